@@ -1,0 +1,132 @@
+//! Why a call failed.
+
+use std::{fmt, io};
+
+/// The result of a call into the driver.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. How a posted operation ended is a [`Failure`](crate::Failure) instead.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The device does not exist.
+    #[error("{device}: {cause}; {remedy}")]
+    NotFound {
+        /// As it was named.
+        device: String,
+        /// What is missing.
+        cause: String,
+        /// What to do.
+        remedy: String,
+    },
+    /// The device exists, but this user may not open it.
+    #[error("{device}: {cause}; {remedy}")]
+    Forbidden {
+        /// As it was named.
+        device: String,
+        /// What was refused.
+        cause: String,
+        /// What to do.
+        remedy: String,
+    },
+    /// The device exists, but is in use or not set up.
+    #[error("{device}: {cause}; {remedy}")]
+    Unavailable {
+        /// As it was named.
+        device: String,
+        /// What is in the way.
+        cause: String,
+        /// What to do.
+        remedy: String,
+    },
+    /// A queue or table has no room. Nothing was changed.
+    #[error("the {table} is full at {limit} entries; {}", table.remedy())]
+    Full {
+        /// Which.
+        table: Table,
+        /// How much it holds.
+        limit: usize,
+    },
+    /// Another endpoint already has the address.
+    #[error(
+        "job {job} already has an endpoint at PID {pid}, index {index}; choose another, or let the driver choose"
+    )]
+    AddressInUse {
+        /// The JobID.
+        job: u32,
+        /// The PID.
+        pid: u16,
+        /// The resource index.
+        index: u16,
+    },
+    /// An argument is out of range or makes no sense. Nothing was changed.
+    #[error("{0}")]
+    InvalidArgument(String),
+    /// The device cannot do this.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The device broke, and stays broken until it is opened again.
+    #[error("the device has failed: {0}; drop its objects and open it again")]
+    DeviceFailed(String),
+    /// The operating system refused something.
+    #[error("could not {action}: {cause}")]
+    Os {
+        /// What was tried.
+        action: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+impl Error {
+    /// For `map_err`: `action` finishes the sentence "could not ...".
+    pub(crate) fn os<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOnce(E) -> Self {
+        move |cause| Self::Os { action: action.into(), cause: cause.into() }
+    }
+}
+
+/// A queue or table that can fill up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Table {
+    /// An endpoint's sends that have not been polled yet.
+    SendQueue,
+    /// An endpoint's receives that have not been polled yet.
+    ReceiveQueue,
+    /// All the operations that will complete on one queue.
+    CompletionQueue,
+    /// The device's endpoints.
+    Endpoints,
+    /// The device's completion queues.
+    CompletionQueues,
+    /// The device's regions.
+    Regions,
+    /// The device's address handles.
+    AddressHandles,
+}
+
+impl Table {
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::SendQueue | Self::ReceiveQueue | Self::CompletionQueue => {
+                "poll for completions first, or make it deeper"
+            }
+            Self::Regions => "drop one, or cut many buffers from one region",
+            Self::Endpoints | Self::CompletionQueues | Self::AddressHandles => "drop one first",
+        }
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SendQueue => "send queue",
+            Self::ReceiveQueue => "receive queue",
+            Self::CompletionQueue => "completion queue",
+            Self::Endpoints => "endpoint table",
+            Self::CompletionQueues => "completion queue table",
+            Self::Regions => "region table",
+            Self::AddressHandles => "address handle table",
+        })
+    }
+}

@@ -1,0 +1,266 @@
+//! The admin queue: commands, and their replies.
+//!
+//! The admin block starts with a work queue of [`Request`]s (see [`queue`](crate::queue)). The
+//! [`Reply`] ring and the heartbeat follow. Each reply raises vector [`VECTOR`], and is written
+//! only after all earlier DMA has finished: once a destroy is answered, the card has let go of
+//! that object's memory.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::queue::ENTRIES_OFFSET;
+use crate::{Handle, codes, layout};
+
+/// Both rings have `1 << DEPTH_LOG2` entries.
+pub const DEPTH_LOG2: u8 = 3;
+/// Where the reply ring starts in the admin block.
+pub const REPLIES_OFFSET: usize = ENTRIES_OFFSET + (size_of::<Request>() << DEPTH_LOG2);
+/// A `u32` that the firmware raises every [`HEARTBEAT_PERIOD_NS`].
+pub const HEARTBEAT_OFFSET: usize = REPLIES_OFFSET + (size_of::<Reply>() << DEPTH_LOG2);
+/// Where [`ReadCounters`] puts the counters.
+pub const COUNTERS_OFFSET: usize = 2048;
+/// The size of the admin block.
+pub const BLOCK_BYTES: usize = 4096;
+/// How often the firmware shows that it is alive.
+pub const HEARTBEAT_PERIOD_NS: u64 = 500_000_000;
+/// The MSI-X vector of the admin queue.
+pub const VECTOR: u16 = 0;
+/// The room for a command's arguments, or its results.
+pub const BODY_BYTES: usize = 60;
+
+layout! {
+    /// An entry of the command ring.
+    Request [64] {
+        /// An [`Opcode`].
+        pub opcode: u8,
+        /// Zero.
+        pub reserved: u8,
+        /// Comes back in the reply, so that a late one is recognised.
+        pub id: U16,
+        /// The [`Command`], padded with zeros.
+        pub body: [u8; BODY_BYTES],
+    }
+}
+
+layout! {
+    /// An entry of the reply ring.
+    Reply [64] {
+        /// The command's results, if it has any.
+        pub body: [u8; BODY_BYTES],
+        /// From the request.
+        pub id: U16,
+        /// An [`AdminStatus`].
+        pub status: u8,
+        /// 1 on the first lap; flips at each wrap.
+        pub phase: u8,
+    }
+}
+
+codes! {
+    /// How a command ended.
+    AdminStatus {
+        /// Done.
+        Ok = 0,
+        /// A table is full.
+        NoResources = 1,
+        /// No such command.
+        BadOpcode = 2,
+        /// The device lacks the feature.
+        Unsupported = 3,
+        /// An argument is out of range, or names no object.
+        IllegalParameter = 5,
+        /// The object or address is in use, or the work is not finished yet.
+        Busy = 7,
+    }
+}
+
+/// The arguments of one kind of command.
+pub trait Command: FromBytes + IntoBytes + Immutable {
+    /// Which command they belong to.
+    const OPCODE: Opcode;
+}
+
+macro_rules! commands {
+    ($($(#[$doc:meta])* $name:ident = $code:literal [$bytes:expr] { $($fields:tt)* })*) => {
+        codes! {
+            /// Which command a [`Request`] holds.
+            Opcode { $($(#[$doc])* $name = $code,)* }
+        }
+        $(
+            layout! { $(#[$doc])* $name [$bytes] { $($fields)* } }
+            const _: () = assert!(size_of::<$name>() <= BODY_BYTES);
+            impl Command for $name {
+                const OPCODE: Opcode = Opcode::$name;
+            }
+        )*
+    };
+}
+
+commands! {
+    /// Answers with the [`Limits`].
+    QueryDevice = 1 [0] {}
+
+    /// Sets the transport's parameters and reads the port's settings again. Refused as busy while
+    /// an endpoint exists.
+    Configure = 2 [36] {
+        /// Seeds starting PSNs and path choices.
+        pub seed: U64,
+        /// How long a peer that has never answered may stay silent.
+        pub unreachable_after_ns: U64,
+        /// How long any other peer may stay silent.
+        pub unresponsive_after_ns: U64,
+        /// The payload of a full packet: 1024, 2048, 4096 or 8192.
+        pub payload_mtu: U32,
+        /// The most payload that may be in flight to one peer.
+        pub window_bytes: U32,
+        /// Zero.
+        pub reserved: U32,
+    }
+
+    /// Writes the [`Counters`](crate::Counters) at [`COUNTERS_OFFSET`].
+    ReadCounters = 3 [0] {}
+
+    /// Starts closing every delivery context. Answers busy for as long as a peer may still need
+    /// an ACK repeated.
+    Drain = 4 [0] {}
+
+    /// Makes a completion queue.
+    CreateCompletionQueue = 5 [16] {
+        /// Its name.
+        pub handle: Handle,
+        /// The IOVA of its control area.
+        pub address: U64,
+        /// The MSI-X vector that it raises.
+        pub vector: U16,
+        /// It has `1 << depth_log2` entries.
+        pub depth_log2: u8,
+        /// Zero.
+        pub reserved: u8,
+    }
+
+    /// Destroys a completion queue that no endpoint uses.
+    DestroyCompletionQueue = 6 [4] {
+        /// Which.
+        pub handle: Handle,
+    }
+
+    /// Makes an endpoint. Refused as busy if its address is taken.
+    CreateEndpoint = 7 [40] {
+        /// Its name.
+        pub handle: Handle,
+        /// Where its sends and receives complete.
+        pub completion_queue: Handle,
+        /// The IOVA of the send queue's control area.
+        pub send_address: U64,
+        /// The IOVA of the receive queue's control area.
+        pub receive_address: U64,
+        /// The JobID that it sends and answers to.
+        pub job: U32,
+        /// Its Q_Key, or for RUD its incarnation.
+        pub key: U32,
+        /// Its PID.
+        pub pid: U16,
+        /// Its resource index.
+        pub index: U16,
+        /// A [`Service`].
+        pub service: u8,
+        /// The send queue has `1 << send_depth_log2` entries.
+        pub send_depth_log2: u8,
+        /// The receive queue has `1 << receive_depth_log2` entries.
+        pub receive_depth_log2: u8,
+        /// Retries when a peer has no receive posted; [`RETRY_FOREVER`] for no limit.
+        pub not_ready_retries: u8,
+    }
+
+    /// Destroys an endpoint. What it has outstanding gets no completion; the driver flushes it.
+    DestroyEndpoint = 8 [4] {
+        /// Which.
+        pub handle: Handle,
+    }
+
+    /// Lets a job's descriptors name a range of host memory.
+    RegisterRegion = 9 [24] {
+        /// Its name.
+        pub handle: Handle,
+        /// Whose it is.
+        pub job: U32,
+        /// The IOVA of its first byte.
+        pub address: U64,
+        /// Its size.
+        pub len_bytes: U64,
+    }
+
+    /// Takes a region back. Refused as busy while an operation uses it.
+    DeregisterRegion = 10 [4] {
+        /// Which.
+        pub handle: Handle,
+    }
+
+    /// Makes an address handle.
+    CreateAddressHandle = 11 [34] {
+        /// Its name.
+        pub handle: Handle,
+        /// Whose it is.
+        pub job: U32,
+        /// An IPv6 address, or an IPv4 address mapped into one.
+        pub ip: [u8; 16],
+        /// The endpoint's Q_Key, or for RUD its incarnation; there, zero reaches any.
+        pub key: U32,
+        /// The first UDP port of the peer's block.
+        pub port: U16,
+        /// The endpoint's PID.
+        pub pid: U16,
+        /// The endpoint's resource index.
+        pub index: U16,
+    }
+
+    /// Destroys an address handle, and flushes the sends that use it.
+    DestroyAddressHandle = 12 [4] {
+        /// Which.
+        pub handle: Handle,
+    }
+}
+
+/// The value of [`CreateEndpoint::not_ready_retries`] that never gives up.
+pub const RETRY_FOREVER: u8 = 7;
+
+codes! {
+    /// What an endpoint speaks.
+    Service {
+        /// Ultra Ethernet's reliable unordered delivery.
+        Rud = 1,
+        /// Scalable Reliable Datagrams.
+        Srd = 2,
+        /// Whole Ethernet frames. While this endpoint exists it gets every frame, and no other
+        /// endpoint can exist.
+        Raw = 3,
+    }
+}
+
+layout! {
+    /// The reply to [`QueryDevice`]: what the firmware offers, and the size of each table.
+    Limits [24] {
+        /// Bit `n` is set if the firmware offers the [`Service`] with code `n`.
+        pub services: U32,
+        /// Endpoints.
+        pub endpoints: U32,
+        /// Completion queues.
+        pub completion_queues: U32,
+        /// Regions.
+        pub regions: U32,
+        /// Address handles.
+        pub address_handles: U32,
+        /// Delivery contexts, in each role.
+        pub contexts: U32,
+    }
+}
+
+impl Limits {
+    /// Whether the firmware offers `service`.
+    pub fn offers(&self, service: Service) -> bool {
+        self.services.get() >> service as u8 & 1 == 1
+    }
+}
+
+const _: () = assert!(HEARTBEAT_OFFSET + 4 <= COUNTERS_OFFSET);
+const _: () = assert!(COUNTERS_OFFSET + 8 * crate::Counters::COUNT <= BLOCK_BYTES);

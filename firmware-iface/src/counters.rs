@@ -1,0 +1,124 @@
+//! The firmware's counters.
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// What the transport has counted. A card counts from power-on, across resets.
+        ///
+        /// They cross the bus as 64-bit words in this order, so new ones go at the end.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Counters { $($(#[$doc])* pub $name: u64,)* }
+
+        impl Counters {
+            /// How many counters there are.
+            pub const COUNT: usize = [$(stringify!($name),)*].len();
+
+            /// Each counter's name and value.
+            pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+                [$((stringify!($name), self.$name),)*].into_iter()
+            }
+
+            /// The inverse of [`iter`](Self::iter). Counters that `values` lacks are zero.
+            pub fn from_values(mut values: impl Iterator<Item = u64>) -> Self {
+                Self { $($name: values.next().unwrap_or(0),)* }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Bytes of frames sent.
+    tx_bytes,
+    /// Frames sent, of every kind.
+    tx_pkts,
+    /// Bytes of frames received.
+    rx_bytes,
+    /// Frames received, of every kind.
+    rx_pkts,
+    /// Frames dropped: the sum of `rx_malformed`, `rx_bad_crc`, `rx_foreign`, `rx_stale` and `rx_raw_no_buffer`.
+    rx_drops,
+    /// Messages refused for a wrong Q_Key or incarnation.
+    qkey_viol,
+    /// Bytes of messages that peers accepted.
+    send_bytes,
+    /// Messages that peers accepted.
+    send_wrs,
+    /// Bytes of messages delivered.
+    recv_bytes,
+    /// Messages delivered.
+    recv_wrs,
+    /// RDMA reads completed. The RDMA counters stay zero on firmware without RDMA.
+    read_wrs,
+    /// Bytes of RDMA reads completed.
+    read_bytes,
+    /// RDMA reads that failed.
+    read_wr_err,
+    /// Bytes sent in answer to peers' RDMA reads.
+    read_resp_bytes,
+    /// RDMA writes completed.
+    write_wrs,
+    /// Bytes of RDMA writes completed.
+    write_bytes,
+    /// RDMA writes that failed.
+    write_wr_err,
+    /// Bytes that peers' RDMA writes placed here.
+    write_recv_bytes,
+    /// Payload bytes sent again.
+    retrans_bytes,
+    /// Data packets sent again, for any reason.
+    retrans_pkts,
+    /// Resends because the retransmission timer ran out.
+    retrans_timeout_events,
+    /// Contexts given up because the peer was silent up to the deadline.
+    unresponsive_remote_events,
+    /// Times that a context's timer ran out four times in a row.
+    impaired_remote_conn_events,
+    /// Resends because later packets had arrived.
+    retrans_fast,
+    /// Resends as a tail-loss probe.
+    retrans_probe,
+    /// Resends because the peer sent a NACK.
+    retrans_nack,
+    /// Resends whose original turned out to have arrived.
+    retrans_spurious,
+    /// Data packets sent for the first time.
+    tx_data_pkts,
+    /// ACKs sent.
+    tx_acks,
+    /// NACKs sent.
+    tx_nacks,
+    /// Control packets sent.
+    tx_control,
+    /// ACKs received.
+    rx_acks,
+    /// NACKs received.
+    rx_nacks,
+    /// Packets that had arrived before.
+    rx_duplicate,
+    /// Packets that arrived ahead of an earlier one.
+    rx_out_of_order,
+    /// Frames dropped as truncated or inconsistent.
+    rx_malformed,
+    /// Frames dropped for a wrong CRC trailer.
+    rx_bad_crc,
+    /// Frames dropped as meant for another host or protocol.
+    rx_foreign,
+    /// Packets dropped as fitting no open context or window.
+    rx_stale,
+    /// Frames dropped because the raw queue had no buffer for them.
+    rx_raw_no_buffer,
+    /// Messages refused because no receive was posted.
+    rx_not_ready,
+    /// Messages refused for any other reason: no such endpoint, wrong key, too long, unsupported.
+    rx_refused,
+    /// Messages sent again because the peer had no receive posted.
+    rnr_retries,
+    /// Sends that completed with an error.
+    send_errors,
+    /// Delivery contexts opened, in either role.
+    contexts_opened,
+    /// Delivery contexts freed, in either role.
+    contexts_closed,
+    /// Queues stopped because the host wrote an impossible producer index.
+    queue_errors,
+}

@@ -1,0 +1,127 @@
+//! What the firmware needs from the hardware around it, or from the sockets that stand in for it.
+
+use core::net::Ipv4Addr;
+
+use uenic_transport::wire::net::Mac;
+use uenic_transport::{Instant, trace};
+
+/// How much of a received frame the firmware sees. Every header fits.
+pub const HEAD_BYTES: usize = 128;
+/// The longest [`Datapath::fetch`].
+pub const FETCH_BYTES: usize = 1024;
+/// The most fetches that are ever outstanding.
+pub const FETCH_SLOTS: usize = 8;
+/// The longest [`Datapath::publish`].
+pub const PUBLISH_BYTES: usize = 64;
+
+/// A range of host memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HostSpan {
+    /// The IOVA of its first byte. Meaningless, and not to be touched, when the span is empty.
+    pub address: u64,
+    /// Its size.
+    pub len_bytes: u32,
+}
+
+/// A frame that has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// Its size, without the Ethernet FCS.
+    pub len_bytes: usize,
+    /// It is an IPv4 UDP packet that ends in the right CRC-32C trailer.
+    pub crc_ok: bool,
+}
+
+/// How a frame leaves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Egress {
+    /// Append the CRC-32C trailer. The lengths in the headers already count it.
+    pub seal: bool,
+    /// It is for this port, so it goes to the receive side and not to the wire.
+    pub loop_back: bool,
+}
+
+/// The port's addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortSettings {
+    /// The link address.
+    pub mac: Mac,
+    /// Unspecified when a card has none; on a routed datapath, when it has several.
+    pub ip: Ipv4Addr,
+    /// The longest IP packet that the link carries.
+    pub mtu_bytes: u16,
+    /// `None` for the standard port, 4793. Otherwise the first of this process's
+    /// [`PORT_BLOCK_LEN`] ports.
+    pub port_block: Option<u16>,
+}
+
+/// How many UDP ports a process takes when it does not own the standard one.
+pub const PORT_BLOCK_LEN: u16 = 16;
+
+/// The DMA engine, packet buffers, clock and interrupts.
+///
+/// The firmware handles headers and never payload. No call waits for the host: each only queues
+/// its work, which may finish much later. Three rules order that work:
+///
+/// 1. Calls of one kind finish in the order they were made.
+/// 2. [`publish`](Self::publish), [`reply`](Self::reply) and [`interrupt`](Self::interrupt) are
+///    **fenced**: each takes effect only after every earlier call has finished with host memory.
+///    So a completion never frees a buffer that a queued resend still reads, and an ACK never
+///    reports data that has not landed.
+/// 3. A [`fetch`](Self::fetch) reads after every earlier `publish` has landed.
+///
+/// A refused DMA access is not reported here: the hardware stops the firmware and tells the host.
+pub trait Datapath {
+    /// Something below does the routing and filtering, as a kernel does for its sockets. The
+    /// firmware then sends no ARP, and checks no destination address.
+    const ROUTED: bool = false;
+
+    /// The time. It never goes back.
+    fn now(&self) -> Instant;
+
+    /// The port's settings, read at start-up and when the host configures the firmware.
+    fn port(&self) -> PortSettings;
+
+    /// The IOVA of the admin block, read at the first admin doorbell.
+    fn admin_address(&self) -> u64;
+
+    /// Takes the number of a doorbell that has rung since it was last taken.
+    fn take_doorbell(&mut self) -> Option<u16>;
+
+    /// Starts reading host memory. A four-byte read is atomic.
+    fn fetch(&mut self, from: HostSpan);
+
+    /// If the oldest fetch has finished, moves its bytes into `into`, which has their length.
+    fn take_fetched(&mut self, into: &mut [u8]) -> bool;
+
+    /// Fenced: writes a multiple of four bytes to host memory. The last four land last, and
+    /// atomically if they are aligned.
+    fn publish(&mut self, address: u64, bytes: &[u8]);
+
+    /// Fenced: raises an MSI-X vector.
+    fn interrupt(&mut self, vector: u16);
+
+    /// Copies the start of the oldest received frame into `head`. The frame stays the oldest
+    /// until it is released. `None` also while too much earlier work is queued.
+    fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame>;
+
+    /// Writes part of the oldest frame, from `offset_bytes` on, to host memory.
+    fn place(&mut self, offset_bytes: usize, to: HostSpan);
+
+    /// Lets the oldest frame go, once any `place` has finished with it.
+    fn release_frame(&mut self);
+
+    /// Whether the wire is about to run dry. Waiting for this keeps the queue short, so that a
+    /// resend or a short message never sits behind much bulk data. After `false`, the firmware
+    /// must be polled again when there is room.
+    fn can_transmit(&mut self) -> bool;
+
+    /// Sends `head`, then the host bytes of `payload`, as one frame.
+    fn transmit(&mut self, head: &[u8], payload: HostSpan, egress: Egress);
+
+    /// Fenced: sends `head` as one frame.
+    fn reply(&mut self, head: &[u8], egress: Egress);
+
+    /// Takes note of a step in a packet's life. Ignoring it costs nothing.
+    fn trace(&mut self, _event: trace::Event) {}
+}

@@ -1,0 +1,1 @@
+//! The card at register level, and the fabric between cards.

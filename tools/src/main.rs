@@ -1,0 +1,3 @@
+//! The `uenic` command.
+
+fn main() {}

@@ -1,0 +1,26 @@
+//! Bounded tables, built once from memory that the caller gives.
+
+use core::ops::DerefMut;
+
+/// A source of fixed-size arrays: the heap on a host, a static arena on a card.
+pub trait Storage {
+    /// An array that lives as long as its owner needs it.
+    type Array<T: 'static>: DerefMut<Target = [T]>;
+
+    /// Makes an array whose element `i` is `element(i)`. Called only at start-up.
+    fn array<T: 'static>(&mut self, len: usize, element: impl FnMut(usize) -> T) -> Self::Array<T>;
+}
+
+/// Takes arrays from the global allocator.
+#[cfg(feature = "alloc")]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Heap;
+
+#[cfg(feature = "alloc")]
+impl Storage for Heap {
+    type Array<T: 'static> = alloc::boxed::Box<[T]>;
+
+    fn array<T: 'static>(&mut self, len: usize, element: impl FnMut(usize) -> T) -> Self::Array<T> {
+        (0..len).map(element).collect()
+    }
+}

@@ -1,0 +1,88 @@
+//! What happened to each data packet, for an engineer who asks why it was resent.
+
+use core::fmt;
+use core::net::SocketAddrV4;
+
+use crate::Psn;
+
+/// One step in the life of a packet, as its sender saw it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// Where the packet was going.
+    pub peer: SocketAddrV4,
+    /// The sender's id for the delivery context.
+    pub context: u16,
+    /// The packet.
+    pub psn: Psn,
+    /// What happened to it.
+    pub step: Step,
+}
+
+/// What happened to a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step {
+    /// It left for the first time.
+    Sent {
+        /// Chooses its path.
+        entropy: u16,
+    },
+    /// It left again.
+    Resent {
+        /// Chooses its path.
+        entropy: u16,
+        /// Why.
+        reason: Reason,
+    },
+    /// The peer reported that it arrived.
+    Acked,
+    /// The peer refused it.
+    Nacked {
+        /// The NACK code.
+        code: u8,
+    },
+}
+
+/// Why a packet was sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// Later packets arrived, and reordering no longer explains it.
+    Overtaken,
+    /// ACKs stopped, so it went as a tail-loss probe.
+    Probe,
+    /// The retransmission timer ran out.
+    Timeout,
+    /// The peer refused it.
+    Nack,
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match self.step {
+            Step::Sent { .. } => "send",
+            Step::Resent { .. } => "resend",
+            Step::Acked => "ack",
+            Step::Nacked { .. } => "nack",
+        };
+        write!(f, "{verb} peer={} context={} psn={}", self.peer, self.context, self.psn)?;
+        match self.step {
+            Step::Sent { entropy } => write!(f, " entropy={entropy}"),
+            Step::Resent { entropy, reason } => write!(f, " entropy={entropy} reason={reason}"),
+            Step::Acked => Ok(()),
+            Step::Nacked { code } => write!(f, " code={code:#04x}"),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Overtaken => "overtaken",
+            Self::Probe => "probe",
+            Self::Timeout => "timeout",
+            Self::Nack => "nack",
+        })
+    }
+}
