@@ -1,1 +1,32 @@
-//! The card at register level, and the fabric between cards.
+//! The uenic card at register level, and the fabric between cards.
+//!
+//! A [`World`] holds cards that run the real firmware, in virtual time, and replays from a seed.
+//! [`Live`] makes one follow the wall clock. A host meets a card as it would over PCIe: through
+//! registers, mapped memory and interrupts. To test a program, use `uenic::sim` instead.
+
+mod card;
+mod datapath;
+mod engine;
+mod fabric;
+mod faults;
+mod host;
+mod iommu;
+mod link;
+mod live;
+mod packet;
+mod recorder;
+mod registers;
+mod tap;
+mod world;
+
+pub use card::CardId;
+pub use engine::News;
+pub use faults::{FabricStats, Faults, FaultsError};
+pub use host::VECTORS;
+pub use iommu::MapError;
+pub use live::Live;
+pub use packet::{Packet, PacketKind};
+pub use recorder::RecordError;
+pub use registers::BAR_BYTES;
+pub use tap::TapError;
+pub use world::World;

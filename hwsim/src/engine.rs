@@ -1,0 +1,232 @@
+//! The DMA engine and the packet buffers: work that the firmware has queued, done when it is due.
+
+use std::collections::VecDeque;
+
+use uenic_firmware::datapath::{Egress, HostSpan, PUBLISH_BYTES};
+use uenic_firmware::hosted;
+use uenic_firmware::wire::net::ETHERNET_BYTES;
+
+use crate::card::Hardware;
+use crate::fabric::{Fabric, Port};
+use crate::iommu::Refused;
+use crate::link::{Link, MIN_FRAME_BYTES};
+
+pub(crate) const RECEIVE_BUFFER_BYTES: usize = 1 << 20;
+/// With this much queued, the firmware is offered no frame and no room to transmit.
+const BUSY_JOBS: usize = 1024;
+/// With this much queued, the firmware's core stalls.
+const FULL_JOBS: usize = 8 * BUSY_JOBS;
+
+/// What a step of the simulation did that a host may be waiting for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct News {
+    /// A card wrote a completion or an index to host memory.
+    pub published: bool,
+    /// A card raised an interrupt.
+    pub interrupted: bool,
+}
+
+pub(crate) enum Job {
+    Fetch(HostSpan),
+    Publish {
+        address: u64,
+        bytes: [u8; PUBLISH_BYTES],
+        len_bytes: usize,
+    },
+    Interrupt(u16),
+    /// From the oldest frame in the buffer; the `Release` of each older one is queued before it.
+    Place {
+        offset_bytes: usize,
+        to: HostSpan,
+    },
+    Release,
+    Transmit {
+        head: Vec<u8>,
+        payload: HostSpan,
+        egress: Egress,
+    },
+    Reply {
+        head: Vec<u8>,
+        egress: Egress,
+    },
+}
+
+impl Job {
+    fn needs_bus(&self) -> bool {
+        match self {
+            Self::Release | Self::Reply { .. } => false,
+            Self::Transmit { payload, .. } => payload.len_bytes > 0,
+            _ => true,
+        }
+    }
+}
+
+pub(crate) struct Received {
+    pub(crate) frame: Vec<u8>,
+    pub(crate) crc_ok: bool,
+}
+
+/// When the last queued job of each kind is due.
+#[derive(Default)]
+pub(crate) struct Horizon {
+    pub(crate) fetch_ns: u64,
+    pub(crate) publish_ns: u64,
+    pub(crate) interrupt_ns: u64,
+    pub(crate) place_ns: u64,
+    pub(crate) transmit_ns: u64,
+}
+
+/// All that a reset empties.
+#[derive(Default)]
+pub(crate) struct Engine {
+    /// By due time; jobs due together are in the order they were queued.
+    jobs: VecDeque<(u64, Job)>,
+    pub(crate) horizon: Horizon,
+    pub(crate) fetched: VecDeque<Vec<u8>>,
+    pub(crate) received: VecDeque<Received>,
+    /// How many of `received` the firmware has let go.
+    pub(crate) released: usize,
+    received_bytes: usize,
+    /// The wire as it will be once all that is queued has been read from the host.
+    pub(crate) bookings: Link,
+    /// The firmware has something new to look at.
+    pub(crate) has_news: bool,
+    /// The firmware was refused a transmission, and must be polled when the wire has room.
+    pub(crate) awaits_wire: bool,
+    /// The firmware was refused something because the engine was busy.
+    awaits_jobs: bool,
+}
+
+impl Engine {
+    pub(crate) fn queue(&mut self, due_ns: u64, job: Job) {
+        let at = self.jobs.partition_point(|&(other_ns, _)| other_ns <= due_ns);
+        self.jobs.insert(at, (due_ns, job));
+    }
+
+    /// Whether to refuse the firmware new work. If so, it gets news when that ends.
+    pub(crate) fn pushes_back(&mut self) -> bool {
+        let is_busy = self.jobs.len() >= BUSY_JOBS;
+        self.awaits_jobs |= is_busy;
+        is_busy
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.jobs.len() >= FULL_JOBS
+    }
+
+    pub(crate) fn free_oldest_frame(&mut self, fabric: &mut Fabric) {
+        if let Some(Received { frame, .. }) = self.received.pop_front() {
+            self.released -= 1;
+            self.received_bytes -= buffer_share(&frame);
+            fabric.buffers.recycle(frame);
+        }
+    }
+}
+
+fn buffer_share(frame: &[u8]) -> usize {
+    frame.len().max(MIN_FRAME_BYTES)
+}
+
+impl Hardware {
+    /// Without bus mastering the engine waits at the first job that needs it. Skipping that job
+    /// would let an ACK report data that never landed.
+    pub(crate) fn next_job_ns(&self) -> Option<u64> {
+        let (due_ns, job) = self.engine.jobs.front()?;
+        (self.host.bus_master || !job.needs_bus()).then_some(*due_ns)
+    }
+
+    pub(crate) fn finish_due_jobs(
+        &mut self,
+        now_ns: u64,
+        fabric: &mut Fabric,
+        news: &mut News,
+    ) -> Result<(), Refused> {
+        while self.next_job_ns().is_some_and(|due_ns| due_ns <= now_ns)
+            && let Some((_, job)) = self.engine.jobs.pop_front()
+        {
+            self.finish(job, now_ns, fabric, news)?;
+        }
+        if self.engine.awaits_jobs && self.engine.jobs.len() < BUSY_JOBS {
+            self.engine.awaits_jobs = false;
+            self.engine.has_news = true;
+        }
+        Ok(())
+    }
+
+    fn finish(
+        &mut self,
+        job: Job,
+        now_ns: u64,
+        fabric: &mut Fabric,
+        news: &mut News,
+    ) -> Result<(), Refused> {
+        match job {
+            Job::Fetch(from) => {
+                let mut bytes = fabric.buffers.copy_of(&[]);
+                self.append_from_host(&mut bytes, from)?;
+                self.engine.fetched.push_back(bytes);
+                self.engine.has_news = true;
+            }
+            Job::Publish { address, bytes, len_bytes } => {
+                self.host.iommu.publish(address, &bytes[..len_bytes])?;
+                news.published = true;
+            }
+            Job::Interrupt(vector) => {
+                self.host.raise(vector);
+                news.interrupted = true;
+            }
+            Job::Place { offset_bytes, to } => {
+                let bytes = &self.engine.received[0].frame[offset_bytes..];
+                self.host.iommu.write(to.address, &bytes[..to.len_bytes as usize])?;
+            }
+            Job::Release => self.engine.free_oldest_frame(fabric),
+            Job::Transmit { mut head, payload, egress } => {
+                self.append_from_host(&mut head, payload)?;
+                self.emit(head, egress, now_ns, fabric);
+            }
+            Job::Reply { head, egress } => {
+                self.engine.bookings.book(now_ns, head.len() + trailer_bytes(egress));
+                self.emit(head, egress, now_ns, fabric);
+            }
+        }
+        Ok(())
+    }
+
+    fn append_from_host(&self, bytes: &mut Vec<u8>, from: HostSpan) -> Result<(), Refused> {
+        self.host.iommu.append(from.address, from.len_bytes as usize, bytes)
+    }
+
+    fn emit(&mut self, mut frame: Vec<u8>, egress: Egress, now_ns: u64, fabric: &mut Fabric) {
+        if egress.seal {
+            frame.resize(frame.len() + trailer_bytes(egress), 0);
+            hosted::seal_frame(&mut frame);
+        }
+        frame.resize(frame.len().max(MIN_FRAME_BYTES), 0);
+        if egress.loop_back {
+            self.receive(frame, fabric);
+        } else {
+            fabric.send(now_ns, Port::Card(self.id), frame);
+        }
+    }
+
+    pub(crate) fn fits_link(&self, frame_bytes: usize) -> bool {
+        frame_bytes <= ETHERNET_BYTES + usize::from(self.registers.mtu_bytes())
+    }
+
+    pub(crate) fn receive(&mut self, frame: Vec<u8>, fabric: &mut Fabric) {
+        if !self.fits_link(frame.len()) {
+            return fabric.buffers.recycle(frame);
+        }
+        if self.engine.received_bytes + buffer_share(&frame) > RECEIVE_BUFFER_BYTES {
+            self.registers.count_overrun();
+            return fabric.buffers.recycle(frame);
+        }
+        self.engine.received_bytes += buffer_share(&frame);
+        self.engine.received.push_back(Received { crc_ok: hosted::frame_is_sealed(&frame), frame });
+        self.engine.has_news = true;
+    }
+}
+
+pub(crate) fn trailer_bytes(egress: Egress) -> usize {
+    if egress.seal { uenic_firmware::wire::TRAILER_BYTES } else { 0 }
+}

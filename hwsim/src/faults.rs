@@ -1,0 +1,169 @@
+//! What goes wrong on the fabric, by chance or by script, and the count of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use oorandom::Rand64;
+use uenic_firmware::wire::net::ETHERNET_BYTES;
+
+use crate::packet::{Packet, PacketKind};
+
+/// The chance of each fault, from 0 to 1. Each is drawn for every packet, in both directions.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Faults {
+    /// The packet vanishes.
+    pub loss: f64,
+    /// It arrives twice.
+    pub duplicate: f64,
+    /// One bit of an IPv4 packet flips, as inside a switch, where no FCS protects it.
+    pub corrupt: f64,
+    /// It is held up for as much as a round trip.
+    pub reorder: f64,
+}
+
+/// A chance in [`Faults`] is not a probability.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("the {name} rate is {value}; give a probability from 0 to 1, such as 0.05 for 5%")]
+pub struct FaultsError {
+    name: &'static str,
+    value: f64,
+}
+
+/// What the fabric has done with the packets it was given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FabricStats {
+    /// Packets put on the fabric, whatever became of them.
+    pub carried: u64,
+    /// Packets dropped, by chance or by script.
+    pub lost: u64,
+    /// Packets that were copied.
+    pub duplicated: u64,
+    /// Packets that had a bit flipped.
+    pub corrupted: u64,
+    /// Packets that were held up.
+    pub reordered: u64,
+    /// Packets dropped because a port's queue was full.
+    pub overflowed: u64,
+    /// The data packets among `lost` and `corrupted`.
+    pub lost_data: u64,
+    /// The ACKs among `lost` and `corrupted`.
+    pub lost_acks: u64,
+    /// The rest of `lost` and `corrupted`.
+    pub lost_other: u64,
+}
+
+impl FabricStats {
+    fn lost_of(&mut self, kind: PacketKind) -> &mut u64 {
+        match kind {
+            PacketKind::Data => &mut self.lost_data,
+            PacketKind::Ack => &mut self.lost_acks,
+            _ => &mut self.lost_other,
+        }
+    }
+}
+
+pub(crate) type Filter = Box<dyn FnMut(&Packet<'_>) -> bool + Send>;
+
+/// What becomes of a packet that is not lost.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fate {
+    pub(crate) duplicated: bool,
+    pub(crate) extra_delay_ns: u64,
+}
+
+pub(crate) struct Injector {
+    pub(crate) filter: Option<Filter>,
+    random: Rand64,
+    faults: Faults,
+    max_delay_ns: u64,
+    seen: BTreeMap<PacketKind, u64>,
+    /// The values of `seen` at which a packet is dropped.
+    doomed: BTreeSet<(PacketKind, u64)>,
+}
+
+impl Injector {
+    pub(crate) fn new(seed: u64, max_delay_ns: u64) -> Self {
+        Self {
+            filter: None,
+            random: Rand64::new(seed.into()),
+            faults: Faults::default(),
+            max_delay_ns,
+            seen: BTreeMap::new(),
+            doomed: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn set_faults(&mut self, faults: Faults) -> Result<(), FaultsError> {
+        let Faults { loss, duplicate, corrupt, reorder } = faults;
+        for (name, value) in
+            [("loss", loss), ("duplicate", duplicate), ("corrupt", corrupt), ("reorder", reorder)]
+        {
+            if !(0.0..=1.0).contains(&value) {
+                return Err(FaultsError { name, value });
+            }
+        }
+        self.faults = faults;
+        Ok(())
+    }
+
+    pub(crate) fn drop_nth(&mut self, kind: PacketKind, n: u64) {
+        if n > 0 {
+            self.doomed.insert((kind, self.seen.get(&kind).unwrap_or(&0).saturating_add(n)));
+        }
+    }
+
+    /// Decides what happens to a frame, and corrupts it if that is to happen. `None` if it is lost.
+    pub(crate) fn judge(
+        &mut self,
+        frame: &mut [u8],
+        from: Option<usize>,
+        now_ns: u64,
+        stats: &mut FabricStats,
+    ) -> Option<Fate> {
+        let packet = Packet::new(frame, from, now_ns);
+        let kind = packet.kind();
+        if self.is_scripted(&packet) || self.happens(self.faults.loss) {
+            stats.lost += 1;
+            *stats.lost_of(kind) += 1;
+            return None;
+        }
+        if self.happens(self.faults.corrupt)
+            && let Some(bytes) = ipv4_extent(frame)
+        {
+            let bit = self.random.rand_range(bytes.start as u64 * 8..bytes.end as u64 * 8);
+            frame[bit as usize / 8] ^= 1 << (bit % 8);
+            stats.corrupted += 1;
+            *stats.lost_of(kind) += 1;
+        }
+        let mut fate = Fate { duplicated: self.happens(self.faults.duplicate), extra_delay_ns: 0 };
+        stats.duplicated += u64::from(fate.duplicated);
+        if self.happens(self.faults.reorder) {
+            fate.extra_delay_ns = self.random.rand_range(1..self.max_delay_ns + 1);
+            stats.reordered += 1;
+        }
+        Some(fate)
+    }
+
+    /// The filter and the counts both see every packet, whichever of them drops it.
+    fn is_scripted(&mut self, packet: &Packet<'_>) -> bool {
+        let seen = self.seen.entry(packet.kind()).or_default();
+        *seen += 1;
+        let counted_out = self.doomed.remove(&(packet.kind(), *seen));
+        self.filter.as_mut().is_some_and(|filter| filter(packet)) || counted_out
+    }
+
+    fn happens(&mut self, chance: f64) -> bool {
+        chance > 0.0 && self.random.rand_float() < chance
+    }
+}
+
+/// Where a frame's IPv4 packet lies, whatever its protocol. Padding is not part of it.
+fn ipv4_extent(frame: &[u8]) -> Option<Range<usize>> {
+    // The ethertype, then the start of the IP header.
+    let &[0x08, 0x00, _, _, high, low] = frame.get(ETHERNET_BYTES - 2..)?.first_chunk()? else {
+        return None;
+    };
+    let end = frame.len().min(ETHERNET_BYTES + usize::from(u16::from_be_bytes([high, low])));
+    (end > ETHERNET_BYTES).then_some(ETHERNET_BYTES..end)
+}

@@ -1,0 +1,176 @@
+//! The model IOMMU, and every access to host memory.
+//!
+//! Other threads and processes write that memory at any time, so it is only ever copied through
+//! raw pointers. The rings' protocols, not Rust's borrows, say whose turn it is.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering, fence};
+
+use memmap2::MmapRaw;
+use uenic_firmware::wire::TRAILER_BYTES;
+
+/// Linux's VFIO has the same default.
+const MAX_MAPPINGS: usize = 65_535;
+
+/// Why memory was not mapped. Nothing was changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum MapError {
+    /// The range is empty, or runs past the end of the memory or of the address space.
+    #[error("the range is empty, or runs past the end of its memory or of the address space")]
+    BadRange,
+    /// Part of the range is mapped already.
+    #[error("the range overlaps the mapping at {iova:#x}; unmap that first")]
+    Overlap {
+        /// Where the other mapping starts.
+        iova: u64,
+    },
+    /// The table is full.
+    #[error("the card already has {MAX_MAPPINGS} mappings; unmap some, or map larger ranges")]
+    Full,
+}
+
+/// The first address of an access that is not mapped, or not for writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Refused(pub(crate) u64);
+
+struct Mapping {
+    memory: Arc<MmapRaw>,
+    /// Inside `memory`, and not empty.
+    window: Range<usize>,
+    writable: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Default)]
+pub(crate) struct Iommu {
+    by_iova: BTreeMap<u64, Mapping>,
+}
+
+impl Iommu {
+    pub(crate) fn map(
+        &mut self,
+        iova: u64,
+        memory: Arc<MmapRaw>,
+        offset: usize,
+        len: usize,
+        writable: bool,
+    ) -> Result<(), MapError> {
+        let end = offset.checked_add(len).filter(|&end| end <= memory.len());
+        let last = (len as u64).checked_sub(1).and_then(|span| iova.checked_add(span));
+        let (end, last) = end.zip(last).ok_or(MapError::BadRange)?;
+        if let Some(iova) = self.last_overlap(iova, last) {
+            return Err(MapError::Overlap { iova });
+        }
+        if self.by_iova.len() == MAX_MAPPINGS {
+            return Err(MapError::Full);
+        }
+        self.by_iova.insert(iova, Mapping { memory, window: offset..end, writable });
+        Ok(())
+    }
+
+    pub(crate) fn unmap(&mut self, iova: u64, len: u64) {
+        let Some(span) = len.checked_sub(1) else { return };
+        while let Some(start) = self.last_overlap(iova, iova.saturating_add(span)) {
+            self.by_iova.remove(&start);
+        }
+    }
+
+    /// The start of the highest mapping that holds any of `first..=last`.
+    fn last_overlap(&self, first: u64, last: u64) -> Option<u64> {
+        let (&start, mapping) = self.by_iova.range(..=last).next_back()?;
+        (first.saturating_sub(start) < mapping.window.len() as u64).then_some(start)
+    }
+
+    /// Calls `copy` for each mapping that an access crosses, with the host's address and the part
+    /// of the access that lies there. The address is valid for that many bytes during the call.
+    fn for_each_piece(
+        &self,
+        iova: u64,
+        len: usize,
+        access: Access,
+        mut copy: impl FnMut(*mut u8, Range<usize>),
+    ) -> Result<(), Refused> {
+        let mut done = 0;
+        while done < len {
+            let address = iova.checked_add(done as u64).ok_or(Refused(iova))?;
+            let (start, mapping) =
+                self.by_iova.range(..=address).next_back().ok_or(Refused(address))?;
+            let skipped = usize::try_from(address - start).unwrap_or(usize::MAX);
+            let room = mapping.window.len().saturating_sub(skipped);
+            if room == 0 || (access == Access::Write && !mapping.writable) {
+                return Err(Refused(address));
+            }
+            let end = done + room.min(len - done);
+            copy(
+                mapping.memory.as_mut_ptr().wrapping_add(mapping.window.start + skipped),
+                done..end,
+            );
+            done = end;
+        }
+        Ok(())
+    }
+
+    /// Reads `len` bytes onto the end of `out`. An aligned four-byte read is atomic, and acquires
+    /// what the host wrote before that word.
+    pub(crate) fn append(&self, iova: u64, len: usize, out: &mut Vec<u8>) -> Result<(), Refused> {
+        self.for_each_piece(iova, len, Access::Read, |host, part| {
+            if is_word(host, part.len()) {
+                // SAFETY: `host` is aligned and valid for four bytes. A relaxed load is allowed
+                // even on a read-only page.
+                let word = unsafe { AtomicU32::from_ptr(host.cast()) }.load(Ordering::Relaxed);
+                fence(Ordering::Acquire);
+                out.extend_from_slice(&word.to_ne_bytes());
+            } else {
+                // A frame is sealed after this, and growing again would copy it.
+                out.reserve(part.len() + TRAILER_BYTES);
+                // SAFETY: `host` is valid for this length, `out` has room for it and is the card's
+                // own memory, and the copy initialises all that the new length takes in.
+                unsafe {
+                    ptr::copy_nonoverlapping(host, out.as_mut_ptr().add(out.len()), part.len());
+                    out.set_len(out.len() + part.len());
+                }
+            }
+        })
+    }
+
+    /// An aligned four-byte write is atomic, and releases what the card wrote before it.
+    pub(crate) fn write(&self, iova: u64, bytes: &[u8]) -> Result<(), Refused> {
+        self.for_each_piece(iova, bytes.len(), Access::Write, |host, part| {
+            let bytes = &bytes[part];
+            if is_word(host, bytes.len())
+                && let Ok(word) = bytes.try_into().map(u32::from_ne_bytes)
+            {
+                // SAFETY: `host` is aligned, valid for four bytes, and was mapped as writable.
+                unsafe { AtomicU32::from_ptr(host.cast()) }.store(word, Ordering::Release);
+            } else {
+                // SAFETY: `host` is valid for this length and was mapped as writable, and `bytes`
+                // is the card's own memory.
+                unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), host, bytes.len()) };
+            }
+        })
+    }
+
+    /// Writes the last word last.
+    pub(crate) fn publish(&self, iova: u64, bytes: &[u8]) -> Result<(), Refused> {
+        let (body, last) = bytes.split_at(bytes.len().saturating_sub(size_of::<u32>()));
+        self.write(iova, body)?;
+        self.write(iova.checked_add(body.len() as u64).ok_or(Refused(iova))?, last)?;
+        // Each side sets a flag and then looks at the other's. Without this, both could miss.
+        fence(Ordering::SeqCst);
+        Ok(())
+    }
+}
+
+fn is_word(host: *mut u8, len: usize) -> bool {
+    len == size_of::<u32>() && host.cast::<AtomicU32>().is_aligned()
+}
