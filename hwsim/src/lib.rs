@@ -17,6 +17,8 @@ mod packet;
 mod recorder;
 mod registers;
 mod tap;
+#[cfg(test)]
+mod tests;
 mod world;
 
 pub use card::CardId;
