@@ -18,6 +18,8 @@
 
 mod generated;
 mod handle;
+pub mod pci;
+pub mod vfio_user;
 
 pub use generated::*;
 pub use handle::{Ro, Rw, Wo};

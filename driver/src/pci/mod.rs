@@ -1,13 +1,22 @@
 //! The ways to reach a card's PCIe function: the kernel's VFIO, vfio-user, and the simulator.
 
+mod iova;
+pub(crate) mod sysfs;
+pub(crate) mod vfio;
+pub(crate) mod vfio_user;
+
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use memmap2::MmapRaw;
+use rustix::event::EventfdFlags;
 use uenic_regs::Bus;
 
-use crate::Result;
 use crate::clock::Clock;
+use crate::{Error, Result};
+
+/// Each vector costs a descriptor, and queues can share one.
+const MAX_VECTORS: u32 = 64;
 
 /// One PCIe function. It is ready when opened: memory decoding and bus mastering are on, and
 /// every MSI-X vector is bound. Dropping it ends all DMA.
@@ -32,6 +41,14 @@ pub(crate) trait Function: Bus + Send + Sync {
     fn seed(&self) -> u64 {
         random_seed()
     }
+}
+
+/// Makes an eventfd for each of the vectors that a function offers, within reason.
+fn new_vectors(offered: u32) -> Result<Vec<OwnedFd>> {
+    (0..offered.min(MAX_VECTORS))
+        .map(|_| rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
+        .collect::<Result<_, _>>()
+        .map_err(Error::os("make an eventfd for an interrupt"))
 }
 
 pub(crate) fn random_seed() -> u64 {

@@ -1,0 +1,148 @@
+//! A card on the PCI bus, through the kernel's VFIO.
+//!
+//! This uses containers and groups, because Debian's kernels are built without iommufd.
+#![allow(unsafe_code)]
+
+mod bar;
+mod host;
+mod ioctl;
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use memmap2::{Advice, MmapMut, MmapRaw};
+use uenic_regs::Bus;
+use uenic_regs::pci::{COMMAND_BUS_MASTER, COMMAND_MEMORY, COMMAND_OFFSET};
+use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX};
+use vfio_ioctls::{VfioContainer, VfioDevice};
+
+use self::bar::Bar;
+use self::host::BoundCard;
+use super::iova::{HUGE_PAGE_BYTES, IovaSpace};
+use super::sysfs::{PciAddress, SYSFS_ROOT};
+use super::{Function, new_vectors};
+use crate::clock::{Clock, WallClock};
+use crate::{Error, Result};
+
+/// The kernel resets the function when this opens it, and again when this is dropped.
+pub(crate) struct Vfio {
+    // First, because the mapping keeps the device open and its group cannot close before it.
+    bar: Bar,
+    device: VfioDevice,
+    container: Arc<VfioContainer>,
+    card: BoundCard,
+    iovas: Mutex<IovaSpace>,
+    vectors: Vec<OwnedFd>,
+    clock: Arc<dyn Clock>,
+}
+
+impl Vfio {
+    pub(crate) fn open(address: PciAddress) -> Result<Self> {
+        let card = BoundCard::find(Path::new(SYSFS_ROOT), Path::new("/dev"), address)?;
+        let container = Arc::new(VfioContainer::new(None).map_err(|e| card.open_error(e))?);
+        let device = VfioDevice::new(card.sysfs_path(), container.clone(), false)
+            .map_err(|error| card.open_error(error))?;
+        // The container has an IOMMU to ask only once it holds a device.
+        let ranges = ioctl::iova_ranges(&container)
+            .map_err(Error::os(format!("ask which addresses the IOMMU of {address} maps")))?;
+
+        // Touching the BAR with memory decoding off would raise SIGBUS.
+        let enable = COMMAND_MEMORY | COMMAND_BUS_MASTER;
+        write_command(&device, read_command(&device) | enable);
+        let command = read_command(&device);
+        if command == u16::MAX || command & enable != enable {
+            return Err(card.unavailable(
+                format!("the card does not answer (its PCI command register reads {command:#06x})"),
+                "look for PCIe errors in the kernel's log, or power the host off and on",
+            ));
+        }
+        let bar = Bar::map(&device).map_err(Error::os(format!("map BAR 0 of {address}")))?;
+
+        let offered = device.get_irq_info(VFIO_PCI_MSIX_IRQ_INDEX).map_or(0, |irq| irq.count);
+        let mut vectors = new_vectors(offered)?;
+        ioctl::bind_vectors(&device, &mut vectors).map_err(|error| {
+            card.unavailable(
+                format!("none of its {offered} MSI-X vectors could be enabled: {error}"),
+                "boot without pci=nomsi, and look in the kernel's log",
+            )
+        })?;
+
+        let iovas = Mutex::new(IovaSpace::new(ranges, rustix::param::page_size()));
+        Ok(Self { bar, device, container, card, iovas, vectors, clock: WallClock::shared() })
+    }
+}
+
+fn read_command(device: &VfioDevice) -> u16 {
+    // A failed read leaves the buffer as it was, and so looks like a card that has gone.
+    let mut bytes = [0xFF; 2];
+    device.region_read(VFIO_PCI_CONFIG_REGION_INDEX, &mut bytes, COMMAND_OFFSET.into());
+    u16::from_le_bytes(bytes)
+}
+
+fn write_command(device: &VfioDevice, value: u16) {
+    device.region_write(VFIO_PCI_CONFIG_REGION_INDEX, &value.to_le_bytes(), COMMAND_OFFSET.into());
+}
+
+impl Bus for Vfio {
+    fn read32(&self, offset: u32) -> u32 {
+        self.bar.read32(offset)
+    }
+
+    fn write32(&self, offset: u32, value: u32) {
+        self.bar.write32(offset, value);
+    }
+}
+
+impl Function for Vfio {
+    fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)> {
+        let memory: MmapRaw = MmapMut::map_anon(len_bytes)
+            .map_err(Error::os(format!("allocate {len_bytes} bytes of DMA memory")))?
+            .into();
+        // Copy-on-write after a fork could otherwise part us from the pages that the card has.
+        memory.advise(Advice::DontFork).map_err(Error::os("keep DMA memory from children"))?;
+        if len_bytes >= HUGE_PAGE_BYTES {
+            // Only saves IOTLB misses, and fails on a kernel without transparent huge pages.
+            let _ = memory.advise(Advice::HugePage);
+        }
+
+        let mut iovas = self.iovas.lock().unwrap_or_else(PoisonError::into_inner);
+        let iova = iovas.reserve(self.card.name(), len_bytes)?;
+        // SAFETY: the pages are new and are reached only through raw pointers. The kernel pins
+        // them while they are mapped, so they cannot be reused even if `memory` is dropped first.
+        match unsafe { self.container.vfio_dma_map(iova, len_bytes, memory.as_mut_ptr()) } {
+            Ok(()) => Ok((Arc::new(memory), iova)),
+            Err(error) => {
+                iovas.cancel(iova);
+                Err(self.card.map_error(error, len_bytes, host::memlock_limit_bytes()))
+            }
+        }
+    }
+
+    fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()> {
+        self.iovas.lock().unwrap_or_else(PoisonError::into_inner).release(iova, len_bytes, || {
+            let unmapped = self.container.vfio_dma_unmap(iova, len_bytes);
+            unmapped.map_err(std::io::Error::other).map_err(Error::os("unmap DMA memory"))
+        })
+    }
+
+    fn vectors(&self) -> &[OwnedFd] {
+        &self.vectors
+    }
+
+    fn stop_dma(&self) {
+        // Memory decoding stays on, because the BAR is still mapped.
+        write_command(&self.device, read_command(&self.device) & !COMMAND_BUS_MASTER);
+    }
+
+    fn clock(&self) -> Arc<dyn Clock> {
+        self.clock.clone()
+    }
+}
+
+impl Drop for Vfio {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child holds a copy of the descriptor.
+        self.stop_dma();
+    }
+}

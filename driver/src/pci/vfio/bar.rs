@@ -1,0 +1,91 @@
+//! The card's registers, mapped into this process.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::AsRawFd;
+
+use memmap2::{MmapOptions, MmapRaw};
+use uenic_regs::Bus;
+use uenic_regs::pci::MSIX_TABLE_OFFSET;
+use vfio_bindings::bindings::vfio::VFIO_PCI_BAR0_REGION_INDEX;
+use vfio_ioctls::VfioDevice;
+
+/// BAR 0 up to the MSI-X table, which is the kernel's to write.
+pub(super) struct Bar(MmapRaw);
+
+impl Bar {
+    /// The function must decode memory for as long as this lives.
+    pub(super) fn map(device: &VfioDevice) -> io::Result<Self> {
+        MmapOptions::new()
+            .offset(device.get_region_offset(VFIO_PCI_BAR0_REGION_INDEX))
+            .len(MSIX_TABLE_OFFSET as usize)
+            .map_raw(device.as_raw_fd())
+            .map(Self)
+    }
+
+    fn register(&self, offset: u32) -> Option<*mut u32> {
+        let offset = offset as usize;
+        (offset.is_multiple_of(4) && offset < self.0.len())
+            .then(|| self.0.as_mut_ptr().wrapping_add(offset).cast())
+    }
+}
+
+impl Bus for Bar {
+    fn read32(&self, offset: u32) -> u32 {
+        let Some(register) = self.register(offset) else { return u32::MAX };
+        // SAFETY: the word is aligned and inside the mapping, to which no reference exists.
+        let value = unsafe { register.read_volatile() };
+        // What the register announces is read from DMA memory afterwards, not before.
+        device_barrier();
+        u32::from_le(value)
+    }
+
+    fn write32(&self, offset: u32, value: u32) {
+        let Some(register) = self.register(offset) else { return };
+        // Descriptors reach memory before the doorbell reaches the card.
+        device_barrier();
+        // SAFETY: the word is aligned and inside the mapping, to which no reference exists.
+        unsafe { register.write_volatile(value.to_le()) };
+    }
+}
+
+/// Orders accesses to memory against accesses to registers, as the card sees them.
+///
+/// An atomic fence promises that only between processors: on Arm it is `dmb ish`, and a PCIe
+/// device is outside the inner shareable domain.
+#[inline]
+fn device_barrier() {
+    cfg_select! {
+        // Uncached accesses are ordered against the rest, so only the compiler needs telling.
+        target_arch = "x86_64" => {
+            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        }
+        target_arch = "aarch64" => {
+            // SAFETY: a barrier changes neither memory nor registers.
+            unsafe { std::arch::asm!("dmb osh", options(nostack, preserves_flags)) };
+        }
+        target_arch = "riscv64" => {
+            // SAFETY: a barrier changes neither memory nor registers.
+            unsafe { std::arch::asm!("fence iorw, iorw", options(nostack, preserves_flags)) };
+        }
+        _ => {
+            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_aligned_words_inside_the_mapping_are_touched() {
+        let bar = Bar(memmap2::MmapMut::map_anon(0x2000).unwrap().into());
+        bar.write32(0x1FFC, 7);
+        for stray in [0x1FFB, 0x1FFE, 0x2000, u32::MAX - 3] {
+            bar.write32(stray, 0x5555_5555);
+            assert_eq!(bar.read32(stray), u32::MAX);
+        }
+        assert_eq!((bar.read32(0x1FF8), bar.read32(0x1FFC)), (0, 7));
+    }
+}
