@@ -19,6 +19,7 @@ mod registers;
 mod tap;
 #[cfg(test)]
 mod tests;
+mod vfio_user;
 mod world;
 
 pub use card::CardId;
@@ -31,4 +32,5 @@ pub use packet::{Packet, PacketKind};
 pub use recorder::RecordError;
 pub use registers::BAR_BYTES;
 pub use tap::TapError;
+pub use vfio_user::VfioUserServer;
 pub use world::World;
