@@ -1,0 +1,83 @@
+//! Installing what a chore lacks, from the system's configured sources, after saying so.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::{self, Run};
+use crate::workspace;
+
+/// Installs those of these Debian packages that are missing.
+pub fn debian(packages: &[&str]) -> Result<()> {
+    let missing: Vec<&str> = packages.iter().copied().filter(|name| !is_installed(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(" ");
+    ensure!(
+        command::find("apt-get").is_some(),
+        "there is no apt-get; install this system's equivalents of the Debian packages: {names}"
+    );
+    eprintln!("Installing Debian packages: {names}");
+    let install = || apt_get(&[&["install", "--no-install-recommends"], &missing[..]].concat());
+    // Package lists that are absent or stale show only as a failure to install.
+    install()
+        .or_else(|_| update_package_lists().and_then(|()| install()))
+        .with_context(|| format!("cannot install the Debian packages {names}"))
+}
+
+/// Installs the package of each `(program, Debian package)` whose program is missing.
+///
+/// Unlike [`debian`], this passes on any system that has the programs.
+pub fn programs(needed: &[(&str, &str)]) -> Result<()> {
+    let missing = needed.iter().filter(|(program, _)| command::find(program).is_none());
+    debian(&missing.map(|&(_, package)| package).collect::<Vec<_>>())
+}
+
+/// Runs `apt-get update`.
+pub fn update_package_lists() -> Result<()> {
+    eprintln!("Updating the Debian package lists");
+    apt_get(&["update"])
+}
+
+fn apt_get(arguments: &[&str]) -> Result<()> {
+    // sudo drops our environment, so `env` sets the variable on the far side.
+    command::as_root("env")?
+        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes", "-qq"])
+        .args(["-o", "DPkg::Lock::Timeout=120"])
+        .args(arguments)
+        .stdout(Stdio::null())
+        .run()
+}
+
+fn is_installed(package: &str) -> bool {
+    Command::new("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status}\n", package])
+        .output()
+        .is_ok_and(|query| query.stdout.split(|&byte| byte == b'\n').any(|s| s == b"installed"))
+}
+
+/// Makes a virtual environment with the tools of `requirements.txt`; returns its `bin` folder.
+pub fn python_tools() -> Result<PathBuf> {
+    let requirements = workspace::root().join("tools/xtask/requirements.txt");
+    let wanted = fs::read(&requirements)?;
+    let venv = workspace::target_dir()?.join("venv");
+    let (bin, stamp) = (venv.join("bin"), venv.join("installed.txt"));
+    if bin.join("python").exists() && fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(bin);
+    }
+    let can_make_venv = Command::new("python3").args(["-c", "import ensurepip, venv"]).output();
+    if !can_make_venv.is_ok_and(|probe| probe.status.success()) {
+        debian(&["python3-venv"])?;
+    }
+    eprintln!("Installing the Python tools of {} in {}", requirements.display(), venv.display());
+    Command::new("python3").args(["-m", "venv", "--clear"]).arg(&venv).run()?;
+    Command::new(bin.join("python"))
+        .args(["-m", "pip", "install", "--quiet", "--requirement"])
+        .arg(&requirements)
+        .run()?;
+    fs::write(stamp, wanted)?;
+    Ok(bin)
+}

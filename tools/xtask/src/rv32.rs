@@ -1,0 +1,100 @@
+//! Builds the `no_std` crates for the card's RISC-V core.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::{self, Run};
+use crate::workspace;
+
+const TARGET: &str = "riscv32im-unknown-none-elf";
+const PACKAGES: [&str; 4] =
+    ["uenic-regs", "uenic-firmware-iface", "uenic-transport", "uenic-firmware"];
+
+/// Fails if one of them needs `std` or atomics, or has a warning on a 32-bit target.
+pub fn run() -> Result<()> {
+    let mut flags = vec!["-Dwarnings".to_owned()];
+    flags.extend(sysroot()?.map(|sysroot| format!("--sysroot={}", sysroot.display())));
+    workspace::cargo()
+        .args(["build", "--target", TARGET])
+        .args(PACKAGES.iter().flat_map(|package| ["--package", package]))
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .run()
+}
+
+/// Makes `core` available for the target. Returns where, unless rustc has it in its own sysroot.
+fn sysroot() -> Result<Option<PathBuf>> {
+    if Path::new(rustc(&["--print=target-libdir", "--target", TARGET])?.trim()).is_dir() {
+        return Ok(None);
+    }
+    let about = rustc(&["--version", "--verbose"])?;
+    let release = about.lines().find_map(|line| line.strip_prefix("release: "));
+    let release = release.context("rustc does not state its release")?;
+    let sysroot = workspace::target_dir()?.join(format!("rv32-sysroot-{release}"));
+    if sysroot.is_dir() {
+        return Ok(Some(sysroot));
+    }
+    if command::find("rustup").is_some() {
+        eprintln!("Installing the Rust target {TARGET}");
+        let mut rustup = Command::new("rustup");
+        match rustup.current_dir(workspace::root()).args(["target", "add", TARGET]).run() {
+            Ok(()) => return Ok(None),
+            Err(error) => eprintln!("{error:#}; trying to build `core` from source instead"),
+        }
+    }
+    ensure!(
+        command::find("micromamba").is_some(),
+        "Rust's {TARGET} target is missing; install rustup and run `rustup target add {TARGET}`, \
+         or install micromamba, with which this builds the target from source"
+    );
+    build_sysroot(release, &sysroot)?;
+    Ok(Some(sysroot))
+}
+
+fn rustc(arguments: &[&str]) -> Result<String> {
+    Command::new("rustc").current_dir(workspace::root()).args(arguments).read()
+}
+
+/// Builds `core` once with unstable cargo options, so that every later build is plain stable Rust.
+fn build_sysroot(release: &str, sysroot: &Path) -> Result<()> {
+    eprintln!("Installing rust-src {release} from conda-forge, for {}", sysroot.display());
+    let scratch = tempfile::tempdir_in(workspace::target_dir()?)?;
+    let scratch = scratch.path();
+    Command::new("micromamba")
+        .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge", "--prefix"])
+        .arg(scratch.join("source"))
+        .arg(format!("rust-src=={release}"))
+        .run()?;
+
+    let manifest = "[package]\nname = 'empty'\nedition = '2024'\n\
+                    [lib]\npath = 'lib.rs'\n[workspace]\n";
+    fs::write(scratch.join("Cargo.toml"), manifest)?;
+    fs::write(scratch.join("lib.rs"), "#![no_std]\n")?;
+    workspace::cargo()
+        .current_dir(scratch)
+        .args(["build", "--release", "-Zbuild-std=core", "--target-dir=build", "--target", TARGET])
+        .env("RUSTC_BOOTSTRAP", "1")
+        // Cargo has no public way to say where the library's source is.
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", scratch.join("source/lib/rustlib/src/rust/library"))
+        // Link-time optimisation of a firmware image needs the bitcode.
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Cembed-bitcode=yes")
+        .run()?;
+
+    let staged = scratch.join("sysroot");
+    let libraries = staged.join("lib/rustlib").join(TARGET).join("lib");
+    fs::create_dir_all(&libraries)?;
+    for entry in fs::read_dir(scratch.join("build").join(TARGET).join("release/deps"))? {
+        let entry = entry?;
+        let name = entry.file_name();
+        if ["libcore-", "libcompiler_builtins-"]
+            .iter()
+            .any(|l| name.to_string_lossy().starts_with(l))
+        {
+            fs::rename(entry.path(), libraries.join(name))?;
+        }
+    }
+    // An interrupted build must not look like a finished one.
+    Ok(fs::rename(staged, sysroot)?)
+}

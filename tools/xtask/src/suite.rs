@@ -1,0 +1,108 @@
+//! `cargo xtask test`: the groups, and the summary that ends a run.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::command::Run;
+use crate::{lint, net, regs, rv32, workspace};
+
+/// Tests that share their set-up.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Group {
+    /// `cargo test`, and the driver built without its simulator
+    Unit,
+    /// The generated register definitions match the map
+    Regs,
+    /// ruff, mypy and shellcheck on the scripts
+    Lint,
+    /// The `no_std` crates build for the card's RISC-V core
+    Rv32,
+    /// Files cross lossy links between network namespaces (needs root or sudo)
+    Net,
+}
+
+impl Group {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Unit => unit(),
+            Self::Regs => regs::check(),
+            Self::Lint => lint::run(),
+            Self::Rv32 => rv32::run(),
+            Self::Net => net::run(),
+        }
+    }
+}
+
+/// Runs these groups, or all if none is named.
+pub fn run(groups: &[Group]) -> Result<()> {
+    let groups = if groups.is_empty() { Group::value_variants() } else { groups };
+    let mut summary = Summary::default();
+    for group in groups {
+        summary.run(&format!("{group:?}").to_lowercase(), || group.run());
+    }
+    summary.finish()
+}
+
+fn unit() -> Result<()> {
+    workspace::cargo().args(["test", "--workspace", "--no-fail-fast"]).run()?;
+    workspace::cargo().args(["check", "--package", "uenic", "--no-default-features"]).run()
+}
+
+/// The results of named checks. A failure does not stop the checks that follow.
+#[derive(Default)]
+pub struct Summary {
+    outcomes: Vec<Outcome>,
+}
+
+struct Outcome {
+    name: String,
+    took: Duration,
+    result: Result<()>,
+}
+
+impl Summary {
+    /// Announces a check, runs it and keeps its result.
+    pub fn run(&mut self, name: &str, check: impl FnOnce() -> Result<()>) {
+        println!("==> {name}");
+        let started = Instant::now();
+        let result = check().inspect_err(|error| eprintln!("error: {error:#}"));
+        self.outcomes.push(Outcome { name: name.to_owned(), took: started.elapsed(), result });
+    }
+
+    /// Prints a line for each check, and fails if any did.
+    pub fn finish(self) -> Result<()> {
+        println!();
+        let mut failed = Vec::new();
+        for Outcome { name, took, result } in &self.outcomes {
+            let seconds = took.as_secs_f64();
+            match result {
+                Ok(()) => println!("ok     {seconds:6.1} s  {name}"),
+                Err(error) => {
+                    let reason = error.to_string();
+                    let reason = reason.lines().next().unwrap_or_default();
+                    println!("FAILED {seconds:6.1} s  {name}: {reason}");
+                    failed.push(name.as_str());
+                }
+            }
+        }
+        println!("{} passed, {} failed", self.outcomes.len() - failed.len(), failed.len());
+        ensure!(failed.is_empty(), "failed: {}", failed.join("; "));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_check_fails_the_run_but_does_not_stop_the_next() {
+        let mut summary = Summary::default();
+        summary.run("first", || anyhow::bail!("broken"));
+        summary.run("second", || Ok(()));
+        summary.run("third", || anyhow::bail!("broken"));
+        assert_eq!(summary.finish().unwrap_err().to_string(), "failed: first; third");
+    }
+}
