@@ -1,1 +1,180 @@
-//! DMA memory.
+//! Memory that the device can reach, and the two ways the driver touches it: copies of ring
+//! entries, and slices that one owner holds while the device does not.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use memmap2::MmapRaw;
+use zerocopy::{FromBytes, IntoBytes, Unaligned};
+
+use crate::nic::Nic;
+use crate::{Error, Result};
+
+/// Whole pages, mapped for the device until they are dropped.
+struct Mapping {
+    pages: Arc<MmapRaw>,
+    iova: u64,
+    len_bytes: usize,
+    nic: Arc<dyn Nic>,
+}
+
+impl Mapping {
+    fn new(nic: &Arc<dyn Nic>, len_bytes: usize) -> Result<Self> {
+        let len_bytes = (len_bytes.max(1).checked_next_multiple_of(rustix::param::page_size()))
+            .filter(|&rounded| isize::try_from(rounded).is_ok())
+            .ok_or_else(|| {
+                Error::InvalidArgument(format!("{len_bytes} bytes is more than can be mapped"))
+            })?;
+        let (pages, iova) = nic.allocate(len_bytes)?;
+        assert!(pages.len() >= len_bytes, "the back end allocated too little");
+        Ok(Self { pages, iova, len_bytes, nic: Arc::clone(nic) })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if self.nic.unmap(self.iova, self.len_bytes).is_err() {
+            // The device may still reach these pages, so they must never be used for anything else.
+            std::mem::forget(Arc::clone(&self.pages));
+        }
+    }
+}
+
+/// Rings and their indices. The device may write at any time, so there are no references into it.
+pub(crate) struct RingMemory {
+    base: NonNull<u8>,
+    mapping: Mapping,
+}
+
+// SAFETY: `base` points into `mapping`, which any thread may use; `&self` only reads or uses atomics.
+unsafe impl Send for RingMemory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for RingMemory {}
+
+impl RingMemory {
+    pub(crate) fn new(nic: &Arc<dyn Nic>, len_bytes: usize) -> Result<Self> {
+        let mapping = Mapping::new(nic, len_bytes)?;
+        Ok(Self { base: base_of(&mapping), mapping })
+    }
+
+    pub(crate) fn iova(&self) -> u64 {
+        self.mapping.iova
+    }
+
+    #[inline]
+    fn at<T>(&self, offset: usize) -> *mut T {
+        // A mapping is at least a page, and no entry is larger.
+        assert!(offset <= self.mapping.len_bytes - size_of::<T>());
+        self.base.as_ptr().wrapping_add(offset).cast()
+    }
+
+    /// Copies an entry out. Its writer has finished, as an earlier [`load`](Self::load) showed.
+    #[inline]
+    pub(crate) fn read<T: FromBytes + Unaligned>(&self, offset: usize) -> T {
+        // SAFETY: in bounds, with no alignment needed, and any bytes are a valid `T`.
+        unsafe { self.at::<T>(offset).read() }
+    }
+
+    /// Copies an entry in. The device reads it only after a later [`store`](Self::store).
+    #[inline]
+    pub(crate) fn write<T: IntoBytes + Unaligned>(&mut self, offset: usize, entry: T) {
+        // SAFETY: in bounds, with no alignment needed, and no other thread has `self`.
+        unsafe { self.at::<T>(offset).write(entry) }
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> &AtomicU32 {
+        assert!(offset.is_multiple_of(size_of::<u32>()));
+        // SAFETY: in bounds and aligned; both sides access these words only atomically.
+        unsafe { AtomicU32::from_ptr(self.at(offset)) }
+    }
+
+    /// Reads a word, and then sees whatever the device wrote before it.
+    #[inline]
+    pub(crate) fn load(&self, offset: usize) -> u32 {
+        let value = self.word(offset).load(Ordering::Acquire);
+        device_barrier();
+        u32::from_le(value)
+    }
+
+    /// Writes a word after all earlier writes, and before any later [`load`](Self::load).
+    #[inline]
+    pub(crate) fn store(&self, offset: usize, value: u32) {
+        device_barrier();
+        self.word(offset).store(value.to_le(), Ordering::Release);
+        std::sync::atomic::fence(Ordering::SeqCst);
+        device_barrier();
+    }
+}
+
+/// On Arm, atomics order memory only among CPUs; a device sits in the outer shareable domain.
+#[inline]
+fn device_barrier() {
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a barrier changes no state.
+    unsafe {
+        std::arch::asm!("dmb osh", options(nostack, preserves_flags));
+    }
+}
+
+fn base_of(mapping: &Mapping) -> NonNull<u8> {
+    NonNull::new(mapping.pages.as_mut_ptr()).expect("a mapping is never at address zero")
+}
+
+/// The sole claim on some bytes of a mapping. The device gets them only while the claim is kept
+/// out of the application's reach, with the operation that they were posted for.
+pub(crate) struct Claim {
+    start: NonNull<u8>,
+    len_bytes: usize,
+    mapping: Arc<Mapping>,
+}
+
+// SAFETY: a claim is a unique owner of plain bytes, like `Box<[u8]>`.
+unsafe impl Send for Claim {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Claim {}
+
+impl Claim {
+    pub(crate) fn new(nic: &Arc<dyn Nic>, len_bytes: usize) -> Result<Self> {
+        let mapping = Mapping::new(nic, len_bytes)?;
+        Ok(Self { start: base_of(&mapping), len_bytes, mapping: Arc::new(mapping) })
+    }
+
+    /// The IOVA of the whole mapping.
+    pub(crate) fn mapping_iova(&self) -> u64 {
+        self.mapping.iova
+    }
+
+    /// Where the claim starts in its mapping.
+    pub(crate) fn offset_bytes(&self) -> usize {
+        self.start.addr().get() - self.mapping.pages.as_ptr().addr()
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len_bytes
+    }
+
+    /// Gives the first `len_bytes` to a claim of their own.
+    pub(crate) fn split_off_front(&mut self, len_bytes: usize) -> Option<Self> {
+        self.len_bytes = self.len_bytes.checked_sub(len_bytes)?;
+        let front = Self { start: self.start, len_bytes, mapping: Arc::clone(&self.mapping) };
+        // SAFETY: at most one past the end of the mapping.
+        self.start = unsafe { self.start.add(len_bytes) };
+        Some(front)
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: mapped, initialised, and ours alone.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len_bytes) }
+    }
+
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: mapped, initialised, and ours alone.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len_bytes) }
+    }
+}

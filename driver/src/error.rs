@@ -130,3 +130,19 @@ impl fmt::Display for Table {
         })
     }
 }
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::NotFound { .. } => io::ErrorKind::NotFound,
+            Error::Forbidden { .. } => io::ErrorKind::PermissionDenied,
+            Error::Unavailable { .. } => io::ErrorKind::ResourceBusy,
+            Error::AddressInUse { .. } => io::ErrorKind::AddrInUse,
+            Error::InvalidArgument(_) => io::ErrorKind::InvalidInput,
+            Error::Unsupported(_) => io::ErrorKind::Unsupported,
+            Error::Os { cause, .. } => cause.kind(),
+            Error::Full { .. } | Error::DeviceFailed(_) => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}

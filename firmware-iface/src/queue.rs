@@ -62,7 +62,7 @@ layout! {
 bitfield! {
     /// The last word of a completion, which the card writes last.
     #[derive(Clone, Copy)]
-    pub struct CompletionControl(u32);
+    pub struct CompletionControl(pub u32);
     /// A [`Status`](crate::Status).
     pub u8, status, set_status: 7, 0;
     /// Differs from what the slot held a lap ago.

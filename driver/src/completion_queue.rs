@@ -1,0 +1,299 @@
+//! Polling and waiting for completions.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use uenic_firmware_iface::admin::{CreateCompletionQueue, DestroyCompletionQueue};
+use uenic_firmware_iface::queue::{
+    CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, HOST_INDEX_OFFSET, Source,
+    phase_at,
+};
+use uenic_firmware_iface::{Doorbell, Handle, Status};
+
+use crate::address::ip_from_octets;
+use crate::dma::RingMemory;
+use crate::pending::Pending;
+use crate::shared::{Kind, Shared, WATCH_PERIOD};
+use crate::signal::{self, Signal};
+use crate::{Address, Completion, Failure, Operation, Result, lock, ring};
+
+const TAIL_OFFSET: usize = offset_of!(CompletionEntry, tail);
+const CONTROL_OFFSET: usize = TAIL_OFFSET + offset_of!(CompletionTail, control);
+/// Reading the clock at every empty poll would slow a spinning application.
+const EMPTY_POLLS_PER_WATCH: u32 = 64;
+
+/// The part of a completion queue that its endpoints keep alive.
+pub(crate) struct Sink {
+    pub(crate) device: Arc<Shared>,
+    pub(crate) handle: Handle,
+    pub(crate) pending: Mutex<Pending>,
+    memory: RingMemory,
+    depth_log2: u8,
+    vector: usize,
+}
+
+impl Sink {
+    /// Wakes whoever waits, for a completion that the driver made itself.
+    pub(crate) fn wake(&self) {
+        signal::raise(&self.device.nic.vectors()[self.vector]);
+    }
+
+    /// Where entry `index` lies and its control word, if the device has written it.
+    #[inline]
+    fn entry(&self, index: u32) -> Option<(usize, CompletionControl)> {
+        let slot = (index & ((1 << self.depth_log2) - 1)) as usize;
+        let offset = ENTRIES_OFFSET + slot * size_of::<CompletionEntry>();
+        let control = CompletionControl(self.memory.load(offset + CONTROL_OFFSET));
+        (control.phase() == phase_at(index, self.depth_log2)).then_some((offset, control))
+    }
+
+    #[inline]
+    fn source(&self, entry_offset: usize) -> Address {
+        let source: Source = self.memory.read(entry_offset + offset_of!(CompletionEntry, source));
+        Address {
+            ip: ip_from_octets(source.ip),
+            port: source.port.get(),
+            pid: source.pid.get(),
+            index: source.index.get(),
+            key: source.key.get(),
+        }
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        self.device.destroy(
+            Kind::CompletionQueue,
+            self.handle,
+            &DestroyCompletionQueue { handle: self.handle },
+        );
+    }
+}
+
+/// Where the operations of one or more endpoints complete.
+///
+/// There are three ways to collect them: [`poll`](Self::poll), [`wait`](Self::wait), and
+/// [`arm`](Self::arm) with the queue's file descriptor, for epoll or tokio.
+pub struct CompletionQueue {
+    pub(crate) sink: Arc<Sink>,
+    signal: Signal,
+    consumed: u32,
+    /// Taken from the ring, but not yet by the application.
+    ready: VecDeque<Completion>,
+    empty_polls: u32,
+    /// The value of `consumed` at the last `arm`.
+    armed_at: u32,
+}
+
+impl CompletionQueue {
+    pub(crate) fn new(device: &Arc<Shared>, depth: usize) -> Result<Self> {
+        device.create(Kind::CompletionQueue, |handle| {
+            device.healthy()?;
+            let depth_log2 = ring::depth_log2("completion queue", depth)?;
+            let memory = RingMemory::new(
+                &device.nic,
+                ENTRIES_OFFSET + (size_of::<CompletionEntry>() << depth_log2),
+            )?;
+            // The admin queue keeps the first vector to itself, unless it is the only one.
+            let vectors = device.nic.vectors();
+            let vector =
+                usize::from(handle.index()).checked_rem(vectors.len() - 1).map_or(0, |nth| nth + 1);
+            let signal = Signal::new(&vectors[vector])?;
+            device.run(&CreateCompletionQueue {
+                handle,
+                address: memory.iova().into(),
+                vector: (vector as u16).into(),
+                depth_log2,
+                reserved: 0,
+            })?;
+            let pending = Mutex::new(Pending::new(depth));
+            let sink = Arc::new(Sink {
+                device: Arc::clone(device),
+                handle,
+                pending,
+                memory,
+                depth_log2,
+                vector,
+            });
+            Ok(Self {
+                sink,
+                signal,
+                consumed: 0,
+                ready: VecDeque::with_capacity(depth),
+                empty_polls: 0,
+                armed_at: 0,
+            })
+        })
+    }
+
+    /// Returns the completions that are ready, without blocking.
+    ///
+    /// On a card this makes no system call. On the fallback it also moves the transport along.
+    /// Once the device has failed and every buffer has come back, it returns that error.
+    #[inline]
+    pub fn poll(&mut self) -> Result<Completions<'_>> {
+        if !self.harvest() {
+            self.poll_again()?;
+        }
+        Ok(Completions(&mut self.ready))
+    }
+
+    fn poll_again(&mut self) -> Result<()> {
+        let device = &self.sink.device;
+        device.nic.idle();
+        self.empty_polls = self.empty_polls.wrapping_add(1);
+        if self.empty_polls.is_multiple_of(EMPTY_POLLS_PER_WATCH) {
+            device.watch();
+        }
+        self.harvest_or_fail().map(drop)
+    }
+
+    /// Like [`poll`](Self::poll), but sleeps until there is a completion. Returns none if
+    /// `timeout` passes first.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completions<'_>> {
+        if timeout.is_zero() {
+            return self.poll();
+        }
+        let mut deadline = None;
+        while !self.harvest_or_fail()? {
+            let now = self.sink.device.nic.clock().now();
+            let deadline = *deadline.get_or_insert(now.saturating_add(timeout));
+            if now >= deadline {
+                break;
+            }
+            self.sink.device.watch();
+            if self.request_interrupt() {
+                self.sink.device.nic.sleep(self.signal.as_fd(), deadline.min(now + WATCH_PERIOD));
+            }
+        }
+        Ok(Completions(&mut self.ready))
+    }
+
+    /// Makes the queue's descriptor readable as soon as a completion is ready, which may be at
+    /// once. Call it each time before sleeping on the descriptor; then [`poll`](Self::poll). A
+    /// wake-up may be needless, and a card that is pulled out gives none.
+    ///
+    /// ```
+    /// use tokio::io::unix::AsyncFd;
+    /// use uenic::{Completion, CompletionQueue};
+    ///
+    /// async fn next(queue: &mut AsyncFd<CompletionQueue>) -> std::io::Result<Completion> {
+    ///     loop {
+    ///         if let Some(completion) = queue.get_mut().poll()?.next() {
+    ///             return Ok(completion);
+    ///         }
+    ///         queue.get_mut().arm()?;
+    ///         queue.readable().await?.clear_ready();
+    ///     }
+    /// }
+    /// ```
+    pub fn arm(&mut self) -> Result<()> {
+        // Woken for nothing: a card that stops raises every vector, so ask it.
+        if std::mem::replace(&mut self.armed_at, self.consumed) == self.consumed {
+            self.sink.device.check();
+        }
+        if self.harvest_or_fail()? || !self.request_interrupt() {
+            self.sink.wake();
+        }
+        self.sink.device.nic.hand_over();
+        Ok(())
+    }
+
+    /// Returns whether it is safe to sleep: whatever happens from now on raises the signal.
+    fn request_interrupt(&mut self) -> bool {
+        self.signal.clear();
+        let sink = &*self.sink;
+        // The driver's own wake-ups are not repeated, so look for their causes after clearing.
+        if sink.device.has_failed() || lock(&sink.pending).any_closed() {
+            return false;
+        }
+        sink.memory.store(HOST_INDEX_OFFSET, self.consumed);
+        sink.device.nic.ring(Doorbell::Arm(sink.handle.index() as u8));
+        true
+    }
+
+    fn harvest_or_fail(&mut self) -> Result<bool> {
+        // Read first, so that the error comes only after a harvest that has flushed everything.
+        let health = self.sink.device.healthy();
+        if self.harvest() { Ok(true) } else { health.map(|()| false) }
+    }
+
+    /// Refills `ready` once it is empty, and returns whether it holds anything.
+    fn harvest(&mut self) -> bool {
+        if !self.ready.is_empty() {
+            return true;
+        }
+        let sink = &*self.sink;
+        let mut failed = sink.device.has_failed();
+        let mut pending = lock(&sink.pending);
+        // A device that lied once may have filled the ring with lies; the first one ends this.
+        while let Some((offset, control)) = sink.entry(self.consumed) {
+            let tail: CompletionTail = sink.memory.read(offset + TAIL_OFFSET);
+            let finished = Status::from_code(control.status()).and_then(|status| {
+                pending.finish(
+                    tail.request.get(),
+                    tail.len_bytes.get() as usize,
+                    Failure::result_of(status),
+                )
+            });
+            let Some(mut completion) = finished else {
+                sink.device.fail(format!(
+                    "the card wrote a completion that fits nothing posted: {tail:?}"
+                ));
+                failed = true;
+                break;
+            };
+            if completion.operation == Operation::Receive && completion.result.is_ok() {
+                completion.source = Some(sink.source(offset));
+            }
+            self.ready.push_back(completion);
+            self.consumed = self.consumed.wrapping_add(1);
+        }
+        if failed || pending.any_closed() {
+            pending.flush(failed, &mut self.ready);
+        }
+        !self.ready.is_empty()
+    }
+}
+
+impl AsFd for CompletionQueue {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.signal.as_fd()
+    }
+}
+
+impl AsRawFd for CompletionQueue {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl fmt::Debug for CompletionQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletionQueue").field("ready", &self.ready.len()).finish_non_exhaustive()
+    }
+}
+
+/// The completions that are ready. Those not taken stay for the next call.
+#[derive(Debug)]
+#[must_use = "completions hold buffers, and stay in the queue until they are taken"]
+pub struct Completions<'a>(&'a mut VecDeque<Completion>);
+
+impl Iterator for Completions<'_> {
+    type Item = Completion;
+
+    #[inline]
+    fn next(&mut self) -> Option<Completion> {
+        self.0.pop_front()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.0.len(), Some(self.0.len()))
+    }
+}
+
+impl ExactSizeIterator for Completions<'_> {}

@@ -1,0 +1,226 @@
+//! An open device, from which every other object is made.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use oorandom::Rand64;
+use uenic_firmware::wire::ses::MAX_JOB;
+use uenic_firmware_iface::admin::{AdminStatus, Configure, Service};
+
+use crate::nic::Nic;
+use crate::shared::{Kind, Shared, refused};
+use crate::{
+    Address, AddressHandle, Backend, Buffer, CompletionQueue, Counters, Endpoint, EndpointConfig,
+    Error, HostCounters, Info, Options, Port, Region, Result, lock,
+};
+
+/// Buffers start on a cache line of their own, so that DMA into one does not disturb the next.
+const BUFFER_ALIGN: usize = 64;
+/// Q_Keys from 2^31 up are privileged.
+const RANDOM_KEYS: std::ops::Range<u64> = 1..1 << 31;
+
+/// A card or the software fallback. Clones are the same device.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) shared: Arc<Shared>,
+    state: Arc<State>,
+}
+
+/// What `open` found out, for [`Info`].
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    pub(crate) backend: Backend,
+    pub(crate) fallback_reason: Option<String>,
+}
+
+struct State {
+    identity: Identity,
+    options: Options,
+    settings: Mutex<Settings>,
+}
+
+struct Settings {
+    /// The device's IP address and UDP port.
+    address: Address,
+    payload_mtu: usize,
+    random: Rand64,
+}
+
+impl Device {
+    /// Brings up the firmware behind `nic`.
+    pub(crate) fn start(
+        nic: Arc<dyn Nic>,
+        identity: Identity,
+        options: &Options,
+        seed: u64,
+    ) -> Result<Self> {
+        if options.job > MAX_JOB {
+            return Err(Error::InvalidArgument(format!(
+                "a JobID is at most {MAX_JOB}, not {}",
+                options.job
+            )));
+        }
+        if options.unreachable_after.is_zero() || options.unresponsive_after.is_zero() {
+            return Err(Error::InvalidArgument(
+                "a peer's deadline must be longer than zero".into(),
+            ));
+        }
+        let shared = Shared::start(nic)?;
+        let settings =
+            Settings::apply(&shared, options, &shared.nic.port()?, Rand64::new(seed.into()))?;
+        let state = State { identity, options: options.clone(), settings: Mutex::new(settings) };
+        Ok(Self { shared, state: Arc::new(state) })
+    }
+
+    /// Which path the device has and why, and its limits.
+    pub fn info(&self) -> Info {
+        let Identity { name, backend, fallback_reason } = &self.state.identity;
+        Info {
+            name: name.clone(),
+            backend: *backend,
+            offload: fallback_reason.is_none(),
+            fallback_reason: fallback_reason.clone(),
+            job: self.job(),
+            payload_mtu: lock(&self.state.settings).payload_mtu,
+            max_endpoints: self.shared.limit(Kind::Endpoint),
+            max_completion_queues: self.shared.limit(Kind::CompletionQueue),
+            max_regions: self.shared.limit(Kind::Region),
+            max_address_handles: self.shared.limit(Kind::AddressHandle),
+            max_contexts: self.shared.limits.contexts.get() as usize,
+        }
+    }
+
+    /// The time since some moment, on the device's clock. On a simulated fabric it is virtual.
+    pub fn now(&self) -> Duration {
+        self.shared.nic.clock().now()
+    }
+
+    /// Makes a queue for `depth` outstanding operations: 1 to 65,536.
+    pub fn completion_queue(&self, depth: usize) -> Result<CompletionQueue> {
+        CompletionQueue::new(&self.shared, depth)
+    }
+
+    /// Makes an endpoint whose operations complete on `completions`.
+    pub fn endpoint(
+        &self,
+        completions: &CompletionQueue,
+        config: &EndpointConfig,
+    ) -> Result<Endpoint> {
+        if !Arc::ptr_eq(&completions.sink.device, &self.shared) {
+            return Err(Error::InvalidArgument(
+                "the completion queue belongs to another device".into(),
+            ));
+        }
+        // Held throughout, so that the port cannot change under a new endpoint.
+        let mut settings = lock(&self.state.settings);
+        if settings.address.ip.is_unspecified() && config.service != Service::Raw {
+            return Err(Error::Unavailable {
+                device: self.state.identity.name.clone(),
+                cause: "the port has no IP address".into(),
+                remedy: "give it one with `uenic port set --ip`".into(),
+            });
+        }
+        let key = config.key.unwrap_or_else(|| settings.random.rand_range(RANDOM_KEYS) as u32);
+        Endpoint::new(&completions.sink, config, self.job(), Address { key, ..settings.address })
+    }
+
+    /// Prepares for sending to `address`. Nothing goes on the wire yet.
+    pub fn address_handle(&self, address: Address) -> Result<AddressHandle> {
+        let own_port = lock(&self.state.settings).address.port;
+        AddressHandle::new(&self.shared, self.job(), own_port, address)
+    }
+
+    /// Makes `len` bytes of memory that the device can reach.
+    pub fn region(&self, len: usize) -> Result<Region> {
+        Region::new(&self.shared, self.job(), len)
+    }
+
+    /// Makes one buffer, in a region of its own.
+    pub fn buffer(&self, len: usize) -> Result<Buffer> {
+        self.region(len)?.cut(len)
+    }
+
+    /// Makes `count` buffers of `len` bytes each, in one region.
+    pub fn buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
+        let stride = len.max(1).checked_next_multiple_of(BUFFER_ALIGN);
+        let (stride, total) = stride
+            .and_then(|stride| Some((stride, stride.checked_mul(count)?)))
+            .ok_or_else(|| {
+                Error::InvalidArgument(format!(
+                    "{count} buffers of {len} bytes are more than can be mapped"
+                ))
+            })?;
+        let mut region = self.region(total)?;
+        (0..count).map(|_| region.cut(len).inspect(|_| drop(region.cut(stride - len)))).collect()
+    }
+
+    /// The link and its addresses.
+    pub fn port(&self) -> Result<Port> {
+        self.shared.healthy()?;
+        self.shared.nic.port()
+    }
+
+    /// Changes a card's addresses and link MTU, until it loses power. No endpoint may exist.
+    pub fn set_port(&self, port: &Port) -> Result<()> {
+        let mut settings = lock(&self.state.settings);
+        let (before, options) = (self.port()?, &self.state.options);
+        if before.mac.is_none() {
+            return self.shared.nic.set_port(port);
+        }
+        port.validate()?;
+        port.payload_mtu(options.payload_mtu)?;
+        // The firmware refuses this while an endpoint exists, before anything has changed.
+        *settings = Settings::apply(&self.shared, options, &before, settings.random)?;
+        self.shared.nic.set_port(port)?;
+        *settings = Settings::apply(&self.shared, options, &self.port()?, settings.random)?;
+        Ok(())
+    }
+
+    /// What the transport has counted, wherever it runs.
+    pub fn counters(&self) -> Result<Counters> {
+        self.shared.counters()
+    }
+
+    /// What the driver has counted.
+    pub fn host_counters(&self) -> HostCounters {
+        self.shared.host_counters()
+    }
+
+    fn job(&self) -> u32 {
+        self.state.options.job
+    }
+}
+
+impl Settings {
+    /// Configures the firmware for `port`.
+    fn apply(shared: &Shared, options: &Options, port: &Port, mut random: Rand64) -> Result<Self> {
+        let payload_mtu = port.payload_mtu(options.payload_mtu)?;
+        let ns = |duration: Duration| u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX).into();
+        let command = Configure {
+            seed: random.rand_u64().into(),
+            unreachable_after_ns: ns(options.unreachable_after),
+            unresponsive_after_ns: ns(options.unresponsive_after),
+            payload_mtu: (payload_mtu as u32).into(),
+            window_bytes: shared.nic.window_bytes().into(),
+            reserved: 0.into(),
+        };
+        shared.ask(&command)?.map_err(|status| match status {
+            AdminStatus::Busy => Error::InvalidArgument(
+                "the port cannot change while an endpoint exists; drop them first".into(),
+            ),
+            status => refused::<Configure>(status),
+        })?;
+        Ok(Self {
+            address: Address { port: port.udp_port, ..Address::new(port.ip) },
+            payload_mtu,
+            random,
+        })
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.state.identity.name)
+    }
+}

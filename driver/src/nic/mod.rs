@@ -1,0 +1,61 @@
+//! What the driver's core needs from whatever runs the firmware: a card, or the host itself.
+
+mod card;
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use card::Card;
+use memmap2::MmapRaw;
+use uenic_firmware_iface::Doorbell;
+
+use crate::clock::Clock;
+use crate::{HostCounters, Port, Result};
+
+pub(crate) trait Nic: Send + Sync {
+    /// Makes zeroed memory that the firmware can reach, and returns it with its IOVA.
+    fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)>;
+
+    /// Takes an allocation back. After `Ok` the firmware cannot reach it.
+    fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()>;
+
+    /// An eventfd for each interrupt vector; at least one.
+    fn vectors(&self) -> &[OwnedFd];
+
+    fn clock(&self) -> &Arc<dyn Clock>;
+
+    /// Tells the firmware where the admin block is.
+    fn start(&self, admin_iova: u64);
+
+    fn ring(&self, doorbell: Doorbell);
+
+    /// A poll found nothing, so the polling thread has time to spare.
+    fn idle(&self) {
+        self.clock().idle();
+    }
+
+    /// Returns once `signal` is readable or `deadline` has come. It may return sooner.
+    fn sleep(&self, signal: BorrowedFd<'_>, deadline: Duration) {
+        self.clock().sleep(&[signal], deadline);
+    }
+
+    /// The application is about to sleep somewhere that the driver cannot see.
+    fn hand_over(&self) {}
+
+    /// Says what is wrong, if anything. It may read registers, so it is not for the fast path.
+    fn check(&self) -> Result<(), String>;
+
+    /// Ends all access to host memory, for good.
+    fn stop(&self);
+
+    fn port(&self) -> Result<Port>;
+
+    fn set_port(&self, port: &Port) -> Result<()>;
+
+    /// The most payload that may be in flight to one peer.
+    fn window_bytes(&self) -> u32;
+
+    /// Fills in what the host has done on the bus.
+    fn count_bus_use(&self, counters: &mut HostCounters);
+}

@@ -1,0 +1,78 @@
+//! The host's end of a work queue.
+
+use std::marker::PhantomData;
+
+use uenic_firmware_iface::Doorbell;
+use uenic_firmware_iface::queue::{
+    ENTRIES_OFFSET, HOST_INDEX_OFFSET, MAX_DEPTH_LOG2, SLEEPS_OFFSET,
+};
+use zerocopy::{IntoBytes, Unaligned};
+
+use crate::dma::RingMemory;
+use crate::nic::Nic;
+use crate::{Error, Result};
+
+/// The size of the smallest ring that holds `depth` entries. `what` names it in the error.
+pub(crate) fn depth_log2(what: &str, depth: usize) -> Result<u8> {
+    let most = 1 << MAX_DEPTH_LOG2;
+    if !(1..=most).contains(&depth) {
+        return Err(Error::InvalidArgument(format!(
+            "a {what} holds 1 to {most} entries, not {depth}"
+        )));
+    }
+    Ok(depth.next_power_of_two().ilog2() as u8)
+}
+
+/// Its owner keeps no more entries outstanding than it holds, so it needs no consumer index.
+pub(crate) struct WorkRing<T> {
+    pub(crate) memory: RingMemory,
+    mask: u32,
+    written: u32,
+    published: u32,
+    /// The firmware's count of sleeps when we last rang. It starts asleep, with a count of zero.
+    rung_for: Option<u32>,
+    doorbell: Doorbell,
+    entries: PhantomData<T>,
+}
+
+impl<T: IntoBytes + Unaligned> WorkRing<T> {
+    pub(crate) fn bytes_for(depth_log2: u8) -> usize {
+        ENTRIES_OFFSET + (size_of::<T>() << depth_log2)
+    }
+
+    pub(crate) fn new(memory: RingMemory, depth_log2: u8, doorbell: Doorbell) -> Self {
+        let mask = (1 << depth_log2) - 1;
+        Self {
+            memory,
+            mask,
+            written: 0,
+            published: 0,
+            rung_for: None,
+            doorbell,
+            entries: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, entry: T) {
+        let slot = (self.written & self.mask) as usize;
+        self.memory.write(ENTRIES_OFFSET + slot * size_of::<T>(), entry);
+        self.written = self.written.wrapping_add(1);
+    }
+
+    /// Shows the firmware what was pushed, and wakes it if it sleeps. Returns how many were new.
+    #[inline]
+    pub(crate) fn publish(&mut self, nic: &dyn Nic) -> u32 {
+        let new = self.written.wrapping_sub(self.published);
+        if new != 0 {
+            self.published = self.written;
+            self.memory.store(HOST_INDEX_OFFSET, self.written);
+            let sleeps = Some(self.memory.load(SLEEPS_OFFSET));
+            if self.rung_for != sleeps {
+                self.rung_for = sleeps;
+                nic.ring(self.doorbell);
+            }
+        }
+        new
+    }
+}

@@ -1,0 +1,231 @@
+//! What all the objects of one device share: its admin queue, its tables and its health.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use uenic_firmware_iface::admin::{self, AdminStatus, Command, Limits};
+use uenic_firmware_iface::{Counters, Handle};
+use zerocopy::FromBytes;
+
+use crate::admin::{AdminQueue, Answer};
+use crate::handles::Handles;
+use crate::nic::Nic;
+use crate::{Error, HostCounters, Result, Table, lock, signal};
+
+/// How often a waiting or polling application looks at the firmware's heartbeat.
+pub(crate) const WATCH_PERIOD: Duration = Duration::from_secs(1);
+const MISSED_HEARTBEATS_LIMIT: u32 = 10;
+/// Four of a peer's longest retransmission timeouts, so that it gets several chances.
+const LINGER_LIMIT: Duration = Duration::from_secs(2);
+const FIRST_LINGER_PAUSE: Duration = Duration::from_micros(50);
+const LONGEST_LINGER_PAUSE: Duration = Duration::from_millis(10);
+
+/// The kinds of object that have a table in the firmware.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Endpoint,
+    CompletionQueue,
+    Region,
+    AddressHandle,
+}
+
+#[derive(Default)]
+struct Watch {
+    last_look: Duration,
+    heartbeat: u32,
+    missed: u32,
+}
+
+pub(crate) struct Shared {
+    pub(crate) nic: Arc<dyn Nic>,
+    pub(crate) limits: Limits,
+    admin: Mutex<AdminQueue>,
+    /// Indexed by `Kind`, as are the counts of failed creations.
+    handles: [Mutex<Handles>; 4],
+    creation_errors: [AtomicU64; 4],
+    /// Set only once the device has stopped touching host memory.
+    failure: OnceLock<String>,
+    watch: Mutex<Watch>,
+    pub(crate) sends_posted: AtomicU64,
+    pub(crate) receives_posted: AtomicU64,
+}
+
+impl Shared {
+    pub(crate) fn start(nic: Arc<dyn Nic>) -> Result<Arc<Self>> {
+        let mut admin = AdminQueue::start(&nic)?;
+        let answer = admin.run(&*nic, &admin::QueryDevice {});
+        let body = answer
+            .and_then(|answer| {
+                answer.map_err(|status| format!("the firmware refused QueryDevice as {status:?}"))
+            })
+            .inspect_err(|_| nic.stop())
+            .map_err(Error::DeviceFailed)?;
+        let (limits, _) = Limits::read_from_prefix(&body).expect("the limits fit in a reply");
+        // Doorbell numbers hold an 8-bit slot, and handles a 16-bit one.
+        let table = |table, limit: u32, bits: u32| {
+            Mutex::new(Handles::new(table, limit.min(1 << bits) as usize))
+        };
+        Ok(Arc::new(Self {
+            nic,
+            limits,
+            admin: Mutex::new(admin),
+            handles: [
+                table(Table::Endpoints, limits.endpoints.get(), u8::BITS),
+                table(Table::CompletionQueues, limits.completion_queues.get(), u8::BITS),
+                table(Table::Regions, limits.regions.get(), u16::BITS),
+                table(Table::AddressHandles, limits.address_handles.get(), u16::BITS),
+            ],
+            creation_errors: Default::default(),
+            failure: OnceLock::new(),
+            watch: Mutex::default(),
+            sends_posted: AtomicU64::new(0),
+            receives_posted: AtomicU64::new(0),
+        }))
+    }
+
+    pub(crate) fn limit(&self, kind: Kind) -> usize {
+        lock(&self.handles[kind as usize]).limit()
+    }
+
+    #[inline]
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    pub(crate) fn healthy(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |cause| Err(Error::DeviceFailed(cause.clone())))
+    }
+
+    /// Stops the device for good, and wakes everyone who waits on it. The first cause stands.
+    #[cold]
+    pub(crate) fn fail(&self, cause: String) -> Error {
+        let cause = self.failure.get_or_init(|| {
+            self.nic.stop();
+            cause
+        });
+        self.nic.vectors().iter().for_each(signal::raise);
+        Error::DeviceFailed(cause.clone())
+    }
+
+    /// Asks the hardware how it is.
+    pub(crate) fn check(&self) {
+        if !self.has_failed()
+            && let Err(cause) = self.nic.check()
+        {
+            self.fail(cause);
+        }
+    }
+
+    /// Notices a dead device. While the heartbeat moves, this reads no register.
+    pub(crate) fn watch(&self) {
+        // Whoever holds either lock is already looking.
+        let (Ok(mut watch), now) = (self.watch.try_lock(), self.nic.clock().now()) else { return };
+        if now < watch.last_look + WATCH_PERIOD {
+            return;
+        }
+        let Ok(heartbeat) = self.admin.try_lock().map(|admin| admin.heartbeat()) else { return };
+        let missed = if heartbeat == watch.heartbeat { watch.missed + 1 } else { 0 };
+        *watch = Watch { last_look: now, heartbeat, missed };
+        if missed > 0 {
+            self.check();
+        }
+        if missed >= MISSED_HEARTBEATS_LIMIT {
+            self.fail(format!(
+                "the firmware's heartbeat has stood still for {:?}",
+                WATCH_PERIOD * missed
+            ));
+        }
+    }
+
+    /// Runs a command that the firmware may have reason to refuse.
+    pub(crate) fn ask<C: Command>(&self, command: &C) -> Result<Answer> {
+        self.ask_on(&mut lock(&self.admin), command)
+    }
+
+    fn ask_on<C: Command>(&self, admin: &mut AdminQueue, command: &C) -> Result<Answer> {
+        self.healthy()?;
+        admin.run(&*self.nic, command).map_err(|cause| self.fail(cause))
+    }
+
+    /// Runs a command whose arguments the driver has checked.
+    pub(crate) fn run<C: Command>(&self, command: &C) -> Result<()> {
+        self.ask(command)?.map(drop).map_err(refused::<C>)
+    }
+
+    /// Makes an object under a fresh handle, which is given back if `make` fails.
+    pub(crate) fn create<T>(
+        &self,
+        kind: Kind,
+        make: impl FnOnce(Handle) -> Result<T>,
+    ) -> Result<T> {
+        let handles = &self.handles[kind as usize];
+        let handle = lock(handles).take();
+        handle
+            .and_then(|handle| make(handle).inspect_err(|_| lock(handles).release(handle)))
+            .inspect_err(|_| _ = self.creation_errors[kind as usize].fetch_add(1, Relaxed))
+    }
+
+    /// When this returns, the device no longer touches the object's memory: either it said so, or
+    /// it has been stopped.
+    pub(crate) fn destroy<C: Command>(&self, kind: Kind, handle: Handle, command: &C) {
+        if let Ok(Err(status)) = self.ask(command) {
+            self.fail(format!("the firmware refused {:?} as {status:?}", C::OPCODE));
+        }
+        lock(&self.handles[kind as usize]).release(handle);
+    }
+
+    pub(crate) fn counters(&self) -> Result<Counters> {
+        let mut admin = lock(&self.admin);
+        self.ask_on(&mut admin, &admin::ReadCounters {})?
+            .map_err(refused::<admin::ReadCounters>)?;
+        Ok(admin.counters())
+    }
+
+    pub(crate) fn host_counters(&self) -> HostCounters {
+        let errors = |kind: Kind| self.creation_errors[kind as usize].load(Relaxed);
+        let mut counters = HostCounters {
+            descriptors_posted: self.sends_posted.load(Relaxed),
+            receives_posted: self.receives_posted.load(Relaxed),
+            create_qp_err: errors(Kind::Endpoint),
+            create_cq_err: errors(Kind::CompletionQueue),
+            reg_mr_err: errors(Kind::Region),
+            create_ah_err: errors(Kind::AddressHandle),
+            ..HostCounters::default()
+        };
+        lock(&self.admin).count_commands(&mut counters);
+        self.nic.count_bus_use(&mut counters);
+        counters
+    }
+
+    /// Waits while a peer may still need an ACK from us. Without this, a lost last ACK would turn
+    /// a delivered message into a dead peer.
+    fn linger(&self) {
+        let clock = self.nic.clock();
+        let deadline = clock.now() + LINGER_LIMIT;
+        let mut pause = FIRST_LINGER_PAUSE;
+        while matches!(self.ask(&admin::Drain {}), Ok(Err(AdminStatus::Busy)))
+            && clock.now() < deadline
+        {
+            self.nic.hand_over();
+            clock.sleep(&[], clock.now() + pause);
+            pause = LONGEST_LINGER_PAUSE.min(pause * 2);
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.linger();
+        if !self.has_failed() {
+            self.nic.stop();
+        }
+    }
+}
+
+pub(crate) fn refused<C: Command>(status: AdminStatus) -> Error {
+    Error::Unsupported(format!(
+        "the firmware refused {:?} as {status:?}; nothing was changed",
+        C::OPCODE
+    ))
+}
