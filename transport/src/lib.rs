@@ -1,19 +1,44 @@
 //! Ultra Ethernet's packet delivery sublayer (PDS), the sends of its semantic sublayer (SES), and
 //! Scalable Reliable Datagrams (SRD) on the same engine.
 //!
-//! This crate only decides. It has no heap, clock or I/O: `handle_*` takes input, `poll_*` gives
-//! output, `now` is an argument, and tables come from the caller's [`storage`].
+//! A [`Sender`](sender::Sender) is the initiator of delivery contexts, and a
+//! [`Receiver`](receiver::Receiver) their target. They only decide. They have no heap, clock or
+//! I/O: `handle_*` takes input, `poll_*` gives output, `now` is an argument, and tables come from
+//! the caller's [`storage`].
 #![no_std]
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
 
+mod config;
 mod psn;
+pub mod receiver;
+pub mod sender;
+mod service;
 pub mod storage;
 mod time;
 pub mod trace;
 pub mod wire;
 
+use core::net::SocketAddrV4;
+
+pub use config::{PACKET_LIFETIME_NS, Settings, Tuning};
 pub use psn::Psn;
+pub use service::{Mailbox, Service};
 pub use time::Instant;
+
+/// Stands in for a peer in records that are not in use.
+const NOWHERE: SocketAddrV4 = SocketAddrV4::new(core::net::Ipv4Addr::UNSPECIFIED, 0);
+
+/// A key for an [`Index`](storage::Index), from a peer's address.
+#[inline]
+fn address_key(address: SocketAddrV4) -> u32 {
+    address.ip().to_bits() ^ u32::from(address.port()) << 16
+}
+
+/// A key for an [`Index`](storage::Index), from a context and a number that counts up within it.
+#[inline]
+fn sequence_key<T>(context: storage::Id<T>, number: u32) -> u32 {
+    number.wrapping_add(u32::from(context.number()) << 16)
+}

@@ -1,6 +1,16 @@
 //! Bounded tables, built once from memory that the caller gives.
 
+mod fifo;
+mod index;
+mod pool;
+mod timers;
+
 use core::ops::DerefMut;
+
+pub use fifo::Fifo;
+pub use index::Index;
+pub use pool::{Id, List, Pool};
+pub(crate) use timers::Timers;
 
 /// A source of fixed-size arrays: the heap on a host, a static arena on a card.
 pub trait Storage {

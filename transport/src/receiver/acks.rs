@@ -1,0 +1,296 @@
+//! When to acknowledge and what to say, and the guaranteed responses that wait to be cleared.
+
+use super::context::{Context, wire_id};
+use super::{Inbox, Origin, Receiver, Stored};
+use crate::config::WINDOW_PSNS;
+use crate::storage::{Id, Storage};
+use crate::wire::pds::{
+    Ack, Header, Nack, NackCode, NextHeader, Sack, Sequence, WINDOW_UNIT, Wish,
+};
+use crate::wire::ses::{Response, ResponseOpcode, ReturnCode};
+use crate::{Instant, Psn, sequence_key};
+
+const SACK_PSNS: i32 = u64::BITS as i32;
+/// What even the shortest packet adds towards the next ACK.
+const MIN_PACKET_BYTES: u32 = 1024;
+const SERVICE_TIME_UNIT_NS: u64 = 128;
+const RECEIVED_UNIT_BYTES: u32 = 256;
+
+/// The packet that an ACK answers.
+#[derive(Clone, Copy)]
+pub(super) struct Answer {
+    pub(super) psn: Psn,
+    pub(super) origin: Origin,
+    pub(super) retransmitted: bool,
+    pub(super) arrived_at: Instant,
+    pub(super) response: Option<Response>,
+    pub(super) wish: Wish,
+}
+
+impl Answer {
+    #[inline]
+    pub(super) fn to(
+        now: Instant,
+        origin: &Origin,
+        sequence: &Sequence,
+        response: Option<Response>,
+    ) -> Self {
+        let (psn, retransmitted) = (sequence.psn, sequence.retransmitted);
+        Self { psn, origin: *origin, retransmitted, arrived_at: now, response, wish: Wish::NONE }
+    }
+}
+
+/// Packets that are processed but not yet acknowledged.
+pub(super) struct DelayedAck {
+    pub(super) due: Instant,
+    latest: Answer,
+    lowest: Psn,
+    highest: Psn,
+    bytes: u32,
+}
+
+/// Plain success, which needs no storing.
+#[inline]
+pub(super) fn default_response(message_id: u16, job: u32, accepted_bytes: u32) -> Response {
+    Response {
+        opcode: ResponseOpcode::DEFAULT,
+        code: ReturnCode::OK,
+        message_id,
+        job,
+        accepted_bytes,
+        ..Response::default()
+    }
+}
+
+impl<B: Copy + Default, S: Storage> Receiver<B, S> {
+    /// Acknowledges a new packet, at once if `urgent`, else together with those that follow.
+    #[inline]
+    pub(super) fn acknowledge(
+        &mut self,
+        now: Instant,
+        id: Id<Context>,
+        answer: Answer,
+        bytes: u32,
+        urgent: bool,
+        inbox: &mut impl Inbox<B>,
+    ) {
+        let psn = answer.psn;
+        // How many PSNs one bitmap would need, to cover all that the cumulative PSN does not.
+        let span = |context: &Context, lowest: Psn, highest: Psn| {
+            highest - lowest.later(context.window.cumulative + 1) + 1
+        };
+        let context = &self.contexts[id];
+        if context.delayed.as_ref().is_some_and(|old| {
+            span(context, old.lowest.earlier(psn), old.highest.later(psn)) > SACK_PSNS
+        }) {
+            self.flush_ack(now, id, inbox);
+        }
+        let old = self.contexts[id].delayed.as_ref();
+        let mut ack = DelayedAck {
+            due: now + self.tuning.ack_delay_ns,
+            latest: answer,
+            lowest: psn,
+            highest: psn,
+            bytes: bytes.max(MIN_PACKET_BYTES),
+        };
+        match old {
+            Some(old) => {
+                (ack.due, ack.lowest, ack.highest) =
+                    (old.due, old.lowest.earlier(psn), old.highest.later(psn));
+                ack.bytes += old.bytes;
+            }
+            None => self.contexts.push_back(&mut self.delaying, id),
+        }
+        // Behind a gap each packet is in two bitmaps, so that one lost ACK causes no resend.
+        let is_due = urgent
+            || ack.bytes >= self.tuning.ack_bytes
+            || span(&self.contexts[id], ack.lowest, ack.highest) >= SACK_PSNS / 2;
+        self.contexts[id].delayed = Some(ack);
+        if is_due {
+            self.flush_ack(now, id, inbox);
+        }
+    }
+
+    #[inline]
+    pub(super) fn cancel_delayed_ack(&mut self, id: Id<Context>) -> Option<DelayedAck> {
+        let delayed = self.contexts[id].delayed.take()?;
+        self.contexts.unlink(&mut self.delaying, id);
+        Some(delayed)
+    }
+
+    #[inline]
+    pub(super) fn flush_ack(&mut self, now: Instant, id: Id<Context>, inbox: &mut impl Inbox<B>) {
+        if let Some(delayed) = self.cancel_delayed_ack(id) {
+            self.send_ack(now, id, &delayed.latest, delayed.lowest, inbox);
+        }
+    }
+
+    /// Sends one ACK, whose bitmap starts no later than `cover`.
+    #[inline]
+    pub(super) fn send_ack(
+        &mut self,
+        now: Instant,
+        id: Id<Context>,
+        answer: &Answer,
+        cover: Psn,
+        inbox: &mut impl Inbox<B>,
+    ) {
+        let ack = self.build_ack(now, id, answer, cover);
+        self.counters.tx_acks += 1;
+        inbox.reply(&answer.origin, &Header::Ack(ack), answer.response.as_ref());
+    }
+
+    #[inline]
+    pub(super) fn build_ack(
+        &self,
+        now: Instant,
+        id: Id<Context>,
+        answer: &Answer,
+        cover: Psn,
+    ) -> Ack {
+        let context = &self.contexts[id];
+        let window = &context.window;
+        // As far back as leaves room for the newest packet, which repeats earlier ACKs' news.
+        let base = cover.earlier(window.highest - (SACK_PSNS - 1)).later(window.cumulative + 1);
+        Ack {
+            next: if answer.response.is_some() { NextHeader::RESPONSE } else { NextHeader::NONE },
+            congestion_marked: answer.origin.congestion_marked,
+            retransmitted: answer.retransmitted,
+            answers_probe: false,
+            wish: answer.wish,
+            answered: answer.psn,
+            cumulative: window.cumulative,
+            source_id: wire_id(id),
+            destination_id: context.initiator_id,
+            sack: Some(Sack {
+                window: (WINDOW_PSNS / WINDOW_UNIT) as u8,
+                base,
+                bitmap: window.bitmap(base),
+                service_time: (now.ns_since(answer.arrived_at) / SERVICE_TIME_UNIT_NS)
+                    .min(u16::MAX.into()) as u16,
+                received: context.received_bytes.div_ceil(RECEIVED_UNIT_BYTES),
+                out_of_order: window.out_of_order,
+            }),
+        }
+    }
+
+    /// Answers a PSN that was processed earlier: with its stored response, or else as `answer` says.
+    pub(super) fn acknowledge_again(
+        &mut self,
+        now: Instant,
+        id: Id<Context>,
+        mut answer: Answer,
+        inbox: &mut impl Inbox<B>,
+    ) {
+        if let Some(stored) = self.find_stored(id, answer.psn) {
+            (answer.response, answer.wish) = (Some(self.responses[stored].response), Wish::CLEAR);
+        }
+        self.send_ack(now, id, &answer, answer.psn, inbox);
+    }
+
+    /// An ACK that answers no packet in particular: it names one that the cumulative PSN covers.
+    pub(super) fn unprompted(&self, now: Instant, id: Id<Context>, wish: Wish) -> Answer {
+        let Context { origin, ref window, .. } = self.contexts[id];
+        Answer {
+            psn: window.cumulative,
+            origin,
+            retransmitted: false,
+            arrived_at: now,
+            response: None,
+            wish,
+        }
+    }
+
+    pub(super) fn ask_to_close(
+        &mut self,
+        now: Instant,
+        id: Id<Context>,
+        inbox: &mut impl Inbox<B>,
+    ) {
+        self.flush_ack(now, id, inbox);
+        let answer = self.unprompted(now, id, Wish::CLOSE);
+        self.send_ack(now, id, &answer, answer.psn, inbox);
+    }
+
+    /// Refuses a packet. Without a context, the NACK names none.
+    pub(super) fn send_nack(
+        &mut self,
+        context: Option<Id<Context>>,
+        origin: &Origin,
+        sequence: &Sequence,
+        code: NackCode,
+        inbox: &mut impl Inbox<B>,
+    ) {
+        let expected = context
+            .filter(|_| code == NackCode::OUT_OF_ORDER)
+            .map(|id| self.contexts[id].window.contiguous + 1);
+        let nack = Nack {
+            congestion_marked: origin.congestion_marked,
+            retransmitted: sequence.retransmitted,
+            code,
+            psn: sequence.psn,
+            source_id: context.map_or(0, wire_id),
+            destination_id: sequence.source_id,
+            payload: expected.map_or(0, |psn| psn.0),
+        };
+        self.counters.tx_nacks += 1;
+        inbox.reply(origin, &Header::Nack(nack), None);
+    }
+
+    /// The oldest PSN of a context can always store its response, so that the rest can be cleared
+    /// and a context that never clears holds up no other.
+    #[inline]
+    pub(super) fn can_store(&self, id: Id<Context>, psn: Psn) -> bool {
+        psn == self.contexts[id].window.cumulative + 1
+            || self.responses.free_count() > self.contexts.capacity()
+    }
+
+    pub(super) fn store(&mut self, context: Id<Context>, psn: Psn, response: Response) {
+        if let Some(stored) = self.responses.insert(Stored { context, psn, response }) {
+            self.response_index.insert(sequence_key(context, psn.0), stored);
+            self.contexts[context].stored_responses += 1;
+        }
+    }
+
+    #[inline]
+    pub(super) fn find_stored(&self, context: Id<Context>, psn: Psn) -> Option<Id<Stored>> {
+        if self.contexts[context].stored_responses == 0 {
+            return None;
+        }
+        let matches = |id| (self.responses[id].context, self.responses[id].psn) == (context, psn);
+        self.response_index.find(sequence_key(context, psn.0), matches)
+    }
+
+    pub(super) fn free_stored(&mut self, id: Id<Stored>) {
+        let Stored { context, psn, .. } = self.responses[id];
+        self.response_index.remove(sequence_key(context, psn.0), id);
+        self.responses.release(id);
+        self.contexts[context].stored_responses -= 1;
+    }
+
+    /// Takes the source's CLEAR_PSN. It cannot have responses for packets that never came.
+    #[inline]
+    pub(super) fn handle_clear(&mut self, id: Id<Context>, clear: Psn) {
+        let context = &mut self.contexts[id];
+        if (1..=context.window.highest - context.clear).contains(&(clear - context.clear)) {
+            context.clear = clear.earlier(context.window.contiguous);
+            self.advance_cumulative(id);
+        }
+    }
+
+    /// The cumulative PSN stays below a stored response until that is cleared, which is why a
+    /// source may take all that it covers for a success.
+    #[inline]
+    pub(super) fn advance_cumulative(&mut self, id: Id<Context>) {
+        while self.contexts[id].window.cumulative != self.contexts[id].window.contiguous {
+            let next = self.contexts[id].window.cumulative + 1;
+            if let Some(stored) = self.find_stored(id, next) {
+                if next.is_after(self.contexts[id].clear) {
+                    return;
+                }
+                self.free_stored(stored);
+            }
+            self.contexts[id].window.advance();
+        }
+    }
+}

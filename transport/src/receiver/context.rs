@@ -1,0 +1,220 @@
+//! The life of a context at its target.
+//!
+//! ```text
+//! free -- any SYN --> open -- Close Command, or silence after being asked to close --> retired
+//! retired -- no copy of a SYN can still come --> free
+//! ```
+//!
+//! A retired context only turns SYNs away. Without it, a late copy of one would open the context
+//! afresh and be delivered twice.
+
+use core::net::SocketAddrV4;
+
+use super::acks::DelayedAck;
+use super::assembly::Assembly;
+use super::window::Window;
+use super::{Inbox, Origin, Receiver, Rejection};
+use crate::config::{OPENING_LIMIT_NS, WINDOW_PSNS, backed_off};
+use crate::storage::{Id, List, Storage};
+use crate::wire::pds::{NackCode, Sequence, Target};
+use crate::{Instant, PACKET_LIFETIME_NS, Psn, address_key};
+
+/// Set in a target's ids, which keeps them apart from the initiator's on the same host.
+const TARGET_ID_FLAG: u16 = 0x8000;
+/// How long an initiator has to act on the first request to close.
+const CLOSE_GRACE_NS: u64 = 1_000_000_000;
+/// How often a draining target asks an initiator that already has all its ACKs.
+const COURTESY_REQUESTS: u8 = 3;
+
+#[derive(Default)]
+pub(super) struct Context {
+    /// Of the latest packet.
+    pub(super) origin: Origin,
+    pub(super) initiator_id: u16,
+    pub(super) start: Psn,
+    pub(super) ordered: bool,
+    pub(super) retired: bool,
+    /// The JobID of the latest request, for responses that are built again.
+    pub(super) job: u32,
+
+    pub(super) window: Window,
+    /// The source has the responses up to this.
+    pub(super) clear: Psn,
+    pub(super) stored_responses: u16,
+    /// Nominal bytes of new packets, for the source's congestion control.
+    pub(super) received_bytes: u32,
+    pub(super) delayed: Option<DelayedAck>,
+
+    pub(super) filling: List<Assembly>,
+    pub(super) refused: List<Assembly>,
+    pub(super) assemblies: u16,
+
+    pub(super) heard_at: Instant,
+    /// Known once the initiator has stopped sending SYNs.
+    last_syn_by: Option<Instant>,
+    close_requests: u8,
+    next_close_request_at: Instant,
+}
+
+impl Context {
+    fn key(peer: SocketAddrV4, initiator_id: u16, start: Psn) -> u32 {
+        address_key(peer) ^ u32::from(initiator_id) << 8 ^ start.0
+    }
+
+    fn free_at(&self) -> Instant {
+        self.last_syn_by.unwrap_or(self.heard_at + (OPENING_LIMIT_NS + PACKET_LIFETIME_NS))
+    }
+}
+
+#[inline]
+pub(super) fn wire_id(id: Id<Context>) -> u16 {
+    id.number() | TARGET_ID_FLAG
+}
+
+/// A packet that has no context here, and the NACK that says so.
+pub(super) struct NoContext(pub(super) NackCode);
+
+impl NoContext {
+    pub(super) fn rejection(&self) -> Result<(), Rejection> {
+        if self.0.is_shortage() { Ok(()) } else { Err(Rejection::Stale) }
+    }
+}
+
+impl<B: Copy + Default, S: Storage> Receiver<B, S> {
+    /// Finds a packet's context, or with `may_open`, opens it.
+    #[inline]
+    pub(super) fn context_of(
+        &mut self,
+        now: Instant,
+        origin: &Origin,
+        sequence: &Sequence,
+        may_open: bool,
+    ) -> Result<Id<Context>, NoContext> {
+        let id = match sequence.target {
+            Target::Known(number) => self.known_context(now, origin, sequence, number)?,
+            Target::Syn { psn_offset, .. } => {
+                self.context_of_syn(now, origin, sequence, psn_offset.into(), may_open)?
+            }
+        };
+        let context = &mut self.contexts[id];
+        (context.origin, context.heard_at) = (*origin, now);
+        Ok(id)
+    }
+
+    #[inline]
+    fn known_context(
+        &mut self,
+        now: Instant,
+        origin: &Origin,
+        sequence: &Sequence,
+        number: u16,
+    ) -> Result<Id<Context>, NoContext> {
+        let id =
+            self.contexts.find(number ^ TARGET_ID_FLAG).filter(|&id| !self.contexts[id].retired);
+        let id = id.ok_or(NoContext(NackCode::UNKNOWN_CONTEXT))?;
+        let context = &mut self.contexts[id];
+        if (context.origin.peer, context.initiator_id) != (origin.peer, sequence.source_id) {
+            return Err(NoContext(NackCode::CONTEXT_MISMATCH));
+        }
+        context.last_syn_by.get_or_insert(now + PACKET_LIFETIME_NS);
+        Ok(id)
+    }
+
+    fn context_of_syn(
+        &mut self,
+        now: Instant,
+        origin: &Origin,
+        sequence: &Sequence,
+        offset: i32,
+        may_open: bool,
+    ) -> Result<Id<Context>, NoContext> {
+        // The first PSN is part of the key, since a restarted initiator uses its old ids again.
+        let (start, initiator_id) = (sequence.psn - offset, sequence.source_id);
+        let key = Context::key(origin.peer, initiator_id, start);
+        let matches = |id| {
+            let context: &Context = &self.contexts[id];
+            (context.origin.peer, context.initiator_id, context.start)
+                == (origin.peer, initiator_id, start)
+        };
+        match self.context_index.find(key, matches) {
+            Some(id) if self.contexts[id].retired => {
+                return Err(NoContext(NackCode::CLOSED_IN_ERROR));
+            }
+            Some(id) => return Ok(id),
+            None if !may_open || offset > WINDOW_PSNS => {
+                return Err(NoContext(NackCode::INVALID_SYN));
+            }
+            None => {}
+        }
+        let context = Context {
+            initiator_id,
+            start,
+            ordered: sequence.ordered,
+            window: Window::starting_at(start),
+            clear: start - 1,
+            ..Context::default()
+        };
+        let id = self.contexts.insert(context).ok_or(NoContext(NackCode::NO_CONTEXT))?;
+        self.context_index.insert(key, id);
+        self.timers.wake_by(id, if self.draining { now } else { now + self.patience_ns });
+        self.open_contexts += 1;
+        self.counters.contexts_opened += 1;
+        Ok(id)
+    }
+
+    pub(super) fn handle_context_timeout(
+        &mut self,
+        now: Instant,
+        id: Id<Context>,
+        inbox: &mut impl Inbox<B>,
+    ) {
+        let context = &mut self.contexts[id];
+        if context.retired {
+            return self.free_when_safe(now, id);
+        }
+        let ask_from = context.heard_at + self.patience_ns;
+        if now < ask_from && !self.draining {
+            context.close_requests = 0;
+            return self.timers.wake_by(id, ask_from);
+        }
+        if now >= context.next_close_request_at {
+            let owes_nothing = !context.window.highest.is_after(context.clear);
+            if now >= ask_from + CLOSE_GRACE_NS
+                || self.draining && owes_nothing && context.close_requests >= COURTESY_REQUESTS
+            {
+                return self.retire(now, id, inbox);
+            }
+            context.next_close_request_at =
+                now + backed_off(self.tuning.initial_timeout_ns, context.close_requests);
+            context.close_requests = context.close_requests.saturating_add(1);
+            self.ask_to_close(now, id, inbox);
+        }
+        self.timers.wake_by(id, self.contexts[id].next_close_request_at);
+    }
+
+    /// Lets go of all that a context holds.
+    pub(super) fn retire(&mut self, now: Instant, id: Id<Context>, inbox: &mut impl Inbox<B>) {
+        self.drop_assemblies(id, inbox);
+        self.cancel_delayed_ack(id);
+        let Window { cumulative, highest, .. } = self.contexts[id].window;
+        for step in 1..=highest - cumulative {
+            if let Some(stored) = self.find_stored(id, cumulative + step) {
+                self.free_stored(stored);
+            }
+        }
+        self.contexts[id].retired = true;
+        self.open_contexts -= 1;
+        self.counters.contexts_closed += 1;
+        self.free_when_safe(now, id);
+    }
+
+    fn free_when_safe(&mut self, now: Instant, id: Id<Context>) {
+        let context = &self.contexts[id];
+        if now < context.free_at() {
+            return self.timers.wake_by(id, context.free_at());
+        }
+        self.context_index
+            .remove(Context::key(context.origin.peer, context.initiator_id, context.start), id);
+        self.contexts.retire(id);
+    }
+}

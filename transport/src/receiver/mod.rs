@@ -1,0 +1,225 @@
+//! The target: it hands each packet on exactly once, and acknowledges it.
+
+mod acks;
+mod assembly;
+mod context;
+mod control;
+mod request;
+mod window;
+
+use core::net::SocketAddrV4;
+
+use assembly::Assembly;
+use context::Context;
+
+use crate::storage::{Id, Index, List, Pool, Storage, Timers};
+use crate::wire::net::Mac;
+use crate::wire::pds::Header;
+use crate::wire::ses::{self, Response, ReturnCode};
+use crate::{Instant, Mailbox, NOWHERE, Psn, Service, Settings, Tuning};
+
+/// The sizes of a receiver's tables.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// Delivery contexts: fewer than 2^15.
+    pub contexts: u16,
+    /// Messages of which only part has come, beyond one for each context.
+    pub assemblies: u16,
+    /// Guaranteed responses that are not cleared yet, beyond one for each context.
+    pub responses: u16,
+}
+
+/// What a receiver has counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is documented with the firmware counter of the same name")]
+pub struct Counters {
+    pub rx_duplicate: u64,
+    pub rx_out_of_order: u64,
+    pub rx_not_ready: u64,
+    pub rx_refused: u64,
+    pub qkey_viol: u64,
+    pub tx_acks: u64,
+    pub tx_nacks: u64,
+    pub contexts_opened: u64,
+    pub contexts_closed: u64,
+}
+
+/// Where a packet came from, and so where its answer goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// The peer, with the port that it listens on.
+    pub peer: SocketAddrV4,
+    /// The last hop.
+    pub mac: Mac,
+    /// The packet's UDP source port, which its answer repeats.
+    pub entropy: u16,
+    /// A switch marked it with ECN.
+    pub congestion_marked: bool,
+}
+
+impl Default for Origin {
+    fn default() -> Self {
+        Self { peer: NOWHERE, mac: Mac::default(), entropy: 0, congestion_marked: false }
+    }
+}
+
+/// Why a packet was not taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    /// Its headers contradict each other or its length.
+    Malformed,
+    /// It fits no open context or window. It may have been answered with a NACK.
+    Stale,
+    /// It is of a kind that is not spoken here.
+    Foreign,
+    /// The [`Inbox`] could not yet decide. Nothing has changed; offer the packet again.
+    Undecided,
+}
+
+/// An [`Inbox`]'s answer to a new message.
+#[derive(Clone, Copy, Debug)]
+pub enum Claim<B> {
+    /// It goes into this buffer, which holds all of it.
+    Granted(B),
+    /// It is refused.
+    Refused {
+        /// Why.
+        code: ReturnCode,
+        /// The endpoint's generation, if that is why.
+        generation: u8,
+    },
+    /// The inbox must first hear from the host whether a receive is posted.
+    Undecided,
+}
+
+/// A message that has arrived whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    /// The host that sent it.
+    pub peer: SocketAddrV4,
+    /// The endpoint that did.
+    pub from: Mailbox,
+    /// Its size.
+    pub len_bytes: u32,
+}
+
+/// What a receiver acts through. Each call takes effect after those before it.
+pub trait Inbox<B> {
+    /// Finds the endpoint that a new message names, checks its key, and takes a receive buffer.
+    fn claim(&mut self, service: Service, request: &ses::Request) -> Claim<B>;
+
+    /// Puts the payload of the packet being handled at `offset_bytes` in the buffer.
+    fn place(&mut self, buffer: B, offset_bytes: u32);
+
+    /// Gives a buffer back: with its message, or with `None` if its sender gave up midway.
+    fn finish(&mut self, buffer: B, delivery: Option<Delivery>);
+
+    /// Sends an ACK or a NACK.
+    fn reply(&mut self, to: &Origin, header: &Header, response: Option<&Response>);
+}
+
+/// A guaranteed response, kept until its source clears it.
+#[derive(Clone, Copy, Default)]
+struct Stored {
+    context: Id<Context>,
+    psn: Psn,
+    response: Response,
+}
+
+/// The receiving half of the transport. `B` is the caller's own record of a receive buffer.
+pub struct Receiver<B: 'static, S: Storage> {
+    tuning: Tuning,
+    /// How long a context may be silent before its initiator is taken for dead.
+    patience_ns: u64,
+    contexts: Pool<Context, S>,
+    /// By what a SYN says: the peer, its id and the first PSN.
+    context_index: Index<Context, S>,
+    timers: Timers<Context, S>,
+    open_contexts: usize,
+    /// Contexts that hold an ACK back, oldest first.
+    delaying: List<Context>,
+    assemblies: Pool<Assembly, S>,
+    assembly_index: Index<Assembly, S>,
+    buffers: S::Array<B>,
+    responses: Pool<Stored, S>,
+    response_index: Index<Stored, S>,
+    draining: bool,
+    counters: Counters,
+}
+
+impl<B: Copy + Default, S: Storage> Receiver<B, S> {
+    /// A receiver with the default [`Settings`].
+    pub fn new(storage: &mut S, capacity: &Capacity, tuning: &Tuning) -> Self {
+        let assemblies = capacity.assemblies.saturating_add(capacity.contexts);
+        let responses = capacity.responses.saturating_add(capacity.contexts);
+        Self {
+            tuning: *tuning,
+            patience_ns: Settings::default().unresponsive_after_ns,
+            contexts: Pool::new(storage, capacity.contexts),
+            context_index: Index::new(storage, capacity.contexts),
+            timers: Timers::new(storage, capacity.contexts),
+            open_contexts: 0,
+            delaying: List::default(),
+            assemblies: Pool::new(storage, assemblies),
+            assembly_index: Index::new(storage, assemblies),
+            buffers: storage.array(assemblies.into(), |_| B::default()),
+            responses: Pool::new(storage, responses),
+            response_index: Index::new(storage, responses),
+            draining: false,
+            counters: Counters::default(),
+        }
+    }
+
+    /// Changes the settings.
+    pub fn configure(&mut self, settings: &Settings) {
+        self.patience_ns = settings.unresponsive_after_ns;
+    }
+
+    /// What it has counted.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// When [`handle_timeouts`](Self::handle_timeouts) is next due.
+    #[inline]
+    pub fn next_deadline(&self) -> Instant {
+        let ack_due = self
+            .delaying
+            .first()
+            .and_then(|id| self.contexts[id].delayed.as_ref())
+            .map(|ack| ack.due);
+        self.timers.next_deadline().min(ack_due.unwrap_or(Instant::NEVER))
+    }
+
+    /// Acts on the timers that have run out. Call it after handling the packets that have arrived.
+    #[inline]
+    pub fn handle_timeouts(&mut self, now: Instant, inbox: &mut impl Inbox<B>) {
+        while let Some(id) = self.delaying.first()
+            && self.contexts[id].delayed.as_ref().is_some_and(|ack| now >= ack.due)
+        {
+            self.flush_ack(now, id, inbox);
+        }
+        while let Some(id) = self.timers.pop_due(now) {
+            if self.contexts.find(id.number()).is_some() {
+                self.handle_context_timeout(now, id, inbox);
+            }
+        }
+    }
+
+    /// From now on, asks every initiator to close its context.
+    pub fn drain(&mut self, now: Instant) {
+        if core::mem::replace(&mut self.draining, true) {
+            return;
+        }
+        let mut cursor = self.contexts.next_in_use(None);
+        while let Some(id) = cursor {
+            self.timers.wake_by(id, now);
+            cursor = self.contexts.next_in_use(cursor);
+        }
+    }
+
+    /// Whether no context is open, and no message or response is held.
+    pub fn is_empty(&self) -> bool {
+        self.open_contexts + self.assemblies.used_count() + self.responses.used_count() == 0
+    }
+}

@@ -1,0 +1,293 @@
+//! The records of a delivery context and of its unfinished packets.
+
+use super::message::Message;
+use super::{Peer, Sender};
+use crate::storage::{Id, List, Storage};
+use crate::trace::{Event, Reason, Step};
+use crate::wire::pds::{Sequence, Target};
+use crate::{Instant, Psn, sequence_key};
+
+/// What a packet costs in the window besides its payload: about what a receiving kernel spends on
+/// one, so that a window of short packets fits the same socket buffer as one of long ones.
+const PACKET_COST_BYTES: u32 = 768;
+
+/// Messages never interleave on a context, so a short one would wait behind a long one there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Lane {
+    #[default]
+    Short,
+    Bulk,
+    Srd,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// It takes new messages.
+    #[default]
+    Open,
+    /// It finishes what it has started.
+    Quiescing,
+    /// It repeats its Close Command.
+    Closing,
+}
+
+/// Which of the sender's lists a context is on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Turn {
+    /// None: an ACK or a timer will wake it.
+    #[default]
+    Waiting,
+    Ready,
+    Idle,
+}
+
+/// Control packets that are to be sent.
+#[derive(Default)]
+pub(super) struct Owed {
+    pub(super) mac_query: bool,
+    pub(super) clear: bool,
+    pub(super) close: bool,
+    /// The PSN of the target's Close Request.
+    pub(super) close_request_ack: Option<Psn>,
+    /// How many of the oldest packets to ask about, and how many have been.
+    pub(super) ack_requests: u8,
+    pub(super) ack_requests_sent: u8,
+}
+
+#[derive(Default)]
+pub(super) struct Context {
+    pub(super) peer: Id<Peer>,
+    pub(super) job: u32,
+    pub(super) lane: Lane,
+    pub(super) phase: Phase,
+    pub(super) turn: Turn,
+    /// Unknown until the target's first answer; packets carry SYN until then.
+    pub(super) target_id: Option<u16>,
+
+    pub(super) start: Psn,
+    pub(super) next: Psn,
+    /// Every packet up to this one has its response.
+    pub(super) clear: Psn,
+    /// The `clear` that the target was last told.
+    pub(super) clear_sent: Psn,
+    /// The newest packet whose response the target stores until it is cleared.
+    pub(super) clear_wanted: Psn,
+    pub(super) cumulative: Psn,
+    pub(super) window_psns: i32,
+    pub(super) next_message_id: u16,
+
+    /// Messages with packets yet to send. Only the first can be under way.
+    pub(super) queue: List<Message>,
+    /// Messages that wait for the peer to post a receive.
+    pub(super) parked: List<Message>,
+    pub(super) unpark_at: Instant,
+    pub(super) park_rounds: u8,
+
+    /// In the order they last left.
+    pub(super) in_flight: List<Packet>,
+    pub(super) in_flight_bytes: u32,
+    pub(super) lost: List<Packet>,
+    /// Counts departures, since a burst leaves at one instant.
+    pub(super) serial: u32,
+    /// The latest departure known to have arrived, and how long its ACK took.
+    pub(super) arrived_serial: u32,
+    pub(super) arrived_after_ns: u32,
+
+    /// When the peer last made progress, or was first given something to answer.
+    pub(super) heard_at: Instant,
+    /// When the retransmission timer last started.
+    pub(super) quiet_since: Instant,
+    pub(super) silent_rounds: u8,
+    /// The target is short of something, so nothing is sent before this.
+    pub(super) paused_until: Instant,
+    pub(super) refusal_rounds: u8,
+    /// A copy of a SYN may be on its way until then, and would open the context again once closed.
+    pub(super) close_after: Instant,
+    pub(super) owed: Owed,
+}
+
+impl Context {
+    #[inline]
+    pub(super) fn key(peer: Id<Peer>, job: u32, lane: Lane) -> u32 {
+        u32::from(peer.number()) ^ job << 18 ^ (lane as u32) << 16
+    }
+
+    #[inline]
+    pub(super) fn has_unfinished_packets(&self) -> bool {
+        self.clear + 1 != self.next
+    }
+
+    /// Whether it needs an answer from the peer, now or once it may send.
+    #[inline]
+    pub(super) fn depends_on_peer(&self) -> bool {
+        self.has_unfinished_packets() || !self.queue.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        !self.depends_on_peer() && self.parked.is_empty()
+    }
+
+    /// Starts the peer's deadline, unless it is already running. Call before adding work.
+    #[inline]
+    pub(super) fn expect_answer(&mut self, now: Instant) {
+        if !self.depends_on_peer() {
+            self.made_progress(now);
+        }
+    }
+
+    #[inline]
+    pub(super) fn made_progress(&mut self, now: Instant) {
+        (self.heard_at, self.quiet_since, self.silent_rounds, self.refusal_rounds) =
+            (now, now, 0, 0);
+    }
+
+    #[inline]
+    pub(super) fn sequence(
+        &self,
+        id: Id<Self>,
+        psn: Psn,
+        retransmitted: bool,
+        wants_ack: bool,
+    ) -> Sequence {
+        let syn = Target::Syn { psn_offset: (psn - self.start) as u16, info: 0 };
+        let target = self.target_id.map_or(syn, Target::Known);
+        Sequence { psn, source_id: id.number(), target, ordered: false, retransmitted, wants_ack }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum PacketState {
+    #[default]
+    InFlight,
+    /// To be sent again.
+    Lost(Reason),
+    /// Selectively acknowledged. Its response may still be an error whose ACK was lost.
+    Arrived,
+}
+
+/// A packet that has no response yet.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Packet {
+    pub(super) sent_at: Instant,
+    pub(super) psn: Psn,
+    pub(super) serial: u32,
+    pub(super) offset_bytes: u32,
+    /// How long before `sent_at` it first left; zero if it has left only once.
+    pub(super) resent_after_ns: u32,
+    pub(super) context: Id<Context>,
+    pub(super) message: Id<Message>,
+    pub(super) len_bytes: u16,
+    pub(super) entropy: u16,
+    pub(super) state: PacketState,
+    /// It ends a message that was given up midway.
+    pub(super) ends_in_error: bool,
+}
+
+impl Packet {
+    #[inline]
+    pub(super) fn was_resent(&self) -> bool {
+        self.resent_after_ns != 0
+    }
+
+    #[inline]
+    fn window_cost_bytes(&self) -> u32 {
+        u32::from(self.len_bytes) + PACKET_COST_BYTES
+    }
+
+    /// Whether it left before the departure numbered `serial`.
+    #[inline]
+    pub(super) fn left_before(&self, serial: u32) -> bool {
+        (serial.wrapping_sub(self.serial) as i32) > 0
+    }
+}
+
+impl<T, S: Storage> Sender<T, S> {
+    #[inline]
+    pub(super) fn find_packet(&self, context: Id<Context>, psn: Psn) -> Option<Id<Packet>> {
+        let matches = |id| self.packets[id].psn == psn && self.packets[id].context == context;
+        self.packet_index.find(sequence_key(context, psn.0), matches)
+    }
+
+    /// Takes a packet off the list that its state puts it on, and out of the window.
+    #[inline]
+    pub(super) fn unlist_packet(&mut self, id: Id<Packet>) {
+        let packet = &self.packets[id];
+        let context = &mut self.contexts[packet.context];
+        match packet.state {
+            PacketState::InFlight => {
+                context.in_flight_bytes -= packet.window_cost_bytes();
+                self.peers[context.peer].in_flight_bytes -= packet.window_cost_bytes();
+                self.packets.unlink(&mut context.in_flight, id);
+            }
+            PacketState::Lost(_) => self.packets.unlink(&mut context.lost, id),
+            PacketState::Arrived => {}
+        }
+    }
+
+    /// Gives a packet that is on no list its state.
+    #[inline]
+    pub(super) fn list_packet(&mut self, id: Id<Packet>, state: PacketState) {
+        let packet = &mut self.packets[id];
+        packet.state = state;
+        let context = &mut self.contexts[packet.context];
+        match state {
+            PacketState::InFlight => {
+                context.in_flight_bytes += packet.window_cost_bytes();
+                self.peers[context.peer].in_flight_bytes += packet.window_cost_bytes();
+                self.packets.push_back(&mut context.in_flight, id);
+            }
+            PacketState::Lost(_) => self.packets.push_back(&mut context.lost, id),
+            PacketState::Arrived => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_packet_state(&mut self, id: Id<Packet>, state: PacketState) {
+        self.unlist_packet(id);
+        self.list_packet(id, state);
+    }
+
+    /// Frees a packet's record, and returns its message.
+    #[inline]
+    pub(super) fn free_packet(&mut self, id: Id<Packet>) -> Id<Message> {
+        self.unlist_packet(id);
+        let Packet { context, psn, message, .. } = self.packets[id];
+        self.packet_index.remove(sequence_key(context, psn.0), id);
+        self.packets.release(id);
+        self.messages[message].unfinished_packets -= 1;
+        message
+    }
+
+    #[inline]
+    pub(super) fn event(&self, packet: Id<Packet>, step: Step) -> Event {
+        let Packet { context, psn, .. } = self.packets[packet];
+        Event {
+            peer: self.peers[self.contexts[context].peer].address,
+            context: context.number(),
+            psn,
+            step,
+        }
+    }
+
+    /// Gives a context a turn to send.
+    #[inline]
+    pub(super) fn wake(&mut self, id: Id<Context>) {
+        self.set_turn(id, Turn::Ready);
+    }
+
+    #[inline]
+    pub(super) fn set_turn(&mut self, id: Id<Context>, turn: Turn) {
+        match core::mem::replace(&mut self.contexts[id].turn, turn) {
+            same if same == turn => return,
+            Turn::Waiting => {}
+            Turn::Ready => self.contexts.unlink(&mut self.ready, id),
+            Turn::Idle => self.contexts.unlink(&mut self.idle, id),
+        }
+        match turn {
+            Turn::Waiting => {}
+            Turn::Ready => self.contexts.push_back(&mut self.ready, id),
+            Turn::Idle => self.contexts.push_back(&mut self.idle, id),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Opening, closing and abandoning contexts.
+//!
+//! ```text
+//! Open -- idle, asked to close, table full, drain --> Quiescing -- all answered --> Closing
+//! Closing -- ACK, NACK, or attempts used up --> free
+//! any -- fatal NACK, or the peer's deadline --> free, and its messages fail
+//! ```
+
+use super::context::{Context, Lane, Phase, Turn};
+use super::message::{Failure, Message, Place, Verdict};
+use super::{Peer, Sender};
+use crate::config::WINDOW_PSNS;
+use crate::storage::{Id, Storage};
+use crate::{Instant, Psn};
+
+/// A new context starts at least this far from where the last one with its id ended, so that stray
+/// old packets miss its window.
+const START_DISTANCE: u32 = 1 << 16;
+
+impl<T: Copy + Default, S: Storage> Sender<T, S> {
+    pub(super) fn open_context(
+        &mut self,
+        now: Instant,
+        peer: Id<Peer>,
+        job: u32,
+        lane: Lane,
+    ) -> Option<Id<Context>> {
+        let id = self.contexts.take()?;
+        let distance = self.random.rand_range(START_DISTANCE..START_DISTANCE.wrapping_neg());
+        let start = self
+            .chosen_start
+            .take()
+            .unwrap_or(Psn(self.contexts[id].next.0.wrapping_add(distance)));
+        self.contexts[id] = Context {
+            peer,
+            job,
+            lane,
+            start,
+            next: start,
+            clear: start - 1,
+            clear_sent: start - 1,
+            clear_wanted: start - 1,
+            cumulative: start - 1,
+            window_psns: WINDOW_PSNS,
+            heard_at: now,
+            quiet_since: now,
+            ..Context::default()
+        };
+        self.context_index.insert(Context::key(peer, job, lane), id);
+        let peer = &mut self.peers[peer];
+        peer.holders += 1;
+        peer.contexts += 1;
+        self.contexts[id].owed.mac_query = peer.mac.is_none();
+        self.counters.contexts_opened += 1;
+        Some(id)
+    }
+
+    /// Has a message wait for a context, and makes room if one is idle.
+    #[cold]
+    pub(super) fn await_context(&mut self, now: Instant, message: Id<Message>) {
+        if self.homeless.is_empty() {
+            self.homeless_since = now;
+        }
+        self.set_place(message, Place::Homeless);
+        if let Some(oldest) = self.idle.first() {
+            self.wind_down(now, oldest);
+        }
+    }
+
+    #[inline]
+    pub(super) fn homeless_deadline(&self) -> Instant {
+        if self.homeless.is_empty() {
+            return Instant::NEVER;
+        }
+        // Twice the deadline, so that contexts held by dead peers come free first.
+        let Self { homeless_since, settings, .. } = self;
+        *homeless_since
+            + settings.unresponsive_after_ns.max(settings.unreachable_after_ns).saturating_mul(2)
+    }
+
+    pub(super) fn fail_homeless(&mut self) {
+        while let Some(message) = self.homeless.first() {
+            self.messages[message].fail(Failure::NoContext);
+            self.set_place(message, Place::Finished);
+        }
+    }
+
+    fn stop_taking_messages(&mut self, id: Id<Context>) {
+        let context = &mut self.contexts[id];
+        if context.phase == Phase::Open {
+            context.phase = Phase::Quiescing;
+            self.context_index.remove(Context::key(context.peer, context.job, context.lane), id);
+        }
+    }
+
+    /// Sends the messages that a context has not started by another.
+    fn reroute_unstarted(&mut self, now: Instant, id: Id<Context>) {
+        let started =
+            self.contexts[id].queue.first().filter(|&first| self.messages[first].is_started());
+        if let Some(started) = started {
+            self.set_place(started, Place::Loose);
+        }
+        while let Some(message) =
+            self.contexts[id].queue.first().or(self.contexts[id].parked.first())
+        {
+            self.route(now, message);
+        }
+        if let Some(started) = started {
+            self.set_place(started, Place::Queued(id));
+        }
+    }
+
+    /// Stops a context at a message boundary; it closes when all it has sent is answered.
+    pub(super) fn wind_down(&mut self, now: Instant, id: Id<Context>) {
+        self.stop_taking_messages(id);
+        // Off the idle list first, as rerouting may look there for a context to close.
+        self.wake(id);
+        self.reroute_unstarted(now, id);
+    }
+
+    /// Decides what a context does while it has nothing to send.
+    #[inline]
+    pub(super) fn rest(&mut self, now: Instant, id: Id<Context>) {
+        let context = &mut self.contexts[id];
+        if !context.is_idle() || context.phase == Phase::Closing {
+            self.set_turn(id, Turn::Waiting);
+        } else if context.phase == Phase::Open && !self.draining && self.homeless.is_empty() {
+            self.set_turn(id, Turn::Idle);
+        } else {
+            return self.close(now, id);
+        }
+        self.arm_timer(now, id);
+    }
+
+    fn close(&mut self, now: Instant, id: Id<Context>) {
+        self.stop_taking_messages(id);
+        let context = &mut self.contexts[id];
+        if context.target_id.is_none() {
+            return self.free_context(now, id);
+        }
+        if now >= context.close_after {
+            context.phase = Phase::Closing;
+            context.owed.close = true;
+            context.made_progress(now);
+        } else if context.clear_sent != context.clear {
+            // Meanwhile, tell a target that wants to leave that it need repeat no ACK.
+            context.owed.clear = true;
+        } else {
+            self.set_turn(id, Turn::Waiting);
+            self.arm_timer(now, id);
+        }
+    }
+
+    /// Frees a context that the peer has lost, or that it no longer answers. What it had started
+    /// fails, unless it is known not to have been delivered. So does the rest if the peer is dead.
+    pub(super) fn abandon(&mut self, now: Instant, id: Id<Context>, failure: Failure) {
+        self.stop_taking_messages(id);
+        self.wake(id);
+        if failure == Failure::ContextLost {
+            self.reroute_unstarted(now, id);
+        }
+        let context = &self.contexts[id];
+        let (first, count) = (context.clear + 1, context.next - (context.clear + 1));
+        for step in 0..count {
+            if let Some(packet) = self.find_packet(id, first + step) {
+                let message = self.free_packet(packet);
+                self.give_up(now, message, id, failure);
+            }
+        }
+        while let Some(message) =
+            self.contexts[id].queue.first().or(self.contexts[id].parked.first())
+        {
+            self.set_place(message, Place::Loose);
+            self.give_up(now, message, id, failure);
+        }
+        self.free_context(now, id);
+    }
+
+    fn give_up(&mut self, now: Instant, id: Id<Message>, context: Id<Context>, failure: Failure) {
+        let message = &mut self.messages[id];
+        if failure != Failure::ContextLost && !matches!(message.verdict, Verdict::Failed(_)) {
+            // No retry: the peer has had its deadline.
+            message.verdict = Verdict::Good;
+        }
+        message.fail(failure);
+        self.settle(now, id, context);
+    }
+
+    /// Frees a context that holds no message or packet, and lets waiting messages have it.
+    pub(super) fn free_context(&mut self, now: Instant, id: Id<Context>) {
+        self.set_turn(id, Turn::Waiting);
+        self.contexts.retire(id);
+        let peer = self.contexts[id].peer;
+        self.peers[peer].contexts -= 1;
+        self.release_peer(peer);
+        self.counters.contexts_closed += 1;
+
+        while let Some(message) = self.homeless.first()
+            && let Some(context) = self.context_for(now, message)
+        {
+            self.homeless_since = now;
+            self.enqueue(now, message, context);
+        }
+    }
+}

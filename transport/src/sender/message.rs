@@ -1,0 +1,288 @@
+//! A message's way from `submit` to its completion.
+
+use super::context::{Context, Lane, Phase};
+use super::{Peer, Sender};
+use crate::storage::{Id, Storage};
+use crate::wire::ses::{Response, ResponseOpcode, ReturnCode};
+use crate::{Instant, Mailbox, Service};
+
+/// The first pause for a receiver that is not ready, to which up to twice as much is added at random.
+const FIRST_PARK_NS: u32 = 40_000;
+/// The pause doubles this often, to between 10 and 30 ms.
+const PARK_DOUBLINGS: u8 = 8;
+
+/// A message to send.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Send {
+    /// The host that it goes to.
+    pub peer: Id<Peer>,
+    /// The job of both ends.
+    pub job: u32,
+    /// What both ends speak.
+    pub service: Service,
+    /// The endpoint that sends it.
+    pub from: Mailbox,
+    /// The endpoint that it is for.
+    pub to: Mailbox,
+    /// Its size; for SRD, at most the payload MTU.
+    pub len_bytes: u32,
+    /// How often to retry when no receive is posted; `None` for no limit.
+    pub not_ready_retries: Option<u8>,
+}
+
+/// Why a message failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The caller withdrew it.
+    Cancelled,
+    /// The peer answered with this error. `NO_MATCH` means that the retries are spent.
+    Refused(ReturnCode),
+    /// The peer kept only part of it.
+    Truncated,
+    /// The peer lost the context, so the outcome is unknown.
+    ContextLost,
+    /// The peer never answered.
+    Unreachable,
+    /// The peer stopped answering.
+    Unresponsive,
+    /// The peer was short of resources up to its deadline.
+    PeerExhausted,
+    /// No local context came free up to the deadline.
+    NoContext,
+}
+
+/// Where a message is, which tells the list that it is on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Place {
+    /// On no list: its packets are all sent, or it is between lists.
+    #[default]
+    Loose,
+    Homeless,
+    Queued(Id<Context>),
+    Parked(Id<Context>),
+    Finished,
+}
+
+/// What the responses so far say about this attempt. The first error sticks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Verdict {
+    #[default]
+    Good,
+    /// It was not delivered, and goes again at once.
+    Retry,
+    /// It was not delivered, and goes again after a pause.
+    RetryLater,
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Message {
+    pub(super) send: Send,
+    pub(super) place: Place,
+    pub(super) verdict: Verdict,
+    pub(super) id: u16,
+    pub(super) sent_bytes: u32,
+    pub(super) unfinished_packets: u16,
+    /// A generation that the peer told us, for a message sent without a key.
+    pub(super) generation: Option<u8>,
+    /// It has already been moved once from a context that the peer had lost.
+    pub(super) moved: bool,
+    pub(super) was_parked: bool,
+    /// The caller has been told, and only the peer's view remains to be put right.
+    pub(super) cancelled: bool,
+}
+
+impl Message {
+    /// Whether the peer has heard of this attempt. Only for a message that is still queued.
+    pub(super) fn is_started(&self) -> bool {
+        self.sent_bytes > 0
+    }
+
+    pub(super) fn fail(&mut self, failure: Failure) {
+        if self.verdict == Verdict::Good {
+            self.verdict = Verdict::Failed(failure);
+        }
+    }
+
+    /// Takes one packet's response into account. A guaranteed one is more than plain success.
+    #[inline]
+    pub(super) fn judge(&mut self, response: &Response, guaranteed: bool) {
+        if self.verdict != Verdict::Good || response.opcode == ResponseOpcode::NO_RESPONSE {
+            return;
+        }
+        let may_learn_generation =
+            self.send.service == Service::Rud && self.send.to.key == 0 && self.generation.is_none();
+        self.verdict = match response.code {
+            ReturnCode::OK if guaranteed && response.accepted_bytes < self.send.len_bytes => {
+                Verdict::Failed(Failure::Truncated)
+            }
+            ReturnCode::OK | ReturnCode::NULL => Verdict::Good,
+            ReturnCode::NO_MATCH | ReturnCode::DISABLED | ReturnCode::DISABLED_GENERATION => {
+                match &mut self.send.not_ready_retries {
+                    Some(0) => Verdict::Failed(Failure::Refused(ReturnCode::NO_MATCH)),
+                    retries => {
+                        *retries = retries.map(|left| left - 1);
+                        Verdict::RetryLater
+                    }
+                }
+            }
+            ReturnCode::BAD_GENERATION if may_learn_generation => {
+                self.generation = Some(response.generation);
+                Verdict::Retry
+            }
+            code => Verdict::Failed(Failure::Refused(code)),
+        };
+    }
+}
+
+impl<T: Copy + Default, S: Storage> Sender<T, S> {
+    /// How many more messages [`submit`](Self::submit) will take.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.messages.free_count()
+    }
+
+    /// Starts sending a message. Returns whether there was [`room`](Self::room).
+    #[inline]
+    #[must_use]
+    pub fn submit(&mut self, now: Instant, send: Send, token: T) -> bool {
+        let Some(id) = self.messages.insert(Message { send, ..Message::default() }) else {
+            return false;
+        };
+        self.tokens[id.index()] = token;
+        self.route(now, id);
+        true
+    }
+
+    /// Takes a message that has ended. Call until it returns `None`.
+    #[inline]
+    pub fn poll_completion(&mut self) -> Option<(T, Result<u32, Failure>)> {
+        let id = self.messages.pop_front(&mut self.finished)?;
+        self.messages.release(id);
+        let message = &self.messages[id];
+        let result = match message.verdict {
+            Verdict::Failed(failure) => Err(failure),
+            _ => Ok(message.send.len_bytes),
+        };
+        Some((self.tokens[id.index()], result))
+    }
+
+    /// Withdraws each message for which `withdraw` returns true. It gets no completion, and its
+    /// payload is never asked for again. This scans the table, so it is not for per-packet work.
+    pub fn cancel(&mut self, mut withdraw: impl FnMut(T) -> bool) {
+        let mut cursor = self.messages.next_in_use(None);
+        while let Some(id) = cursor {
+            cursor = self.messages.next_in_use(cursor);
+            let message = &mut self.messages[id];
+            if message.cancelled || !withdraw(self.tokens[id.index()]) {
+                continue;
+            }
+            (message.cancelled, message.verdict) = (true, Verdict::Failed(Failure::Cancelled));
+            // PSNs that it has used still go out, without payload, so that they leave no hole.
+            match message.place {
+                Place::Loose => continue,
+                Place::Queued(context) if message.is_started() => {
+                    self.wake(context);
+                    continue;
+                }
+                Place::Queued(context) | Place::Parked(context) => self.wake(context),
+                Place::Homeless | Place::Finished => {}
+            }
+            self.set_place(id, Place::Loose);
+            self.messages.release(id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_place(&mut self, id: Id<Message>, place: Place) {
+        match core::mem::replace(&mut self.messages[id].place, place) {
+            Place::Loose => {}
+            Place::Homeless => self.messages.unlink(&mut self.homeless, id),
+            Place::Queued(context) => self.messages.unlink(&mut self.contexts[context].queue, id),
+            Place::Parked(context) => self.messages.unlink(&mut self.contexts[context].parked, id),
+            Place::Finished => self.messages.unlink(&mut self.finished, id),
+        }
+        match place {
+            Place::Loose => {}
+            Place::Homeless => self.messages.push_back(&mut self.homeless, id),
+            Place::Queued(context) => {
+                self.messages.push_back(&mut self.contexts[context].queue, id)
+            }
+            Place::Parked(context) => {
+                self.messages.push_back(&mut self.contexts[context].parked, id)
+            }
+            Place::Finished => self.messages.push_back(&mut self.finished, id),
+        }
+    }
+
+    /// The context for a message, opened if need be and if one is free.
+    #[inline]
+    pub(super) fn context_for(&mut self, now: Instant, id: Id<Message>) -> Option<Id<Context>> {
+        let Send { peer, job, service, len_bytes, .. } = self.messages[id].send;
+        let lane = match service {
+            Service::Srd => Lane::Srd,
+            Service::Rud if len_bytes <= self.settings.payload_mtu.into() => Lane::Short,
+            Service::Rud => Lane::Bulk,
+        };
+        let matches = |id| {
+            let context: &Context = &self.contexts[id];
+            (context.peer, context.job, context.lane) == (peer, job, lane)
+        };
+        self.context_index
+            .find(Context::key(peer, job, lane), matches)
+            .or_else(|| self.open_context(now, peer, job, lane))
+    }
+
+    /// Queues a message that has sent nothing yet.
+    #[inline]
+    pub(super) fn route(&mut self, now: Instant, id: Id<Message>) {
+        match self.context_for(now, id) {
+            Some(context) => self.enqueue(now, id, context),
+            None => self.await_context(now, id),
+        }
+    }
+
+    #[inline]
+    pub(super) fn enqueue(&mut self, now: Instant, id: Id<Message>, context: Id<Context>) {
+        self.contexts[context].expect_answer(now);
+        self.set_place(id, Place::Queued(context));
+        self.wake(context);
+    }
+
+    /// Once an attempt has nothing left to send or to hear, ends the message or tries it again.
+    #[inline]
+    pub(super) fn settle(&mut self, now: Instant, id: Id<Message>, context_id: Id<Context>) {
+        let message = &mut self.messages[id];
+        if message.unfinished_packets > 0 || message.place != Place::Loose {
+            return;
+        }
+        match message.verdict {
+            _ if message.cancelled => self.messages.release(id),
+            Verdict::Good | Verdict::Failed(_) => {
+                if message.was_parked {
+                    self.contexts[context_id].park_rounds = 0;
+                }
+                self.set_place(id, Place::Finished);
+            }
+            Verdict::Retry | Verdict::RetryLater => self.retry(now, id, context_id),
+        }
+    }
+
+    /// Only this message waits, so one receiver that posts nothing does not block the others.
+    fn retry(&mut self, now: Instant, id: Id<Message>, context_id: Id<Context>) {
+        let (message, context) = (&mut self.messages[id], &mut self.contexts[context_id]);
+        let not_ready = core::mem::take(&mut message.verdict) == Verdict::RetryLater;
+        message.sent_bytes = 0;
+        self.counters.rnr_retries += u64::from(not_ready);
+        if !not_ready || context.phase != Phase::Open {
+            return self.route(now, id);
+        }
+        message.was_parked = true;
+        if context.parked.is_empty() {
+            let pause_ns = FIRST_PARK_NS + self.random.rand_range(0..2 * FIRST_PARK_NS);
+            context.unpark_at = now + (u64::from(pause_ns) << context.park_rounds);
+            context.park_rounds = PARK_DOUBLINGS.min(context.park_rounds + 1);
+        }
+        self.set_place(id, Place::Parked(context_id));
+    }
+}

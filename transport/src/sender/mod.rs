@@ -1,0 +1,219 @@
+//! The initiator: it cuts messages into packets and gets each one acknowledged.
+//!
+//! A [`Peer`] has the round-trip estimate and the window. Under it is one context for each job and
+//! lane, which numbers its packets. Messages and packets are records in shared pools.
+
+mod acks;
+mod context;
+mod lifecycle;
+mod message;
+mod peer;
+mod recovery;
+mod round_trip;
+mod transmit;
+
+use core::net::SocketAddrV4;
+
+use context::{Context, Packet};
+use message::Message;
+pub use message::{Failure, Send};
+use oorandom::Rand32;
+pub use peer::Peer;
+pub use transmit::{Payload, Transmit};
+
+use crate::storage::{Id, Index, List, Pool, Storage, Timers};
+use crate::wire::net::Mac;
+use crate::{Instant, Psn, Settings, Tuning, address_key};
+
+/// The sizes of a sender's tables.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// Peers that are held open.
+    pub peers: u16,
+    /// Delivery contexts: fewer than 2^15.
+    pub contexts: u16,
+    /// Messages, from `submit` until they are collected.
+    pub messages: u16,
+    /// Unfinished packets, beyond the one that each context can always have.
+    pub packets: u16,
+}
+
+/// What a sender has counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is documented with the firmware counter of the same name")]
+pub struct Counters {
+    pub tx_data_pkts: u64,
+    pub tx_control: u64,
+    pub retrans_bytes: u64,
+    pub retrans_pkts: u64,
+    pub retrans_timeout_events: u64,
+    pub retrans_fast: u64,
+    pub retrans_probe: u64,
+    pub retrans_nack: u64,
+    pub retrans_spurious: u64,
+    pub rnr_retries: u64,
+    pub unresponsive_remote_events: u64,
+    pub impaired_remote_conn_events: u64,
+    pub contexts_opened: u64,
+    pub contexts_closed: u64,
+}
+
+/// The packet belongs to no open context, or reports something that cannot be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stale;
+
+/// The sending half of the transport. `T` is the caller's own record of a message.
+pub struct Sender<T: 'static, S: Storage> {
+    tuning: Tuning,
+    settings: Settings,
+    peers: Pool<Peer, S>,
+    peer_index: Index<Peer, S>,
+    contexts: Pool<Context, S>,
+    /// Only the contexts that take new messages.
+    context_index: Index<Context, S>,
+    timers: Timers<Context, S>,
+    /// Contexts that may have something to send, in turn.
+    ready: List<Context>,
+    /// Contexts with nothing to do, least recently used first.
+    idle: List<Context>,
+    messages: Pool<Message, S>,
+    tokens: S::Array<T>,
+    /// Messages for which no context is free, and when the last of them got one.
+    homeless: List<Message>,
+    homeless_since: Instant,
+    finished: List<Message>,
+    packets: Pool<Packet, S>,
+    packet_index: Index<Packet, S>,
+    random: Rand32,
+    chosen_start: Option<Psn>,
+    draining: bool,
+    counters: Counters,
+}
+
+impl<T: Copy + Default, S: Storage> Sender<T, S> {
+    /// A sender with the default [`Settings`].
+    pub fn new(storage: &mut S, capacity: &Capacity, tuning: &Tuning) -> Self {
+        // A context keeps its peer after the caller has let go of it.
+        let peers = capacity.peers.saturating_add(capacity.contexts);
+        let packets = capacity.packets.saturating_add(capacity.contexts);
+        Self {
+            tuning: *tuning,
+            settings: Settings::default(),
+            peers: Pool::new(storage, peers),
+            peer_index: Index::new(storage, peers),
+            contexts: Pool::new(storage, capacity.contexts),
+            context_index: Index::new(storage, capacity.contexts),
+            timers: Timers::new(storage, capacity.contexts),
+            ready: List::default(),
+            idle: List::default(),
+            messages: Pool::new(storage, capacity.messages),
+            tokens: storage.array(capacity.messages.into(), |_| T::default()),
+            homeless: List::default(),
+            homeless_since: Instant::default(),
+            finished: List::default(),
+            packets: Pool::new(storage, packets),
+            packet_index: Index::new(storage, packets),
+            random: Rand32::new(0),
+            chosen_start: None,
+            draining: false,
+            counters: Counters::default(),
+        }
+    }
+
+    /// Changes the settings, while no message is unfinished, and seeds the sender's choices.
+    pub fn configure(&mut self, settings: &Settings, seed: u64) {
+        self.settings = *settings;
+        self.random = Rand32::new(seed);
+    }
+
+    /// Numbers the next context's packets from `psn` in place of a random start.
+    pub fn start_next_context_at(&mut self, psn: Psn) {
+        self.chosen_start = Some(psn);
+    }
+
+    /// What it has counted.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// Holds a peer open until [`release_peer`](Self::release_peer). Without a `mac`, nothing is
+    /// sent to it before [`learn_mac`](Self::learn_mac). `None` if the table is full.
+    pub fn hold_peer(&mut self, address: SocketAddrV4, mac: Option<Mac>) -> Option<Id<Peer>> {
+        let id = self.find_peer(address).or_else(|| {
+            let id = self.peers.insert(Peer::new(address, self.random.rand_u32() as u16))?;
+            self.peer_index.insert(address_key(address), id);
+            Some(id)
+        })?;
+        self.peers[id].holders += 1;
+        if let Some(mac) = mac {
+            self.learn_mac(address, mac);
+        }
+        Some(id)
+    }
+
+    /// Undoes one [`hold_peer`](Self::hold_peer). The last holder cancels the peer's messages first.
+    pub fn release_peer(&mut self, id: Id<Peer>) {
+        let peer = &mut self.peers[id];
+        peer.holders -= 1;
+        if peer.holders == 0 {
+            self.peer_index.remove(address_key(peer.address), id);
+            self.peers.release(id);
+        }
+    }
+
+    fn find_peer(&self, address: SocketAddrV4) -> Option<Id<Peer>> {
+        self.peer_index.find(address_key(address), |id| self.peers[id].address == address)
+    }
+
+    /// Takes note of a peer's link address, if the peer is held.
+    pub fn learn_mac(&mut self, address: SocketAddrV4, mac: Mac) {
+        let Some(id) = self.find_peer(address) else { return };
+        if self.peers[id].mac.replace(mac).is_none() && self.peers[id].contexts > 0 {
+            self.each_context(|sender, context| {
+                if sender.contexts[context].peer == id {
+                    sender.contexts[context].silent_rounds = 0;
+                    sender.wake(context);
+                }
+            });
+        }
+    }
+
+    fn each_context(&mut self, mut visit: impl FnMut(&mut Self, Id<Context>)) {
+        let mut cursor = self.contexts.next_in_use(None);
+        while let Some(context) = cursor {
+            visit(self, context);
+            cursor = self.contexts.next_in_use(cursor);
+        }
+    }
+
+    /// When [`handle_timeouts`](Self::handle_timeouts) is next due.
+    #[inline]
+    pub fn next_deadline(&self) -> Instant {
+        self.timers.next_deadline().min(self.homeless_deadline())
+    }
+
+    /// Acts on the timers that have run out. Call it after handling the packets that have arrived.
+    #[inline]
+    pub fn handle_timeouts(&mut self, now: Instant) {
+        while let Some(id) = self.timers.pop_due(now) {
+            if self.contexts.find(id.number()).is_some() {
+                self.handle_context_timeout(now, id);
+            }
+        }
+        if now >= self.homeless_deadline() {
+            self.fail_homeless();
+        }
+    }
+
+    /// From now on, closes each context as soon as it has nothing to do.
+    pub fn drain(&mut self, now: Instant) {
+        if !core::mem::replace(&mut self.draining, true) {
+            self.each_context(|sender, context| sender.wind_down(now, context));
+        }
+    }
+
+    /// Whether no context is open, and no message or packet is held.
+    pub fn is_empty(&self) -> bool {
+        self.contexts.used_count() + self.messages.used_count() + self.packets.used_count() == 0
+    }
+}

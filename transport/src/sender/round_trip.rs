@@ -1,0 +1,84 @@
+//! What the sender has learnt about the delay to a peer.
+
+use crate::Tuning;
+use crate::config::{MAX_TIMEOUT_NS, backed_off};
+
+/// The first timeouts of a silence are tail-loss probes, which do not wait for the minimum.
+const PROBES: u8 = 2;
+
+/// Times fit 32 bits, because no timeout is longer than half a second.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct RoundTrip {
+    /// Zero until the first sample.
+    smoothed_ns: u32,
+    variation_ns: u32,
+    least_ns: u32,
+    /// How far behind a later packet one has been seen to arrive, lately.
+    reordering_ns: u32,
+}
+
+#[inline]
+pub(super) fn clamped(duration_ns: u64) -> u32 {
+    duration_ns.clamp(1, MAX_TIMEOUT_NS) as u32
+}
+
+impl RoundTrip {
+    #[inline]
+    pub(super) fn is_measured(&self) -> bool {
+        self.smoothed_ns != 0
+    }
+
+    /// The estimator of RFC 6298.
+    #[inline]
+    pub(super) fn sample(&mut self, sample_ns: u32) {
+        if !self.is_measured() {
+            *self = Self {
+                smoothed_ns: sample_ns,
+                variation_ns: sample_ns / 2,
+                least_ns: sample_ns,
+                reordering_ns: 0,
+            };
+            return;
+        }
+        self.variation_ns = (3 * self.variation_ns + self.smoothed_ns.abs_diff(sample_ns)) / 4;
+        self.smoothed_ns = (7 * self.smoothed_ns + sample_ns) / 8;
+        self.least_ns = self.least_ns.min(sample_ns);
+    }
+
+    /// A packet took `extra_ns` longer than one sent after it.
+    #[inline]
+    pub(super) fn saw_reordering(&mut self, extra_ns: u32) {
+        self.reordering_ns = self.reordering_ns.max(extra_ns + extra_ns / 4);
+    }
+
+    /// Each resend shrinks what was learnt, so that one late packet does not slow recovery for ever.
+    pub(super) fn forget_some_reordering(&mut self) {
+        self.reordering_ns -= self.reordering_ns / 32;
+    }
+
+    /// How long an overtaken packet is given to turn up. Spraying can delay both a packet and its
+    /// ACK by a whole round trip, and waiting costs little while the window is open.
+    #[inline]
+    pub(super) fn reorder_window_ns(&self) -> u32 {
+        (2 * self.least_ns).max(self.reordering_ns.min(4 * self.smoothed_ns))
+    }
+
+    /// How long a silence lasts before the sender acts, after `rounds` such silences in a row.
+    #[inline]
+    pub(super) fn timeout_ns(&self, rounds: u8, tuning: &Tuning) -> u64 {
+        if !self.is_measured() {
+            return backed_off(tuning.initial_timeout_ns, rounds);
+        }
+        let margin_ns = (4 * self.variation_ns).max(self.reorder_window_ns());
+        let base_ns = u64::from(self.smoothed_ns + margin_ns) + tuning.ack_delay_ns;
+        let probe_ns = backed_off(base_ns.max(tuning.min_probe_ns), rounds);
+        match rounds.checked_sub(PROBES) {
+            None => probe_ns,
+            Some(timeouts) => probe_ns.max(backed_off(tuning.min_timeout_ns, timeouts)),
+        }
+    }
+
+    pub(super) fn is_probe(&self, rounds: u8) -> bool {
+        self.is_measured() && rounds < PROBES
+    }
+}

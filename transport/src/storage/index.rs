@@ -1,0 +1,54 @@
+//! Finds a table's records by key.
+
+use super::{Id, Storage};
+
+/// A chained hash table that holds only ids: the keys stay in the records, so it costs four to six
+/// bytes for each.
+pub struct Index<T: 'static, S: Storage> {
+    buckets: S::Array<Option<Id<T>>>,
+    next: S::Array<Option<Id<T>>>,
+    shift: u32,
+}
+
+impl<T, S: Storage> Index<T, S> {
+    /// An empty index for a table of `capacity` records.
+    pub fn new(storage: &mut S, capacity: u16) -> Self {
+        let buckets = usize::from(capacity).next_power_of_two().max(2);
+        Self {
+            buckets: storage.array(buckets, |_| None),
+            next: storage.array(capacity.into(), |_| None),
+            shift: u32::BITS - buckets.ilog2(),
+        }
+    }
+
+    /// Fibonacci hashing, which spreads consecutive keys evenly.
+    #[inline]
+    fn bucket(&self, key: u32) -> usize {
+        (key.wrapping_mul(0x9E37_79B9) >> self.shift) as usize
+    }
+
+    /// Files `id` under `key`, which need not be unique.
+    #[inline]
+    pub fn insert(&mut self, key: u32, id: Id<T>) {
+        let bucket = self.bucket(key);
+        self.next[id.index()] = self.buckets[bucket].replace(id);
+    }
+
+    /// The newest record filed under `key` that `matches` accepts. It may be shown others too.
+    #[inline]
+    pub fn find(&self, key: u32, mut matches: impl FnMut(Id<T>) -> bool) -> Option<Id<T>> {
+        core::iter::successors(self.buckets[self.bucket(key)], |id| self.next[id.index()])
+            .find(|&id| matches(id))
+    }
+
+    /// Takes `id` out, if it is filed under `key`.
+    #[inline]
+    pub fn remove(&mut self, key: u32, id: Id<T>) {
+        let (bucket, after) = (self.bucket(key), self.next[id.index()]);
+        if self.buckets[bucket] == Some(id) {
+            self.buckets[bucket] = after;
+        } else if let Some(before) = self.find(key, |other| self.next[other.index()] == Some(id)) {
+            self.next[before.index()] = after;
+        }
+    }
+}
