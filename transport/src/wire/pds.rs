@@ -25,6 +25,7 @@ const REQUEST_CC_STATE_BYTES: usize = 4;
 const ACK_CCX_EXTRA_BYTES: usize = 8;
 const NACK_CCX_EXTRA_BYTES: usize = 16;
 const CC_TYPE_NSCC: u8 = 0;
+const CC_TYPE_CREDIT: u8 = 1;
 
 bitfield! {
     #[derive(Clone, Copy)]
@@ -137,6 +138,13 @@ codes! {
         PROBE = 6,
         /// Offers options; we have none to negotiate.
         NEGOTIATION = 9,
+    }
+}
+
+impl ControlType {
+    /// Whether the packet says if its context is ordered. In the others that bit is reserved.
+    pub fn states_mode(self) -> bool {
+        matches!(self, Self::NOOP | Self::NEGOTIATION)
     }
 }
 
@@ -386,9 +394,11 @@ impl Header {
             NACK | NACK_CCX => Nack::parse(base, prologue, rest),
             CONTROL => {
                 let (payload, rest) = split::<U32>(rest)?;
+                let kind = ControlType(prologue.next());
+                let ordered = prologue.marked() && kind.states_mode();
                 let control = Control {
-                    sequence: Sequence::parse(base, prologue, prologue.marked()),
-                    kind: ControlType(prologue.next()),
+                    sequence: Sequence::parse(base, prologue, ordered),
+                    kind,
                     probe_opaque: base.short.get() as u16,
                     payload: payload.get(),
                 };
@@ -423,7 +433,8 @@ impl Header {
             Self::Control(control) => {
                 let sequence = &control.sequence;
                 let opaque = control.probe_opaque as i16;
-                let at = sequence.emit(CONTROL, control.kind.0, sequence.ordered, opaque, out);
+                let is_rod = sequence.ordered && control.kind.states_mode();
+                let at = sequence.emit(CONTROL, control.kind.0, is_rod, opaque, out);
                 at + put(&mut out[at..], &U32::new(control.payload))
             }
             Self::Ack(ack) => ack.emit(out),
@@ -450,9 +461,12 @@ impl Ack {
                 bitmap: layout.bitmap.get(),
                 ..Sack::default()
             };
-            if prologue.kind() == ACK_CC && layout.cc_type >> 4 == CC_TYPE_NSCC {
+            let cc_type = (prologue.kind() == ACK_CC).then_some(layout.cc_type >> 4);
+            if cc_type == Some(CC_TYPE_NSCC) {
                 parsed.service_time = layout.service_time.get();
                 parsed.received = layout.penalty_and_received.get() & 0xFF_FFFF;
+            }
+            if matches!(cc_type, Some(CC_TYPE_NSCC | CC_TYPE_CREDIT)) {
                 parsed.out_of_order = layout.out_of_order.get();
             }
             sack = Some(parsed);
