@@ -82,6 +82,7 @@ pub use endpoint::{Batch, Endpoint, PostError};
 pub use error::{Error, Result, Table};
 pub use info::{Backend, HostCounters, Info};
 pub use options::{EndpointConfig, Offload, Options, Transport};
+pub use pci::sysfs::{CardListing, cards};
 pub use port::Port;
 pub use region::{Buffer, Region};
 pub use uenic_firmware_iface::Counters;

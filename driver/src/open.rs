@@ -9,6 +9,9 @@ use uenic_firmware_iface::admin::Service;
 use crate::address::parse_socket;
 use crate::device::Identity;
 use crate::nic::Card;
+use crate::pci::sysfs::{CardListing, PciAddress, VFIO_DRIVER};
+use crate::pci::vfio::Vfio;
+use crate::pci::vfio_user::VfioUser;
 use crate::pci::{self, Function};
 use crate::{Backend, Device, Error, Offload, Options, Result, fallback};
 
@@ -45,8 +48,11 @@ impl Device {
                     "{name:?} is not a device; write udp:IP or udp:IP:PORT"
                 ))),
             },
-            // ARM: vfio-user
-            // ARM: a PCI address
+            Some(("vfio-user", socket)) => {
+                let function = VfioUser::open(socket.as_ref())?;
+                Self::on_function(Box::new(function), Backend::VfioUser, name.into(), options)
+            }
+            _ if let Ok(address) = name.parse() => Self::on_card(address, options),
             _ => Err(Error::InvalidArgument(format!(
                 "{name:?} is not a device; use auto, a PCI address, sim, vfio-user:SOCKET or udp:IP[:PORT]"
             ))),
@@ -54,12 +60,26 @@ impl Device {
     }
 
     fn open_auto(options: &Options) -> Result<Self> {
-        // ARM: the one bound card; several are an error
-        Self::on_sockets(
-            SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, UDP_PORT),
-            "no card is bound to vfio-pci",
-            options,
-        )
+        let is_bound = |card: &CardListing| card.driver.as_deref() == Some(VFIO_DRIVER);
+        let bound = crate::cards()?.into_iter().filter(is_bound).map(|card| card.address);
+        match &bound.collect::<Vec<_>>()[..] {
+            [] => Self::on_sockets(
+                SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, UDP_PORT),
+                "no card is bound to vfio-pci",
+                options,
+            ),
+            [only] => Self::on_card(only.parse()?, options),
+            several => Err(Error::Unavailable {
+                device: "auto".into(),
+                cause: format!("several cards are bound to vfio-pci: {}", several.join(", ")),
+                remedy: "name one by its address".into(),
+            }),
+        }
+    }
+
+    fn on_card(address: PciAddress, options: &Options) -> Result<Self> {
+        let function = Vfio::open(address)?;
+        Self::on_function(Box::new(function), Backend::Vfio, address.to_string(), options)
     }
 
     fn on_sockets(local: SocketAddrV4, reason: &str, options: &Options) -> Result<Self> {

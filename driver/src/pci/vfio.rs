@@ -9,7 +9,7 @@ mod ioctl;
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 use uenic_regs::Bus;
@@ -23,7 +23,7 @@ use super::iova::{HUGE_PAGE_BYTES, IovaSpace};
 use super::sysfs::{PciAddress, SYSFS_ROOT};
 use super::{Function, new_vectors};
 use crate::clock::{Clock, WallClock};
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// The kernel resets the function when this opens it, and again when this is dropped.
 pub(crate) struct Vfio {
@@ -106,7 +106,7 @@ impl Function for Vfio {
             let _ = memory.advise(Advice::HugePage);
         }
 
-        let mut iovas = self.iovas.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut iovas = lock(&self.iovas);
         let iova = iovas.reserve(self.card.name(), len_bytes)?;
         // SAFETY: the pages are new and are reached only through raw pointers. The kernel pins
         // them while they are mapped, so they cannot be reused even if `memory` is dropped first.
@@ -120,7 +120,7 @@ impl Function for Vfio {
     }
 
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()> {
-        self.iovas.lock().unwrap_or_else(PoisonError::into_inner).release(iova, len_bytes, || {
+        lock(&self.iovas).release(iova, len_bytes, || {
             let unmapped = self.container.vfio_dma_unmap(iova, len_bytes);
             unmapped.map_err(std::io::Error::other).map_err(Error::os("unmap DMA memory"))
         })

@@ -5,7 +5,7 @@ mod link;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use memmap2::{Advice, MmapRaw};
 use rustix::fs::{MemfdFlags, SealFlags};
@@ -21,7 +21,7 @@ use self::link::{Link, LinkError};
 use super::iova::IovaSpace;
 use super::{Function, new_vectors};
 use crate::clock::{Clock, WallClock};
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// The protocol reports no ranges. These are clear of every platform's MSI window, and within
 /// the narrowest IOMMU.
@@ -58,10 +58,6 @@ impl VfioUser {
 
         let iovas = Mutex::new(IovaSpace::new([IOVAS], rustix::param::page_size()));
         Ok(Self { name, link: Mutex::new(link), iovas, vectors, clock: WallClock::shared() })
-    }
-
-    fn link(&self) -> MutexGuard<'_, Link> {
-        self.link.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn dma_error(&self, action: String, error: LinkError) -> Error {
@@ -157,12 +153,12 @@ fn shared_memory(len_bytes: usize) -> io::Result<(OwnedFd, MmapRaw)> {
 
 impl Bus for VfioUser {
     fn read32(&self, offset: u32) -> u32 {
-        self.link().read(BAR0_REGION, offset).map_or(u32::MAX, u32::from_le)
+        lock(&self.link).read(BAR0_REGION, offset).map_or(u32::MAX, u32::from_le)
     }
 
     /// Posted, as on PCIe: it waits for no reply, and a later read flushes it.
     fn write32(&self, offset: u32, value: u32) {
-        self.link().post_write(BAR0_REGION, offset, value.to_le());
+        lock(&self.link).post_write(BAR0_REGION, offset, value.to_le());
     }
 }
 
@@ -170,7 +166,7 @@ impl Function for VfioUser {
     fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)> {
         let (file, memory) = shared_memory(len_bytes)
             .map_err(Error::os(format!("allocate {len_bytes} bytes of DMA memory")))?;
-        let mut iovas = self.iovas.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut iovas = lock(&self.iovas);
         let iova = iovas.reserve(&self.name, len_bytes)?;
         let map = DmaMap {
             argsz: size_of::<DmaMap>() as u32,
@@ -179,7 +175,7 @@ impl Function for VfioUser {
             iova,
             len_bytes: len_bytes as u64,
         };
-        match self.link().call(command::DMA_MAP, map.as_bytes(), Some(file.as_fd())) {
+        match lock(&self.link).call(command::DMA_MAP, map.as_bytes(), Some(file.as_fd())) {
             Ok(()) => Ok((Arc::new(memory), iova)),
             Err(error) => {
                 iovas.cancel(iova);
@@ -191,8 +187,8 @@ impl Function for VfioUser {
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()> {
         let argsz = size_of::<DmaUnmap>() as u32;
         let unmap = DmaUnmap { argsz, flags: 0, iova, len_bytes: len_bytes as u64 };
-        self.iovas.lock().unwrap_or_else(PoisonError::into_inner).release(iova, len_bytes, || {
-            let unmapped = self.link().call(command::DMA_UNMAP, unmap.as_bytes(), None);
+        lock(&self.iovas).release(iova, len_bytes, || {
+            let unmapped = lock(&self.link).call(command::DMA_UNMAP, unmap.as_bytes(), None);
             unmapped.map_err(|error| self.dma_error("unmap DMA memory".into(), error))
         })
     }
@@ -202,7 +198,7 @@ impl Function for VfioUser {
     }
 
     fn stop_dma(&self) {
-        let mut link = self.link();
+        let mut link = lock(&self.link);
         if write_command(&mut link, COMMAND_MEMORY).is_err() {
             // A server drops the mappings of a client that has left.
             link.hang_up(LinkError::Closed);
