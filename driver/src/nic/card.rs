@@ -94,7 +94,7 @@ impl Card {
         self.reset_until(|status| status.is_set(control::STATUS::READY))
             .map_err(|cause| (cause, "power-cycle the card"))?;
         match self.regs().control().interface().read(control::INTERFACE::MAJOR) {
-            major if major == iface::VERSION_MAJOR.into() => Ok(()),
+            major if major == u32::from(iface::VERSION_MAJOR) => Ok(()),
             major => {
                 let known = iface::VERSION_MAJOR;
                 let cause =
