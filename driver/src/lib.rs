@@ -73,6 +73,8 @@ mod region;
 mod ring;
 mod shared;
 mod signal;
+#[cfg(feature = "sim")]
+pub mod sim;
 
 pub use address::{Address, AddressHandle};
 pub use completion::{Completion, Failure, Operation};

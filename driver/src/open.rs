@@ -36,7 +36,12 @@ impl Device {
     pub fn open_with(name: &str, options: &Options) -> Result<Self> {
         match name.split_once(':') {
             _ if name == "auto" => Self::open_auto(options),
-            // ARM: sim
+            #[cfg(feature = "sim")]
+            _ if name == "sim" => crate::sim::open_standalone(name, options),
+            #[cfg(not(feature = "sim"))]
+            _ if name == "sim" => Err(Error::Unsupported(
+                "sim: this build has no simulator; turn on the `sim` feature of uenic".into(),
+            )),
             Some(("udp", local)) => match parse_socket(local) {
                 Some(SocketAddr::V4(local)) => {
                     Self::on_sockets(local, "it was asked for by name", options)

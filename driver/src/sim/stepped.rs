@@ -1,0 +1,122 @@
+//! Virtual time: it moves only when a device waits or finds nothing to do.
+
+use std::sync::{Mutex, Weak};
+use std::time::Duration;
+
+use uenic_hwsim::{News, World};
+
+use crate::clock::HostTask;
+use crate::lock;
+
+const MIN_QUANTUM_NS: u64 = 1_000;
+const MAX_QUANTUM_NS: u64 = 10_000_000;
+/// A wait with no timeout must not use up all of time in one leap.
+const MAX_SLEEP_NS: u64 = 3_600_000_000_000;
+
+pub(super) struct Stepped {
+    state: Mutex<State>,
+}
+
+struct State {
+    world: World,
+    tasks: Vec<Weak<dyn HostTask>>,
+    /// How far the next empty poll moves the time, at most.
+    quantum_ns: u64,
+    /// There has been an interrupt since the last sleep ended. An eventfd would remember it too.
+    interrupted: bool,
+}
+
+#[derive(Clone, Copy)]
+enum StopAt {
+    Interrupt,
+    Publish,
+    Deadline,
+}
+
+impl Stepped {
+    pub(super) fn new(world: World) -> Self {
+        let state =
+            State { world, tasks: Vec::new(), quantum_ns: MIN_QUANTUM_NS, interrupted: false };
+        Self { state: Mutex::new(state) }
+    }
+
+    pub(super) fn with<R>(&self, act: impl FnOnce(&mut World) -> R) -> R {
+        act(&mut lock(&self.state).world)
+    }
+
+    /// A host has given a card work, so empty polls take small steps again.
+    pub(super) fn note_activity(&self) {
+        lock(&self.state).quantum_ns = MIN_QUANTUM_NS;
+    }
+
+    pub(super) fn adopt(&self, task: Weak<dyn HostTask>) {
+        let tasks = &mut lock(&self.state).tasks;
+        tasks.retain(|task| task.strong_count() > 0);
+        tasks.push(task);
+    }
+
+    /// A completion alone does not end a sleep, so a lost wake-up shows as a timeout.
+    pub(super) fn sleep(&self, deadline: Duration) {
+        let latest_ns = lock(&self.state).world.now_ns() + MAX_SLEEP_NS;
+        self.advance(saturating_ns(deadline).min(latest_ns), StopAt::Interrupt);
+        lock(&self.state).interrupted = false;
+    }
+
+    pub(super) fn idle(&self) {
+        let mut state = lock(&self.state);
+        let until_ns = state.world.now_ns() + state.quantum_ns;
+        state.quantum_ns = (2 * state.quantum_ns).min(MAX_QUANTUM_NS);
+        drop(state);
+        self.advance(until_ns, StopAt::Publish);
+    }
+
+    pub(super) fn run_for(&self, duration: Duration) {
+        let until_ns = lock(&self.state).world.now_ns().saturating_add(saturating_ns(duration));
+        self.advance(until_ns, StopAt::Deadline);
+    }
+
+    fn advance(&self, until_ns: u64, stop_at: StopAt) {
+        let mut news = News::default();
+        loop {
+            let tasks_due_ns = self.run_tasks(&mut news);
+            let mut state = lock(&self.state);
+            state.interrupted |= news.interrupted;
+            if news.published {
+                state.quantum_ns = MIN_QUANTUM_NS;
+            }
+            match stop_at {
+                StopAt::Interrupt if state.interrupted => return,
+                StopAt::Publish if news.published => return,
+                _ => {}
+            }
+            let limit_ns = until_ns.min(tasks_due_ns);
+            let mut steps = std::iter::from_fn(|| state.world.step(limit_ns));
+            news = match steps.find(|&news| news != News::default()) {
+                Some(news) => news,
+                None if tasks_due_ns <= until_ns.min(state.world.now_ns()) => News::default(),
+                None => return,
+            };
+        }
+    }
+
+    /// Returns when they must next run. Tasks write registers and read the time, so they run
+    /// without the lock.
+    fn run_tasks(&self, news: &mut News) -> u64 {
+        let (tasks, now_ns) = {
+            let state = lock(&self.state);
+            (state.tasks.clone(), state.world.now_ns())
+        };
+        let mut due_ns = u64::MAX;
+        for report in tasks.iter().filter_map(Weak::upgrade).map(|task| task.run()) {
+            news.published |= report.published;
+            news.interrupted |= report.interrupted;
+            due_ns = due_ns.min(saturating_ns(report.next_deadline));
+        }
+        // A task that always has more to do must not stop the clock.
+        due_ns.max(now_ns + 1)
+    }
+}
+
+pub(super) fn saturating_ns(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
