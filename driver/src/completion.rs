@@ -100,6 +100,9 @@ pub enum Failure {
         "the peer refused every attempt, because its table of delivery contexts or messages is full"
     )]
     PeerFull,
+    /// Other peers held all of this device's delivery contexts for twice a peer's deadline.
+    #[error("the device's table of delivery contexts stayed full; send to fewer peers at once")]
+    ContextsFull,
     /// The device broke. The next call on it says how.
     #[error("the device has failed")]
     DeviceFailed,
@@ -136,6 +139,7 @@ impl Failure {
             Status::Unreachable => Self::Unreachable,
             Status::RemoteFeatureMismatch => Self::PeerUnsupported,
             Status::RemoteExhausted => Self::PeerFull,
+            Status::NoContext => Self::ContextsFull,
         })
     }
 }

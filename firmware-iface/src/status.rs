@@ -39,5 +39,7 @@ crate::codes! {
         RemoteFeatureMismatch = 18,
         /// The peer refused every attempt, up to the deadline, for lack of resources.
         RemoteExhausted = 32,
+        /// Every local delivery context stayed in use up to the deadline.
+        NoContext = 33,
     }
 }

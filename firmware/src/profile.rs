@@ -1,10 +1,66 @@
 //! Table sizes and timing, which differ between a card and a host.
 
+use uenic_transport::{Tuning, receiver, sender};
+
+use crate::datapath::PORT_BLOCK_LEN;
+
 /// What the firmware is started with.
 #[derive(Clone, Copy, Debug)]
-pub struct Profile {}
+pub struct Profile {
+    /// Endpoints: at most 256, which is what doorbells can name.
+    pub endpoints: u16,
+    /// Completion queues: at most 256.
+    pub completion_queues: u16,
+    /// Regions.
+    pub regions: u16,
+    /// The sender's tables. There are as many address handles as peers.
+    pub sender: sender::Capacity,
+    /// The receiver's tables.
+    pub receiver: receiver::Capacity,
+    /// The transport's timing.
+    pub tuning: Tuning,
+}
 
 impl Profile {
     /// For a card on a data-centre fabric.
-    pub const CARD: Self = Self {};
+    pub const CARD: Self = Self {
+        endpoints: 64,
+        completion_queues: 64,
+        regions: 1024,
+        sender: sender::Capacity { peers: 1024, contexts: 256, messages: 2048, packets: 1024 },
+        receiver: receiver::Capacity { contexts: 256, assemblies: 1024, responses: 1024 },
+        tuning: Tuning {
+            initial_timeout_ns: 200_000,
+            min_timeout_ns: 50_000,
+            min_probe_ns: 0,
+            ack_delay_ns: 2_000,
+            ack_bytes: 16 << 10,
+            paths: 256,
+            burst_bytes: 0,
+        },
+    };
+
+    /// For a host's CPU, over a card's raw queue. The wire is the card's, but the tables are large.
+    pub const HOST_ON_CARD: Self = Self { tuning: Self::CARD.tuning, ..Self::HOST_ON_SOCKETS };
+
+    /// For a host's CPU, over UDP sockets.
+    pub const HOST_ON_SOCKETS: Self = Self {
+        endpoints: 256,
+        completion_queues: 256,
+        regions: 16384,
+        sender: sender::Capacity { peers: 16384, contexts: 4096, messages: 16384, packets: 8192 },
+        receiver: receiver::Capacity { contexts: 4096, assemblies: 4096, responses: 8192 },
+        tuning: Tuning {
+            // A peer on a busy host may be a scheduler's time slice away.
+            initial_timeout_ns: 10_000_000,
+            min_timeout_ns: 1_000_000,
+            min_probe_ns: 100_000,
+            // The ACK leaves when the sockets have been read dry.
+            ack_delay_ns: 0,
+            ack_bytes: 128 << 10,
+            // A socket has one source port, and one GSO send holds at most this much.
+            paths: PORT_BLOCK_LEN,
+            burst_bytes: 65_000,
+        },
+    };
 }

@@ -1,0 +1,340 @@
+//! Carries out admin commands. The host is not trusted, so every argument is checked.
+
+use core::net::{Ipv6Addr, SocketAddrV4};
+
+use uenic_firmware_iface::admin::{
+    self, AdminStatus, BODY_BYTES, Command, Limits, Opcode, Reply, Request,
+};
+use uenic_firmware_iface::queue::{
+    CompletionEntry, Descriptor, ENTRIES_OFFSET, MAX_DEPTH_LOG2, phase_at,
+};
+use uenic_firmware_iface::{Counters, Doorbell, Handle, Status};
+use uenic_transport::storage::Storage;
+use uenic_transport::wire::ses::{MAX_JOB, MAX_PID_OR_INDEX};
+use uenic_transport::{Instant, Mailbox, Service, Settings};
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::U32;
+
+use crate::completion::CompletionQueue;
+use crate::datapath::PUBLISH_BYTES;
+use crate::link::Link;
+use crate::objects::{AddressHandle, Endpoint, Region, Work};
+use crate::work_queue::WorkQueue;
+use crate::{Datapath, Firmware};
+
+const PAYLOAD_MTUS: [u32; 4] = [1024, 2048, 4096, 8192];
+/// Keeps the sum of a peer's packets in flight well inside 32 bits.
+const MAX_WINDOW_BYTES: u32 = 1 << 30;
+
+type Outcome = Result<(), AdminStatus>;
+
+pub(crate) struct Admin {
+    pub(crate) requests: WorkQueue,
+    address: u64,
+    replies: u32,
+    heartbeats: u32,
+    pub(crate) next_heartbeat: Instant,
+}
+
+fn require(condition: bool) -> Outcome {
+    if condition { Ok(()) } else { Err(AdminStatus::IllegalParameter) }
+}
+
+fn unless_busy(is_busy: bool) -> Outcome {
+    if is_busy { Err(AdminStatus::Busy) } else { Ok(()) }
+}
+
+/// Checks that a queue's depth is allowed, and that it is aligned and does not wrap the address space.
+fn check_queue<Entry>(address: u64, depth_log2: u8) -> Outcome {
+    require(depth_log2 <= MAX_DEPTH_LOG2 && address.is_multiple_of(ENTRIES_OFFSET as u64))?;
+    require(
+        address.checked_add((ENTRIES_OFFSET + (size_of::<Entry>() << depth_log2)) as u64).is_some(),
+    )
+}
+
+fn checked_mailbox(job: U32, pid: u16, index: u16, key: U32) -> Result<Mailbox, AdminStatus> {
+    require(job.get() <= MAX_JOB && pid.max(index) <= MAX_PID_OR_INDEX)?;
+    Ok(Mailbox { pid, index, key: key.get() })
+}
+
+fn arguments<C: Command>(request: &Request) -> Result<C, AdminStatus> {
+    C::read_from_prefix(&request.body)
+        .map(|(command, _)| command)
+        .map_err(|_| AdminStatus::IllegalParameter)
+}
+
+impl<S: Storage> Firmware<S> {
+    pub(crate) fn start_admin(&mut self, datapath: &impl Datapath) {
+        if self.admin.is_some() {
+            return;
+        }
+        let address = datapath.admin_address();
+        if address != 0 && address.checked_add(admin::BLOCK_BYTES as u64).is_some() {
+            let requests = WorkQueue::new::<Request>(address, admin::DEPTH_LOG2);
+            let next_heartbeat = datapath.now() + admin::HEARTBEAT_PERIOD_NS;
+            self.admin =
+                Some(Admin { requests, address, replies: 0, heartbeats: 0, next_heartbeat });
+        }
+    }
+
+    #[inline]
+    pub(crate) fn beat(&mut self, now: Instant, datapath: &mut impl Datapath) {
+        if let Some(admin) = self.admin.as_mut().filter(|admin| now >= admin.next_heartbeat) {
+            admin.heartbeats = admin.heartbeats.wrapping_add(1);
+            admin.next_heartbeat = now + admin::HEARTBEAT_PERIOD_NS;
+            datapath.publish(
+                admin.address + admin::HEARTBEAT_OFFSET as u64,
+                &admin.heartbeats.to_le_bytes(),
+            );
+        }
+    }
+
+    pub(crate) fn handle_command(
+        &mut self,
+        now: Instant,
+        request: &Request,
+        datapath: &mut impl Datapath,
+    ) {
+        let mut body = [0; BODY_BYTES];
+        let status =
+            self.execute(now, request, &mut body, datapath).err().unwrap_or(AdminStatus::Ok);
+        let Some(admin) = &mut self.admin else { return };
+        let phase = phase_at(admin.replies, admin::DEPTH_LOG2).into();
+        let reply = Reply { body, id: request.id, status: status as u8, phase };
+        let slot = (admin.replies % (1 << admin::DEPTH_LOG2)) as usize;
+        admin.replies = admin.replies.wrapping_add(1);
+        datapath.publish(
+            admin.address + (admin::REPLIES_OFFSET + slot * size_of::<Reply>()) as u64,
+            reply.as_bytes(),
+        );
+        datapath.interrupt(admin::VECTOR);
+    }
+
+    fn execute(
+        &mut self,
+        now: Instant,
+        request: &Request,
+        results: &mut [u8; BODY_BYTES],
+        datapath: &mut impl Datapath,
+    ) -> Outcome {
+        match Opcode::from_code(request.opcode).ok_or(AdminStatus::BadOpcode)? {
+            Opcode::QueryDevice => {
+                results[..size_of::<Limits>()].copy_from_slice(self.limits().as_bytes());
+                Ok(())
+            }
+            Opcode::Configure => self.configure(&arguments(request)?, datapath),
+            Opcode::ReadCounters => {
+                self.publish_counters(datapath);
+                Ok(())
+            }
+            Opcode::Drain => {
+                self.sender.drain(now);
+                self.receiver.drain(now);
+                unless_busy(!self.sender.is_empty() || !self.receiver.is_empty())
+            }
+            Opcode::CreateCompletionQueue => self.create_completion_queue(&arguments(request)?),
+            Opcode::DestroyCompletionQueue => self.destroy_completion_queue(
+                arguments::<admin::DestroyCompletionQueue>(request)?.handle,
+            ),
+            Opcode::CreateEndpoint => self.create_endpoint(&arguments(request)?),
+            Opcode::DestroyEndpoint => {
+                self.destroy_endpoint(arguments::<admin::DestroyEndpoint>(request)?.handle)
+            }
+            Opcode::RegisterRegion => self.register_region(&arguments(request)?),
+            Opcode::DeregisterRegion => {
+                self.deregister_region(arguments::<admin::DeregisterRegion>(request)?.handle)
+            }
+            Opcode::CreateAddressHandle => self.create_address_handle(&arguments(request)?),
+            Opcode::DestroyAddressHandle => self.destroy_address_handle(
+                arguments::<admin::DestroyAddressHandle>(request)?.handle,
+                datapath,
+            ),
+        }
+    }
+
+    fn limits(&self) -> Limits {
+        let services = [admin::Service::Rud, admin::Service::Srd, admin::Service::Raw];
+        let size = |capacity: usize| U32::new(capacity as u32);
+        Limits {
+            services: services.into_iter().map(|service| 1 << service as u8).sum::<u32>().into(),
+            endpoints: size(self.objects.endpoints.capacity()),
+            completion_queues: size(self.objects.completion_queues.capacity()),
+            regions: size(self.objects.regions.capacity()),
+            address_handles: size(self.objects.address_handles.capacity()),
+            contexts: size(self.context_capacity),
+        }
+    }
+
+    fn configure<D: Datapath>(&mut self, command: &admin::Configure, datapath: &D) -> Outcome {
+        unless_busy(!self.objects.endpoints.is_empty())?;
+        let (payload_mtu, window_bytes) = (command.payload_mtu.get(), command.window_bytes.get());
+        require(
+            PAYLOAD_MTUS.contains(&payload_mtu) && (1..=MAX_WINDOW_BYTES).contains(&window_bytes),
+        )?;
+        let settings = Settings {
+            payload_mtu: payload_mtu as u16,
+            window_bytes,
+            unreachable_after_ns: command.unreachable_after_ns.get(),
+            unresponsive_after_ns: command.unresponsive_after_ns.get(),
+        };
+        self.link = Link::of(datapath);
+        self.payload_mtu = settings.payload_mtu;
+        self.sender.configure(&settings, command.seed.get());
+        self.receiver.configure(&settings);
+        Ok(())
+    }
+
+    fn publish_counters(&self, datapath: &mut impl Datapath) {
+        let Some(admin) = &self.admin else { return };
+        let mut words = [0u64; Counters::COUNT];
+        words
+            .iter_mut()
+            .zip(self.counters().iter())
+            .for_each(|(word, (_, value))| *word = value.to_le());
+        for (index, bytes) in words.as_bytes().chunks(PUBLISH_BYTES).enumerate() {
+            datapath.publish(
+                admin.address + (admin::COUNTERS_OFFSET + index * PUBLISH_BYTES) as u64,
+                bytes,
+            );
+        }
+    }
+
+    fn create_completion_queue(&mut self, command: &admin::CreateCompletionQueue) -> Outcome {
+        check_queue::<CompletionEntry>(command.address.get(), command.depth_log2)?;
+        let queue =
+            CompletionQueue::new(command.address.get(), command.depth_log2, command.vector.get());
+        self.objects.completion_queues.insert(command.handle, queue).map(drop)
+    }
+
+    fn destroy_completion_queue(&mut self, handle: Handle) -> Outcome {
+        let queues = &mut self.objects.completion_queues;
+        let id = queues.find(handle).ok_or(AdminStatus::IllegalParameter)?;
+        unless_busy(queues[id].endpoints > 0)?;
+        queues.remove(id);
+        self.forget_fetches(|doorbell| doorbell == Doorbell::Arm(id.index() as u8));
+        Ok(())
+    }
+
+    fn create_endpoint(&mut self, command: &admin::CreateEndpoint) -> Outcome {
+        let objects = &mut self.objects;
+        let service =
+            match admin::Service::from_code(command.service).ok_or(AdminStatus::Unsupported)? {
+                admin::Service::Rud => Some(Service::Rud),
+                admin::Service::Srd => Some(Service::Srd),
+                admin::Service::Raw => None,
+            };
+        let mailbox =
+            checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;
+        check_queue::<Descriptor>(command.send_address.get(), command.send_depth_log2)?;
+        check_queue::<Descriptor>(command.receive_address.get(), command.receive_depth_log2)?;
+        require(command.not_ready_retries <= admin::RETRY_FOREVER)?;
+        let completion_queue = objects
+            .completion_queues
+            .find(command.completion_queue)
+            .ok_or(AdminStatus::IllegalParameter)?;
+        let job = command.job.get();
+        unless_busy(match service {
+            Some(service) => {
+                objects.raw.is_some()
+                    || objects.look_up(service, job, mailbox.pid, mailbox.index).is_ok()
+            }
+            None => !objects.endpoints.is_empty(),
+        })?;
+        let endpoint = Endpoint {
+            service,
+            job,
+            mailbox,
+            not_ready_retries: Some(command.not_ready_retries)
+                .filter(|&retries| retries != admin::RETRY_FOREVER),
+            completion_queue,
+            sends: WorkQueue::new::<Descriptor>(
+                command.send_address.get(),
+                command.send_depth_log2,
+            ),
+            receives: WorkQueue::new::<Descriptor>(
+                command.receive_address.get(),
+                command.receive_depth_log2,
+            ),
+            ..Endpoint::default()
+        };
+        let id = objects.endpoints.insert(command.handle, endpoint)?;
+        objects.completion_queues[completion_queue].endpoints += 1;
+        objects.set_listed(id, true);
+        Ok(())
+    }
+
+    fn destroy_endpoint(&mut self, handle: Handle) -> Outcome {
+        let objects = &mut self.objects;
+        let id = objects.endpoints.find(handle).ok_or(AdminStatus::IllegalParameter)?;
+        let mut withdraw = |work: Work| {
+            if work.endpoint == id {
+                objects.release(&work);
+            }
+            work.endpoint == id
+        };
+        self.sender.cancel(&mut withdraw);
+        self.receiver.revoke(&mut withdraw);
+        while let Some(work) = objects.endpoints[id].posted.pop().or_else(|| self.raw_frames.pop())
+        {
+            objects.release(&work);
+        }
+        objects.set_listed(id, false);
+        objects.completion_queues[objects.endpoints[id].completion_queue].endpoints -= 1;
+        objects.endpoints.remove(id);
+        self.forget_fetches(|doorbell| matches!(doorbell, Doorbell::Send(slot) | Doorbell::Receive(slot) if usize::from(slot) == id.index()));
+        Ok(())
+    }
+
+    fn register_region(&mut self, command: &admin::RegisterRegion) -> Outcome {
+        let (job, address, len_bytes) =
+            (command.job.get(), command.address.get(), command.len_bytes.get());
+        require(job <= MAX_JOB && address.checked_add(len_bytes).is_some())?;
+        self.objects
+            .regions
+            .insert(command.handle, Region { job, address, len_bytes, users: 0 })
+            .map(drop)
+    }
+
+    fn deregister_region(&mut self, handle: Handle) -> Outcome {
+        let regions = &mut self.objects.regions;
+        let id = regions.find(handle).ok_or(AdminStatus::IllegalParameter)?;
+        unless_busy(regions[id].users > 0)?;
+        regions.remove(id);
+        Ok(())
+    }
+
+    fn create_address_handle(&mut self, command: &admin::CreateAddressHandle) -> Outcome {
+        let ip = Ipv6Addr::from(command.ip).to_ipv4_mapped().ok_or(AdminStatus::Unsupported)?;
+        let address = SocketAddrV4::new(ip, command.port.get());
+        require(self.link.can_reach(address))?;
+        let mailbox =
+            checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;
+        self.objects.address_handles.check_free(command.handle)?;
+        let peer = self
+            .sender
+            .hold_peer(address, self.link.known_mac(ip))
+            .ok_or(AdminStatus::NoResources)?;
+        self.objects
+            .address_handles
+            .insert(command.handle, AddressHandle { job: command.job.get(), peer, mailbox })
+            .map(drop)
+    }
+
+    fn destroy_address_handle(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
+        // What has already succeeded is not flushed.
+        self.complete_sends(datapath);
+        let objects = &mut self.objects;
+        let id = objects.address_handles.find(handle).ok_or(AdminStatus::IllegalParameter)?;
+        self.sender.cancel(|work| {
+            let uses_it = work.address_handle == Some(id);
+            if uses_it {
+                self.counters.send_errors += 1;
+                objects.complete_send(&work, Status::Flushed, &mut self.attention, datapath);
+            }
+            uses_it
+        });
+        self.sender.release_peer(objects.address_handles[id].peer);
+        objects.address_handles.remove(id);
+        Ok(())
+    }
+}

@@ -1,0 +1,256 @@
+//! The objects that the host has made, and the checks that keep one job out of another's.
+
+use core::ops::{Index as IndexOp, IndexMut};
+
+use uenic_firmware_iface::admin::AdminStatus;
+use uenic_firmware_iface::queue::Descriptor;
+use uenic_firmware_iface::{Handle, Status};
+use uenic_transport::sender::Peer;
+use uenic_transport::storage::{Fifo, Id, Index, Storage};
+use uenic_transport::wire::ses::ReturnCode;
+use uenic_transport::{Mailbox, Service};
+
+use crate::Profile;
+use crate::completion::CompletionQueue;
+use crate::work_queue::{BURST, WorkQueue};
+
+#[derive(Default)]
+struct Slot<T> {
+    /// The object here, or the last one that was.
+    handle: Option<Handle>,
+    is_live: bool,
+    object: T,
+}
+
+/// Objects in the slots that the host chose for them.
+pub(crate) struct Table<T: 'static, S: Storage> {
+    slots: S::Array<Slot<T>>,
+    live: usize,
+}
+
+impl<T: Default, S: Storage> Table<T, S> {
+    fn new(storage: &mut S, capacity: u16) -> Self {
+        Self { slots: storage.array(capacity.into(), |_| Slot::default()), live: 0 }
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.live == 0
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, handle: Handle) -> Option<Id<T>> {
+        let slot = self.slots.get(usize::from(handle.index()))?;
+        (slot.is_live && slot.handle == Some(handle)).then(|| Id::at(handle.index()))
+    }
+
+    /// Whatever object a doorbell's slot holds now.
+    #[inline]
+    pub(crate) fn in_slot(&self, index: u8) -> Option<Id<T>> {
+        self.slots.get(usize::from(index))?.is_live.then(|| Id::at(index.into()))
+    }
+
+    /// Whether `handle` named an object that has been destroyed since, as far as is remembered.
+    fn was_destroyed(&self, handle: Handle) -> bool {
+        self.slots
+            .get(usize::from(handle.index()))
+            .is_some_and(|slot| !slot.is_live && slot.handle == Some(handle))
+    }
+
+    pub(crate) fn check_free(&self, handle: Handle) -> Result<(), AdminStatus> {
+        match self.slots.get(usize::from(handle.index())) {
+            None => Err(AdminStatus::NoResources),
+            Some(slot) if slot.is_live => Err(AdminStatus::IllegalParameter),
+            Some(_) => Ok(()),
+        }
+    }
+
+    pub(crate) fn insert(&mut self, handle: Handle, object: T) -> Result<Id<T>, AdminStatus> {
+        self.check_free(handle)?;
+        self.slots[usize::from(handle.index())] =
+            Slot { handle: Some(handle), is_live: true, object };
+        self.live += 1;
+        Ok(Id::at(handle.index()))
+    }
+
+    pub(crate) fn remove(&mut self, id: Id<T>) {
+        self.slots[id.index()].is_live = false;
+        self.live -= 1;
+    }
+}
+
+impl<T, S: Storage> IndexOp<Id<T>> for Table<T, S> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, id: Id<T>) -> &T {
+        &self.slots[id.index()].object
+    }
+}
+
+impl<T, S: Storage> IndexMut<Id<T>> for Table<T, S> {
+    #[inline]
+    fn index_mut(&mut self, id: Id<T>) -> &mut T {
+        &mut self.slots[id.index()].object
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Region {
+    pub(crate) job: u32,
+    pub(crate) address: u64,
+    pub(crate) len_bytes: u64,
+    /// Operations that may still touch it.
+    pub(crate) users: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct AddressHandle {
+    pub(crate) job: u32,
+    pub(crate) peer: Id<Peer>,
+    pub(crate) mailbox: Mailbox,
+}
+
+#[derive(Default)]
+pub(crate) struct Endpoint {
+    /// `None` for the raw endpoint.
+    pub(crate) service: Option<Service>,
+    pub(crate) job: u32,
+    pub(crate) mailbox: Mailbox,
+    pub(crate) not_ready_retries: Option<u8>,
+    pub(crate) completion_queue: Id<CompletionQueue>,
+    pub(crate) sends: WorkQueue,
+    pub(crate) receives: WorkQueue,
+    /// Sends that have been fetched and not completed.
+    pub(crate) unfinished_sends: u16,
+    /// Receives fetched ahead of the messages that will take them.
+    pub(crate) posted: Fifo<Work, BURST>,
+}
+
+/// A descriptor that has passed its checks, and holds its region.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Work {
+    pub(crate) address: u64,
+    pub(crate) len_bytes: u32,
+    pub(crate) request: u32,
+    pub(crate) endpoint: Id<Endpoint>,
+    pub(crate) region: Id<Region>,
+    /// For a send.
+    pub(crate) address_handle: Option<Id<AddressHandle>>,
+}
+
+pub(crate) struct Objects<S: Storage> {
+    pub(crate) endpoints: Table<Endpoint, S>,
+    pub(crate) completion_queues: Table<CompletionQueue, S>,
+    pub(crate) regions: Table<Region, S>,
+    pub(crate) address_handles: Table<AddressHandle, S>,
+    /// Endpoints by job, by job and PID, and by all of their address. The first two tell a sender
+    /// which part was wrong, without a scan.
+    directory: [Index<Endpoint, S>; 3],
+    /// While this exists, it gets every frame.
+    pub(crate) raw: Option<Id<Endpoint>>,
+}
+
+#[inline]
+fn directory_keys(job: u32, pid: u16, index: u16) -> [u32; 3] {
+    let process = job ^ u32::from(pid) << 20;
+    [job, process, process ^ u32::from(index) << 8]
+}
+
+impl<S: Storage> Objects<S> {
+    pub(crate) fn new(storage: &mut S, profile: &Profile) -> Self {
+        Self {
+            endpoints: Table::new(storage, profile.endpoints),
+            completion_queues: Table::new(storage, profile.completion_queues),
+            regions: Table::new(storage, profile.regions),
+            address_handles: Table::new(storage, profile.sender.peers),
+            directory: core::array::from_fn(|_| Index::new(storage, profile.endpoints)),
+            raw: None,
+        }
+    }
+
+    /// Lets peers reach an endpoint, or stops them.
+    pub(crate) fn set_listed(&mut self, id: Id<Endpoint>, listed: bool) {
+        let Endpoint { job, mailbox, service, .. } = self.endpoints[id];
+        if service.is_none() {
+            self.raw = listed.then_some(id);
+            return;
+        }
+        for (index, key) in
+            self.directory.iter_mut().zip(directory_keys(job, mailbox.pid, mailbox.index))
+        {
+            if listed { index.insert(key, id) } else { index.remove(key, id) }
+        }
+    }
+
+    /// The endpoint at an address, or which part of the address is wrong.
+    #[inline]
+    pub(crate) fn look_up(
+        &self,
+        service: Service,
+        job: u32,
+        pid: u16,
+        index: u16,
+    ) -> Result<Id<Endpoint>, ReturnCode> {
+        let [by_job, by_process, by_address] = &self.directory;
+        let [job_key, process_key, address_key] = directory_keys(job, pid, index);
+        let in_job = |id| self.endpoints[id].job == job;
+        let in_process = |id| in_job(id) && self.endpoints[id].mailbox.pid == pid;
+        let is_it = |id| {
+            in_process(id)
+                && (self.endpoints[id].mailbox.index, self.endpoints[id].service)
+                    == (index, Some(service))
+        };
+        by_address.find(address_key, is_it).ok_or_else(|| {
+            match by_process.find(process_key, in_process) {
+                Some(_) => ReturnCode::BAD_INDEX,
+                None if by_job.find(job_key, in_job).is_some() => ReturnCode::BAD_PID,
+                None => ReturnCode::BAD_JOB,
+            }
+        })
+    }
+
+    /// Checks a descriptor's bytes against its endpoint's job, and holds their region.
+    #[inline]
+    pub(crate) fn accept(
+        &mut self,
+        endpoint: Id<Endpoint>,
+        descriptor: &Descriptor,
+    ) -> Result<Work, Status> {
+        let id = self.regions.find(descriptor.region).ok_or(Status::InvalidRegion)?;
+        let region = &mut self.regions[id];
+        let (offset_bytes, len_bytes) = (descriptor.offset_bytes.get(), descriptor.len_bytes.get());
+        let is_inside =
+            offset_bytes.checked_add(len_bytes.into()).is_some_and(|end| end <= region.len_bytes);
+        if !is_inside || region.job != self.endpoints[endpoint].job {
+            return Err(Status::InvalidRegion);
+        }
+        region.users += 1;
+        let (address, request) = (region.address + offset_bytes, descriptor.request.get());
+        Ok(Work { address, len_bytes, request, endpoint, region: id, address_handle: None })
+    }
+
+    /// Undoes [`accept`](Self::accept).
+    #[inline]
+    pub(crate) fn release(&mut self, work: &Work) {
+        self.regions[work.region].users -= 1;
+    }
+
+    /// The address handle that a send names, if its job may use it.
+    #[inline]
+    pub(crate) fn address_handle_for(
+        &self,
+        job: u32,
+        handle: Handle,
+    ) -> Result<Id<AddressHandle>, Status> {
+        match self.address_handles.find(handle) {
+            Some(id) if self.address_handles[id].job == job => Ok(id),
+            // The send was posted in time, but was still in its queue.
+            None if self.address_handles.was_destroyed(handle) => Err(Status::Flushed),
+            _ => Err(Status::InvalidAddressHandle),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The firmware's end of a work queue: what to fetch next, and when to sleep.
+//!
+//! ```text
+//! Asleep -- doorbell --> Awake -- index unchanged: say so --> Drowsy -- still unchanged --> Asleep
+//! ```
+
+use uenic_firmware_iface::Doorbell;
+use uenic_firmware_iface::queue::{Descriptor, ENTRIES_OFFSET, HOST_INDEX_OFFSET, SLEEPS_OFFSET};
+use uenic_transport::storage::Fifo;
+
+use crate::Datapath;
+use crate::datapath::{FETCH_BYTES, HostSpan};
+
+/// The most descriptors in one fetch.
+pub(crate) const BURST: usize = FETCH_BYTES / size_of::<Descriptor>();
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Asleep,
+    Awake,
+    /// The host has been told that we sleep, and we look once more.
+    Drowsy,
+    /// The host wrote an impossible index, so nothing more is taken from this queue.
+    Broken,
+}
+
+#[derive(Default)]
+pub(crate) struct WorkQueue {
+    address: u64,
+    depth: u32,
+    entry_bytes: u32,
+    taken: u32,
+    host_index: u32,
+    sleeps: u32,
+    state: State,
+    is_fetching: bool,
+}
+
+/// The host's index is further ahead than the queue is deep.
+pub(crate) struct ImpossibleIndex;
+
+/// Where a queue at `address` has the host's index.
+pub(crate) fn host_index_span(address: u64) -> HostSpan {
+    HostSpan { address: address + HOST_INDEX_OFFSET as u64, len_bytes: size_of::<u32>() as u32 }
+}
+
+impl WorkQueue {
+    pub(crate) fn new<Entry>(address: u64, depth_log2: u8) -> Self {
+        Self {
+            address,
+            depth: 1 << depth_log2,
+            entry_bytes: size_of::<Entry>() as u32,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn ring(&mut self) {
+        if self.state != State::Broken {
+            self.state = State::Awake;
+        }
+    }
+
+    /// Whether the host has posted nothing that is not taken. While it is awake, we cannot tell.
+    #[inline]
+    pub(crate) fn is_known_empty(&self) -> bool {
+        matches!(self.state, State::Asleep | State::Broken)
+    }
+
+    #[inline]
+    pub(crate) fn wants_fetch(&self) -> bool {
+        !self.is_fetching && !self.is_known_empty()
+    }
+
+    /// Starts fetching up to `room` entries, and returns how many. With none known of, it fetches
+    /// the host's index.
+    #[inline]
+    pub(crate) fn fetch(&mut self, room: usize, datapath: &mut impl Datapath) -> u8 {
+        self.is_fetching = true;
+        let slot = self.taken & (self.depth - 1);
+        let count =
+            self.host_index.wrapping_sub(self.taken).min(self.depth - slot).min(room as u32);
+        if count == 0 {
+            datapath.fetch(host_index_span(self.address));
+            return 0;
+        }
+        let address = self.address + ENTRIES_OFFSET as u64 + u64::from(slot * self.entry_bytes);
+        datapath.fetch(HostSpan { address, len_bytes: count * self.entry_bytes });
+        self.taken = self.taken.wrapping_add(count);
+        count as u8
+    }
+
+    #[inline]
+    pub(crate) fn entries_arrived(&mut self) {
+        self.is_fetching = false;
+    }
+
+    #[inline]
+    pub(crate) fn index_arrived(
+        &mut self,
+        host_index: u32,
+        datapath: &mut impl Datapath,
+    ) -> Result<(), ImpossibleIndex> {
+        self.is_fetching = false;
+        let waiting = host_index.wrapping_sub(self.taken);
+        if waiting > self.depth {
+            self.state = State::Broken;
+            return Err(ImpossibleIndex);
+        }
+        self.host_index = host_index;
+        self.state = match self.state {
+            _ if waiting > 0 => State::Awake,
+            State::Awake => {
+                self.sleeps = self.sleeps.wrapping_add(1);
+                datapath.publish(self.address + SLEEPS_OFFSET as u64, &self.sleeps.to_le_bytes());
+                State::Drowsy
+            }
+            _ => State::Asleep,
+        };
+        Ok(())
+    }
+}
+
+/// The queues that need a look, each at most once, in turn.
+#[derive(Default)]
+pub(crate) struct Attention {
+    order: Fifo<u16, { Doorbell::COUNT }>,
+    listed: [u32; Doorbell::COUNT / 32],
+}
+
+impl Attention {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        Doorbell::COUNT - self.order.room()
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, queue: Doorbell) {
+        let number = queue.number();
+        let (word, bit) = (&mut self.listed[usize::from(number / 32)], 1 << (number % 32));
+        if *word & bit == 0 {
+            *word |= bit;
+            self.order.push(number);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<Doorbell> {
+        let number = self.order.pop()?;
+        self.listed[usize::from(number / 32)] &= !(1 << (number % 32));
+        Some(Doorbell::from_number(number))
+    }
+}
