@@ -10,6 +10,7 @@ use uenic_firmware_iface::queue::{
 };
 use uenic_firmware_iface::{Counters, Doorbell, Handle, Status};
 use uenic_transport::storage::Storage;
+use uenic_transport::wire::DATA_OVERHEAD_BYTES;
 use uenic_transport::wire::ses::{MAX_JOB, MAX_PID_OR_INDEX};
 use uenic_transport::{Instant, Mailbox, Service, Settings};
 use zerocopy::IntoBytes;
@@ -171,6 +172,7 @@ impl<S: Storage> Firmware<S> {
         require(
             PAYLOAD_MTUS.contains(&payload_mtu) && (1..=MAX_WINDOW_BYTES).contains(&window_bytes),
         )?;
+        require(payload_mtu as usize + DATA_OVERHEAD_BYTES <= datapath.port().mtu_bytes.into())?;
         let settings = Settings {
             payload_mtu: payload_mtu as u16,
             window_bytes,

@@ -1,5 +1,7 @@
 //! Serves the host's queues: doorbells, fetches, and what the fetched descriptors ask for.
 
+use core::ops::RangeInclusive;
+
 use uenic_firmware_iface::admin::Request;
 use uenic_firmware_iface::queue::{Descriptor, Operation};
 use uenic_firmware_iface::{Doorbell, Status};
@@ -18,7 +20,8 @@ use crate::{Datapath, Firmware};
 /// No endpoint holds more than this share of the sender's messages, so that one whose peer is
 /// dead leaves room for the others.
 const MESSAGE_SHARE: usize = 2;
-const SHORTEST_FRAME_BYTES: u32 = 14;
+/// From a bare Ethernet header to the longest jumbo frame. The port drops what is over its MTU.
+const RAW_FRAME_BYTES: RangeInclusive<u32> = 14..=14 + 9216;
 
 /// A fetch that has not finished.
 #[derive(Clone, Copy, Default)]
@@ -240,9 +243,7 @@ impl<S: Storage> Firmware<S> {
     }
 
     fn take_raw_frame(&mut self, id: Id<Endpoint>, descriptor: &Descriptor) -> Result<(), Status> {
-        if !(SHORTEST_FRAME_BYTES..=self.link.longest_frame_bytes())
-            .contains(&descriptor.len_bytes.get())
-        {
+        if !RAW_FRAME_BYTES.contains(&descriptor.len_bytes.get()) {
             return Err(Status::BadLength);
         }
         self.raw_frames.push(self.objects.accept(id, descriptor)?);

@@ -5,7 +5,7 @@ use core::net::{Ipv4Addr, SocketAddrV4};
 use uenic_firmware_iface::Counters;
 use uenic_transport::receiver::Origin;
 use uenic_transport::wire::net::{
-    Arp, BROADCAST, Datagram, ETHERNET_BYTES, EchoRequest, Hop, Mac, UDP_PAYLOAD_OFFSET,
+    Arp, BROADCAST, Datagram, EchoRequest, Hop, Mac, UDP_PAYLOAD_OFFSET,
 };
 use uenic_transport::wire::{ParseError, TRAILER_BYTES, UDP_PORT};
 
@@ -61,10 +61,6 @@ fn is_unicast(ip: Ipv4Addr) -> bool {
 impl Link {
     pub(crate) fn of<D: Datapath>(datapath: &D) -> Self {
         Self { port: datapath.port(), is_routed: D::ROUTED }
-    }
-
-    pub(crate) fn longest_frame_bytes(&self) -> u32 {
-        u32::from(self.port.mtu_bytes) + ETHERNET_BYTES as u32
     }
 
     /// The port that a host which sent from `source_port` listens on. Replies do not swap ports,
