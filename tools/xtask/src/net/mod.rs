@@ -96,7 +96,7 @@ fn between_fallbacks(stage: &Stage, mtu: u32, transport: &str, device: Device) -
 fn check_fair_loss(arrivals: &Arrivals) -> Result<()> {
     ensure!(arrivals.packets > 0, "nothing crossed the link one way");
     ensure!(arrivals.oversized == 0, "packets longer than the MTU crossed: {arrivals:?}");
-    // The kernel's draws cannot be seeded. Chance passes six deviations less than once in 10^7.
+    // The kernel's draws cannot be seeded, so leave chance six standard deviations.
     let expected = arrivals.packets as f64 * LOSS;
     let tolerance = 6.0 * (expected * (1.0 - LOSS)).sqrt();
     ensure!(
