@@ -49,10 +49,12 @@
 mod builder;
 mod fabric;
 mod function;
+mod serve;
 mod stepped;
 
 pub use builder::FabricBuilder;
 pub use fabric::Fabric;
+pub use serve::Server;
 pub use uenic_hwsim::{FabricStats, Faults, Packet, PacketKind};
 
 use crate::{Device, Options, Result, pci};
