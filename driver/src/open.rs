@@ -57,10 +57,12 @@ impl Device {
                 let function = VfioUser::open(socket.as_ref())?;
                 Self::on_function(Box::new(function), Backend::VfioUser, name.into(), options)
             }
-            _ if let Ok(address) = name.parse() => Self::on_card(address, options),
-            _ => Err(Error::InvalidArgument(format!(
-                "{name:?} is not a device; use auto, a PCI address, sim, vfio-user:SOCKET or udp:IP[:PORT]"
-            ))),
+            _ => match name.parse() {
+                Ok(address) => Self::on_card(address, options),
+                Err(_) => Err(Error::InvalidArgument(format!(
+                    "{name:?} is not a device; use auto, a PCI address, sim, vfio-user:SOCKET or udp:IP[:PORT]"
+                ))),
+            },
         }
     }
 

@@ -55,23 +55,24 @@ impl Bus for Bar {
 /// device is outside the inner shareable domain.
 #[inline]
 fn device_barrier() {
-    cfg_select! {
-        // Uncached accesses are ordered against the rest, so only the compiler needs telling.
-        target_arch = "x86_64" => {
-            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-        }
-        target_arch = "aarch64" => {
-            // SAFETY: a barrier changes neither memory nor registers.
-            unsafe { std::arch::asm!("dmb osh", options(nostack, preserves_flags)) };
-        }
-        target_arch = "riscv64" => {
-            // SAFETY: a barrier changes neither memory nor registers.
-            unsafe { std::arch::asm!("fence iorw, iorw", options(nostack, preserves_flags)) };
-        }
-        _ => {
-            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        }
+    // Uncached accesses are ordered against the rest, so only the compiler needs telling.
+    #[cfg(target_arch = "x86_64")]
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a barrier changes neither memory nor registers.
+    unsafe {
+        std::arch::asm!("dmb osh", options(nostack, preserves_flags));
     }
+
+    #[cfg(target_arch = "riscv64")]
+    // SAFETY: a barrier changes neither memory nor registers.
+    unsafe {
+        std::arch::asm!("fence iorw, iorw", options(nostack, preserves_flags));
+    }
+
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")))]
+    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
 }
 
 #[cfg(test)]
