@@ -8,9 +8,9 @@ use rustix::event::EventfdFlags;
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
-use uenic_regs::identity;
 use uenic_regs::pci::{COMMAND_BUS_MASTER, COMMAND_MEMORY, COMMAND_OFFSET};
 use uenic_regs::vfio_user::*;
+use uenic_regs::{admin, control, doorbell, identity};
 use zerocopy::IntoBytes;
 
 use super::*;
@@ -45,6 +45,21 @@ impl Bench {
         client.call(command::VERSION, Version::CURRENT.as_bytes(), &[]).unwrap();
         client.write(CONFIG_REGION, COMMAND_OFFSET, COMMAND_MEMORY.into());
         client
+    }
+
+    /// Has the firmware read its admin block at `iova`. Returns whether the card faulted.
+    fn fetch_faults(&self, client: &Client, iova: u32) -> bool {
+        let settle = || {
+            self.live.with(|world| {
+                let end_ns = world.now_ns() + 10_000_000;
+                while world.step(end_ns).is_some() {}
+            });
+        };
+        settle();
+        client.write(BAR0_REGION, admin::ADDRESS_LOW_OFFSET, iova);
+        client.write(BAR0_REGION, doorbell::RING_OFFSET, 0);
+        settle();
+        control::STATUS::DMA_FAULT.is_set(client.read(BAR0_REGION, control::STATUS_OFFSET))
     }
 }
 
@@ -140,6 +155,10 @@ fn eventfd() -> OwnedFd {
     rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).unwrap()
 }
 
+fn was_raised(eventfd: &OwnedFd) -> bool {
+    rustix::io::read(eventfd, &mut [0; 8]).is_ok()
+}
+
 #[test]
 fn configuration_space_describes_the_card_and_keeps_its_read_only_bits() {
     let bench = Bench::new();
@@ -169,6 +188,39 @@ fn either_reset_clears_the_registers_and_memory_decoding() {
         client.enable_dma();
         assert_eq!(client.read(BAR0_REGION, identity::SCRATCH_OFFSET), 0);
     }
+}
+
+#[test]
+fn dma_waits_for_bus_mastering_and_its_fault_raises_the_bound_vectors() {
+    let bench = Bench::new();
+    let client = bench.own();
+    let (kept, unbound) = (eventfd(), eventfd());
+    client.set_irqs(SetIrqs::BIND, 14, 2, &[kept.as_fd(), unbound.as_fd()]).unwrap();
+    client.set_irqs(SetIrqs::BIND, 15, 1, &[]).unwrap();
+
+    assert!(!bench.fetch_faults(&client, 0x10_0000));
+    client.enable_dma();
+    assert!(bench.fetch_faults(&client, 0x10_0000));
+    assert_eq!((was_raised(&kept), was_raised(&unbound)), (true, false));
+}
+
+#[test]
+fn the_next_client_connects_at_once_and_finds_nothing_of_the_last() {
+    let bench = Bench::new();
+    let (file, vector) = (sealed_file(PAGE), eventfd());
+    for _ in 0..200 {
+        let client = bench.own();
+        assert_eq!(client.read(BAR0_REGION, identity::SCRATCH_OFFSET), 0);
+        client.write(BAR0_REGION, identity::SCRATCH_OFFSET, 7);
+        client.map(&file, 0, PAGE, PAGE).unwrap();
+        client.set_irqs(SetIrqs::BIND, 0, 1, &[vector.as_fd()]).unwrap();
+        // It leaves in the middle of a message.
+        (&client.0).write_all(&[1, 0, 9]).unwrap();
+    }
+    let client = bench.own();
+    client.enable_dma();
+    assert!(bench.fetch_faults(&client, PAGE as u32));
+    assert!(!was_raised(&vector));
 }
 
 #[test]
