@@ -150,7 +150,11 @@ impl Injector {
         let seen = self.seen.entry(packet.kind()).or_default();
         *seen += 1;
         let counted_out = self.doomed.remove(&(packet.kind(), *seen));
-        self.filter.as_mut().is_some_and(|filter| filter(packet)) || counted_out
+        // Taken out, so that a filter that panics is not run again by the drops that follow.
+        let mut filter = self.filter.take();
+        let is_picked = filter.as_mut().is_some_and(|filter| filter(packet));
+        self.filter = filter;
+        is_picked || counted_out
     }
 
     fn happens(&mut self, chance: f64) -> bool {

@@ -1,6 +1,7 @@
 //! The IOMMU, bus mastering, and the bounds on what a card queues.
 
-use uenic_regs::port;
+use uenic_firmware::iface::{Doorbell, admin::BLOCK_BYTES};
+use uenic_regs::{admin, doorbell, port};
 
 use super::*;
 use crate::card::RESET_NS;
@@ -43,6 +44,16 @@ fn every_kind_of_stray_access_stops_the_card_and_raises_every_vector() {
         bench.run_for(RESET_NS);
         assert!(bench.status(A).matches_all(STATUS::READY::SET + STATUS::DMA_FAULT::CLEAR));
     }
+}
+
+#[test]
+fn the_real_firmware_faults_on_an_admin_block_that_is_not_mapped() {
+    let mut bench = Bench::new();
+    bench.world.revive(A);
+    bench.world.write32(A, admin::ADDRESS_LOW_OFFSET, ELSEWHERE as u32);
+    bench.world.write32(A, doorbell::RING_OFFSET, Doorbell::Admin.number().into());
+    let address = fault_address(&mut bench).expect("no fault");
+    assert!((ELSEWHERE..ELSEWHERE + BLOCK_BYTES as u64).contains(&address), "{address:#x}");
 }
 
 #[test]
