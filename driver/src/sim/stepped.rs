@@ -120,3 +120,89 @@ impl Stepped {
 pub(super) fn saturating_ns(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::clock::TaskReport;
+
+    const EVENT: Duration = Duration::from_micros(2500);
+    const DEADLINE: Duration = Duration::from_secs(1);
+
+    /// Publishes once, at `EVENT`.
+    struct Task {
+        stepped: Stepped,
+        interrupts: bool,
+        is_done: Mutex<bool>,
+    }
+
+    impl Task {
+        fn adopted(interrupts: bool) -> Arc<Self> {
+            let stepped = Stepped::new(World::new(0, 1));
+            let task = Arc::new(Self { stepped, interrupts, is_done: Mutex::new(false) });
+            task.stepped.adopt(Arc::<Self>::downgrade(&task));
+            task
+        }
+
+        fn now(&self) -> Duration {
+            Duration::from_nanos(self.stepped.with(|world| world.now_ns()))
+        }
+    }
+
+    impl HostTask for Task {
+        fn run(&self) -> TaskReport {
+            let is_due = self.now() >= EVENT;
+            let published = !std::mem::replace(&mut *lock(&self.is_done), is_due) && is_due;
+            let next_deadline = if is_due { Duration::MAX } else { EVENT };
+            TaskReport { next_deadline, published, interrupted: published && self.interrupts }
+        }
+    }
+
+    #[test]
+    fn an_interrupt_ends_a_sleep_and_a_completion_alone_does_not() {
+        for (interrupts, woken_at) in [(true, EVENT), (false, DEADLINE)] {
+            let task = Task::adopted(interrupts);
+            task.stepped.sleep(DEADLINE);
+            assert_eq!(task.now(), woken_at);
+        }
+    }
+
+    #[test]
+    fn an_interrupt_before_a_sleep_ends_that_sleep_only() {
+        let task = Task::adopted(true);
+        task.stepped.run_for(2 * EVENT);
+        for woken_at in [2 * EVENT, DEADLINE] {
+            task.stepped.sleep(DEADLINE);
+            assert_eq!(task.now(), woken_at);
+        }
+    }
+
+    #[test]
+    fn empty_polls_take_doubling_steps_which_start_again_at_a_publish() {
+        let task = Task::adopted(false);
+        let steps_us: Vec<_> = std::iter::repeat_with(|| {
+            let start = task.now();
+            task.stepped.idle();
+            (task.now() - start).as_micros()
+        })
+        .take(28)
+        .collect();
+        let doubling = |steps| (0..steps).map(|step| 1 << step);
+        let up_to_event = doubling(11).chain([EVENT.as_micros() - 2047]);
+        let expected: Vec<_> = up_to_event.chain(doubling(14)).chain([10_000; 2]).collect();
+        assert_eq!(steps_us, expected);
+    }
+
+    #[test]
+    fn endless_waits_return() {
+        let task = Task::adopted(false);
+        task.stepped.sleep(Duration::MAX);
+        assert_eq!(task.now(), Duration::from_nanos(MAX_SLEEP_NS));
+        task.stepped.run_for(Duration::MAX);
+        let end = task.now();
+        task.stepped.idle();
+        assert_eq!(task.now(), end);
+    }
+}
