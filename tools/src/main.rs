@@ -1,3 +1,109 @@
 //! The `uenic` command.
 
-fn main() {}
+mod card;
+mod device;
+mod interrupt;
+mod output;
+mod perf;
+mod ping;
+mod session;
+mod sim;
+mod station;
+mod transfer;
+mod units;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+const EXIT_BAD_USAGE: u8 = 2;
+
+/// Reliable messaging by Ultra Ethernet and SRD, on a SmartNIC, a simulator or plain UDP.
+#[derive(Parser)]
+#[command(name = "uenic", version)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+struct Global {
+    /// auto, a PCI address, sim, vfio-user:SOCKET, udp:IP or udp:IP:PORT
+    #[arg(short, long, global = true, env = "UENIC_DEVICE", default_value = "auto")]
+    device: String,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Never ask for confirmation
+    #[arg(short, long, global = true)]
+    yes: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send a file or a pipe to `uenic recv`
+    Send(transfer::SendArgs),
+    /// Receive one file or pipe from `uenic send`
+    Recv(transfer::RecvArgs),
+    /// Have messages echoed and time them, or echo others'
+    Ping(ping::PingArgs),
+    /// Measure latency, bandwidth or message rate
+    Perf(perf::PerfArgs),
+    /// Run simulated cards on a faulty fabric
+    #[command(subcommand)]
+    Sim(sim::SimCommand),
+    /// List this host's cards
+    List,
+    /// Show which path the device has and why, and its limits
+    Info(device::DeviceArgs),
+    /// Show or change the link and its addresses
+    #[command(subcommand)]
+    Port(card::PortCommand),
+    /// Show the device's counters
+    Stats,
+}
+
+/// A mistake on the command line that shows only after parsing.
+#[derive(Debug)]
+struct BadUsage(String);
+
+impl std::fmt::Display for BadUsage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadUsage {}
+
+fn run(Cli { global, command }: Cli) -> Result<()> {
+    interrupt::catch_signals()?;
+    match command {
+        Command::Send(args) => transfer::send(&global, &args),
+        Command::Recv(args) => transfer::recv(&global, &args),
+        Command::Ping(args) => ping::run(&global, &args),
+        Command::Perf(args) => perf::run(&global, &args),
+        Command::Sim(command) => sim::run(&global, &command),
+        Command::List => card::list(&global),
+        Command::Info(args) => card::info(&global, &args),
+        Command::Port(command) => card::port(&global, &command),
+        Command::Stats => card::stats(&global),
+    }
+}
+
+/// Every command ends by returning, so that its device is dropped and repeats its last ACKs.
+fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    if error.is::<output::ReaderLeft>() {
+        return ExitCode::SUCCESS;
+    }
+    output::note(format_args!("error: {error:#}"));
+    let is_bad_usage = error.is::<BadUsage>()
+        || matches!(error.downcast_ref(), Some(uenic::Error::InvalidArgument(_)));
+    if is_bad_usage { ExitCode::from(EXIT_BAD_USAGE) } else { ExitCode::FAILURE }
+}

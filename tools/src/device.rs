@@ -1,0 +1,136 @@
+//! The options that choose a device and a transport, and opening that device.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum, value_parser};
+use uenic::{Device, Offload, Options, Transport};
+
+use crate::station::Service;
+use crate::{Global, output, units};
+
+pub const LARGEST_PAYLOAD_MTU: usize = 8192;
+const PAYLOAD_MTUS: [usize; 4] = [1024, 2048, 4096, LARGEST_PAYLOAD_MTU];
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TransportName {
+    /// Ultra Ethernet's reliable unordered delivery
+    Rud,
+    /// Scalable Reliable Datagrams
+    Srd,
+}
+
+#[derive(Args)]
+pub struct DeviceArgs {
+    /// Run the transport in the card's firmware, or on the host [default: on where possible]
+    #[arg(long)]
+    offload: Option<Switch>,
+    #[command(flatten)]
+    pub wire: WireArgs,
+}
+
+#[derive(Args)]
+pub struct WireArgs {
+    /// The JobID; both ends need the same
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(..1 << 24))]
+    job: u32,
+    /// The payload of a full packet: 1K, 2K, 4K or 8K [default: 4K, or the largest that fits]
+    #[arg(long, value_name = "SIZE", value_parser = payload_mtu)]
+    mtu: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct ServiceArgs {
+    /// The transport; both ends need the same
+    #[arg(long, default_value = "rud")]
+    transport: TransportName,
+    /// The longest silence to bear, such as 5 or 200ms [default: 10s until the peer has answered,
+    /// then 60s; for a first peer to call, no limit]
+    #[arg(long, value_name = "TIME", value_parser = units::positive_duration)]
+    timeout: Option<Duration>,
+    /// The PID of both ends
+    #[arg(long, default_value_t = 0, value_parser = value_parser!(u16).range(..1 << 12))]
+    pid: u16,
+    /// The resource index of both ends
+    #[arg(long, default_value_t = 15, value_parser = value_parser!(u16).range(..1 << 12))]
+    index: u16,
+}
+
+/// What every command that talks to a peer takes.
+#[derive(Args)]
+pub struct TrafficArgs {
+    #[command(flatten)]
+    service: ServiceArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+fn payload_mtu(text: &str) -> Result<usize, String> {
+    Some(units::size(text)?)
+        .filter(|bytes| PAYLOAD_MTUS.contains(bytes))
+        .ok_or_else(|| "a payload MTU is 1024, 2048, 4096 or 8192".into())
+}
+
+impl WireArgs {
+    pub fn options(&self) -> Options {
+        let options = Options::default().job(self.job);
+        match self.mtu {
+            Some(bytes) => options.payload_mtu(bytes),
+            None => options,
+        }
+    }
+}
+
+impl DeviceArgs {
+    pub fn options(&self) -> Options {
+        self.wire.options().offload(match self.offload {
+            None => Offload::Auto,
+            Some(Switch::On) => Offload::On,
+            Some(Switch::Off) => Offload::Off,
+        })
+    }
+}
+
+impl ServiceArgs {
+    pub fn service(&self) -> Service {
+        let transport = match self.transport {
+            TransportName::Rud => Transport::Rud,
+            TransportName::Srd => Transport::Srd,
+        };
+        Service { transport, pid: self.pid, index: self.index, timeout: self.timeout }
+    }
+
+    /// Hands the timeout to the device, which can tell why a peer is silent.
+    pub fn with_deadlines(&self, options: Options) -> Options {
+        match self.timeout {
+            Some(timeout) => options.unreachable_after(timeout).unresponsive_after(timeout),
+            None => options,
+        }
+    }
+}
+
+impl TrafficArgs {
+    pub fn open(&self, global: &Global) -> Result<(Device, Service)> {
+        let options = self.service.with_deadlines(self.device.options());
+        Ok((open(global, &options)?, self.service.service()))
+    }
+}
+
+/// Opens the device that `-d` names, and says what `auto` chose.
+pub fn open(global: &Global, options: &Options) -> Result<Device> {
+    let device = Device::open_with(&global.device, options)?;
+    if global.device == "auto" {
+        let info = device.info();
+        output::note(match info.fallback_reason {
+            Some(reason) => format!("using {} with the software fallback: {reason}", info.name),
+            None => format!("using {}, the one card that is bound to vfio-pci", info.name),
+        });
+    }
+    Ok(device)
+}

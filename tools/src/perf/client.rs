@@ -1,0 +1,159 @@
+//! The side of `perf` that sends and keeps the time.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hdrhistogram::Histogram;
+use serde_json::Value;
+use uenic::{AddressHandle, Endpoint, Operation, Transport};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::{MEASURED, Mode, Outcome, PerfArgs, Place, Request};
+use crate::interrupt::CHECK_PERIOD;
+use crate::session::{Event, Kind, Session, random_tag};
+use crate::station::post_receives;
+
+const SMALL_MESSAGE_BYTES: usize = 8;
+const BULK_MESSAGE_BYTES: usize = 256 << 10;
+const SIGNIFICANT_DIGITS: u8 = 3;
+
+pub fn measure(
+    session: &mut Session,
+    endpoint: &mut Endpoint,
+    server: SocketAddr,
+    args: &PerfArgs,
+) -> Result<(Value, String)> {
+    let (device, service) = (&session.station.device, session.station.service);
+    let size_bytes = args.size.unwrap_or(match (args.mode, service.transport) {
+        (Mode::Bw, Transport::Srd) => device.info().payload_mtu,
+        (Mode::Bw, _) => BULK_MESSAGE_BYTES,
+        _ => SMALL_MESSAGE_BYTES,
+    });
+    service.check_message_size(device, size_bytes)?;
+    let request = Request {
+        client: Place::of(endpoint),
+        size_bytes: (size_bytes as u32).into(),
+        mode: args.mode as u8,
+    };
+    session.call(server, random_tag(), request.as_bytes())?;
+    let place = Place::read_from_bytes(&expect(session, Kind::Ready)?).ok();
+    let to = place.context("the server's answer makes no sense")?.handle(session)?;
+
+    let mut run = Run { session, endpoint, to, size_bytes, duration: args.seconds };
+    let mut round_trips_ns = Histogram::new(SIGNIFICANT_DIGITS)?;
+    let outcome = match args.mode {
+        Mode::Lat => run.ping_pong(&mut round_trips_ns)?,
+        Mode::Bw | Mode::Rate => run.stream(args.mode.sends(size_bytes))?,
+    };
+    run.session.say(Kind::End, 0, outcome.as_bytes());
+    expect(run.session, Kind::Done)?;
+
+    let (mut json, mut text) = outcome.report(size_bytes);
+    if args.mode == Mode::Lat {
+        text = format!("{} round trips of {size_bytes} bytes; one way, in µs:", outcome.messages);
+        for (name, quantile) in [("min", 0.0), ("p50", 0.5), ("p99", 0.99), ("max", 1.0)] {
+            let one_way_us = round_trips_ns.value_at_quantile(quantile) as f64 / 2e3;
+            json[format!("{name}_us")] = one_way_us.into();
+            text += &format!("  {name} {one_way_us:.2}");
+        }
+    }
+    Ok((json, text))
+}
+
+/// Waits until the server has our hello and has sent a message of this kind. Returns its body.
+fn expect(session: &mut Session, kind: Kind) -> Result<Vec<u8>> {
+    let mut body = None;
+    loop {
+        session.flush()?;
+        session.wait(CHECK_PERIOD)?;
+        while let Some(event) = session.next()? {
+            if let Event::Message(message) = event {
+                if message.header.kind == kind {
+                    body = Some(message.body().to_vec());
+                }
+                session.recycle(message);
+            }
+            if session.peer().is_some()
+                && let Some(body) = body
+            {
+                return Ok(body);
+            }
+        }
+    }
+}
+
+struct Run<'a> {
+    session: &'a mut Session,
+    endpoint: &'a mut Endpoint,
+    to: AddressHandle,
+    size_bytes: usize,
+    duration: Duration,
+}
+
+impl Run<'_> {
+    /// Keeps `depth` sends posted, and counts those that complete: each of them was delivered.
+    fn stream(&mut self, depth: usize) -> Result<Outcome> {
+        let mut free = self.session.station.device.buffers(depth, self.size_bytes)?;
+        let started_at = self.session.station.device.now();
+        let (mut messages, mut elapsed) = (0, Duration::ZERO);
+        while elapsed < self.duration || free.len() < depth {
+            if elapsed < self.duration && !free.is_empty() {
+                let mut batch = self.endpoint.batch();
+                for buffer in free.drain(..) {
+                    batch.send(&self.to, buffer, MEASURED).map_err(uenic::Error::from)?;
+                }
+            }
+            self.session.wait(Duration::ZERO)?;
+            while let Some(event) = self.session.next()? {
+                match event {
+                    Event::Completed(completion) => {
+                        messages += 1;
+                        free.push(completion.buffer);
+                    }
+                    Event::Message(message) => self.session.recycle(message),
+                }
+            }
+            self.session.flush()?;
+            elapsed = self.session.now() - started_at;
+        }
+        Ok(Outcome { messages: messages.into(), elapsed_ns: (elapsed.as_nanos() as u64).into() })
+    }
+
+    /// Sends one message at a time, and times each until its answer is here.
+    fn ping_pong(&mut self, round_trips_ns: &mut Histogram<u64>) -> Result<Outcome> {
+        let device = self.session.station.device.clone();
+        let depth = Mode::Lat.sends(self.size_bytes);
+        let mut free = device.buffers(depth, self.size_bytes)?;
+        post_receives(self.endpoint, device.buffers(depth, self.size_bytes)?, MEASURED)?;
+        let started_at = device.now();
+        let (mut sent_at, mut elapsed) = (None, Duration::ZERO);
+        while elapsed < self.duration || sent_at.is_some() || free.len() < depth {
+            if elapsed < self.duration
+                && sent_at.is_none()
+                && let Some(buffer) = free.pop()
+            {
+                sent_at = Some(device.now());
+                self.endpoint.send(&self.to, buffer, MEASURED).map_err(uenic::Error::from)?;
+            }
+            self.session.wait(Duration::ZERO)?;
+            while let Some(event) = self.session.next()? {
+                match event {
+                    Event::Completed(sent) if sent.operation == Operation::Send => {
+                        free.push(sent.buffer);
+                    }
+                    Event::Completed(answer) => {
+                        let sent_at = sent_at.take().context("the server answered twice")?;
+                        round_trips_ns.record((self.session.now() - sent_at).as_nanos() as u64)?;
+                        post_receives(self.endpoint, [answer.buffer], MEASURED)?;
+                    }
+                    Event::Message(message) => self.session.recycle(message),
+                }
+            }
+            self.session.flush()?;
+            elapsed = self.session.now() - started_at;
+        }
+        let elapsed_ns = (elapsed.as_nanos() as u64).into();
+        Ok(Outcome { messages: round_trips_ns.len().into(), elapsed_ns })
+    }
+}

@@ -1,0 +1,49 @@
+//! `sim serve`: cards for other processes.
+
+use std::path::PathBuf;
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+use clap::{Args, value_parser};
+use serde_json::json;
+use uenic::sim::Fabric;
+
+use super::{FaultArgs, report};
+use crate::{Global, interrupt, output};
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// Where card0.sock, card1.sock and so on appear; made if missing
+    dir: PathBuf,
+    /// How many cards; card k starts with address 192.0.2.(k+1)
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=254))]
+    cards: u8,
+    /// Join the fabric to this TAP interface
+    #[arg(long, value_name = "NAME")]
+    tap: Option<String>,
+    #[command(flatten)]
+    faults: FaultArgs,
+}
+
+pub fn run(global: &Global, args: &ServeArgs) -> Result<()> {
+    let cards = args.cards.into();
+    let fabric = args.faults.build(Fabric::builder().cards(cards).live())?;
+    if let Some(name) = &args.tap {
+        fabric.attach_tap(name)?;
+    }
+    fs::create_dir_all(&args.dir)
+        .with_context(|| format!("could not make the directory {}", args.dir.display()))?;
+    let mut servers = Vec::new();
+    for card in 0..cards {
+        let socket = args.dir.join(format!("card{card}.sock"));
+        servers.push(fabric.serve(card, &socket)?);
+        output::note(format_args!("{} is vfio-user:{}", fabric.ip(card), socket.display()));
+    }
+    output::note(format_args!("listening in {}", args.dir.display()));
+    while !interrupt::requested() {
+        thread::sleep(interrupt::CHECK_PERIOD);
+    }
+    drop(servers);
+    let stats = fabric.stats();
+    global.report(&json!({ "fabric": report::fabric_json(&stats) }), &report::fabric_lines(&stats))
+}
