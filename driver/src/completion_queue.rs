@@ -142,6 +142,12 @@ impl CompletionQueue {
         Ok(Completions(&mut self.ready))
     }
 
+    /// What is ready, without lending the thread to the back end.
+    pub(crate) fn collect(&mut self) -> Completions<'_> {
+        self.harvest();
+        Completions(&mut self.ready)
+    }
+
     fn poll_again(&mut self) -> Result<()> {
         let device = &self.sink.device;
         device.nic.idle();
@@ -204,7 +210,7 @@ impl CompletionQueue {
     }
 
     /// Returns whether it is safe to sleep: whatever happens from now on raises the signal.
-    fn request_interrupt(&mut self) -> bool {
+    pub(crate) fn request_interrupt(&mut self) -> bool {
         self.signal.clear();
         let sink = &*self.sink;
         // The driver's own wake-ups are not repeated, so look for their causes after clearing.

@@ -102,4 +102,6 @@ host_counters! {
     reg_mr_err,
     /// Address handles that could not be made.
     create_ah_err,
+    /// Datagrams that the kernel would not take from the UDP fallback.
+    socket_send_errors,
 }

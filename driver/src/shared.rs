@@ -93,8 +93,12 @@ impl Shared {
         self.failure.get().is_some()
     }
 
+    pub(crate) fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
+    }
+
     pub(crate) fn healthy(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |cause| Err(Error::DeviceFailed(cause.clone())))
+        self.failure().map_or(Ok(()), |cause| Err(Error::DeviceFailed(cause.into())))
     }
 
     /// Stops the device for good, and wakes everyone who waits on it. The first cause stands.
@@ -127,7 +131,7 @@ impl Shared {
         let Ok(heartbeat) = self.admin.try_lock().map(|admin| admin.heartbeat()) else { return };
         let missed = if heartbeat == watch.heartbeat { watch.missed + 1 } else { 0 };
         *watch = Watch { last_look: now, heartbeat, missed };
-        if missed > 0 {
+        if missed > 0 || !self.nic.heartbeat_tells_all() {
             self.check();
         }
         if missed >= MISSED_HEARTBEATS_LIMIT {

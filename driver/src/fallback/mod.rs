@@ -1,15 +1,71 @@
-//! The software fallback: the card's firmware, run on the host.
+//! The software fallback: the card's firmware, run on the host, over UDP sockets or over a card's
+//! raw Ethernet queue.
 
-use std::net::SocketAddrV4;
-use std::sync::Arc;
+mod datapath;
+mod engine;
+mod memory;
+mod raw;
+mod soft_nic;
+mod udp;
 
-use crate::nic::Nic;
-use crate::{Device, Error, Result};
+use std::os::fd::BorrowedFd;
 
-pub(crate) fn over_sockets(_local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)> {
-    Err(Error::Unsupported("no fallback in this build".into()))
+pub(crate) use raw::over_raw_queue;
+pub(crate) use udp::over_sockets;
+use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
+
+use crate::{HostCounters, Port, Result};
+
+/// Carries the engine's frames. Nothing here blocks, or moves virtual time.
+trait Wire: Send + 'static {
+    /// See [`Datapath::ROUTED`](uenic_firmware::Datapath::ROUTED).
+    const ROUTED: bool;
+
+    fn settings(&self) -> PortSettings;
+
+    /// Readable when there may be news, once [`prepare_to_sleep`](Self::prepare_to_sleep) agreed.
+    fn news(&self) -> BorrowedFd<'_>;
+
+    /// Returns whether it is safe to sleep on [`news`](Self::news).
+    fn prepare_to_sleep(&mut self) -> bool {
+        true
+    }
+
+    /// Comes before each run of the firmware that will ask for frames.
+    fn start_receiving(&mut self);
+
+    /// Whether frames are waiting that [`news`](Self::news) will not announce.
+    fn has_frames(&self) -> bool;
+
+    fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame>;
+
+    /// The oldest frame, from `offset_bytes` on.
+    fn frame_from(&self, offset_bytes: usize) -> &[u8];
+
+    fn release_frame(&mut self);
+
+    fn can_transmit(&mut self) -> bool {
+        true
+    }
+
+    /// Takes a copy of the frame. It may wait for [`flush`](Self::flush).
+    fn transmit(&mut self, head: &[u8], payload: &[u8], egress: Egress);
+
+    fn flush(&mut self);
 }
 
-pub(crate) fn over_raw_queue(_card: Device) -> Result<Arc<dyn Nic>> {
-    Err(Error::Unsupported("no fallback in this build".into()))
+/// What lies under a [`Wire`], for the questions that are not about frames.
+trait Uplink: Send + Sync + 'static {
+    fn port(&self) -> Result<Port>;
+
+    fn set_port(&self, port: &Port) -> Result<()>;
+
+    fn window_bytes(&self) -> u32;
+
+    /// Says what is wrong, if anything. It reads no register while all is well.
+    fn watch(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn count_bus_use(&self, counters: &mut HostCounters);
 }

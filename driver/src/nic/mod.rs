@@ -46,6 +46,11 @@ pub(crate) trait Nic: Send + Sync {
     /// Says what is wrong, if anything. It may read registers, so it is not for the fast path.
     fn check(&self) -> Result<(), String>;
 
+    /// Whether a moving heartbeat shows that all is well, so that `check` can be spared.
+    fn heartbeat_tells_all(&self) -> bool {
+        true
+    }
+
     /// Ends all access to host memory, for good.
     fn stop(&self);
 

@@ -1,0 +1,204 @@
+//! The firmware on the host, and the three who may run it: the polling thread, a background
+//! thread, and a stepped fabric.
+//!
+//! The polling thread runs it with no hand-off. The background thread takes over when that has
+//! stopped, so that a process which is only computing is never taken for dead.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, TryLockError};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, eventfd};
+use uenic_firmware::hosted::Heap;
+use uenic_firmware::{Firmware, Instant, Profile};
+use uenic_firmware_iface::{Counters, Doorbell};
+
+use super::Wire;
+use super::datapath::Inline;
+use crate::clock::{Clock, HostTask, TaskReport};
+use crate::{Error, Result, lock, signal};
+
+/// The background thread takes over between one and two of these after the last poll.
+const TAKE_OVER_PERIOD: Duration = Duration::from_millis(4);
+const VECTORS: usize = 4;
+
+struct Running<W> {
+    firmware: Firmware<Heap>,
+    datapath: Inline<W>,
+    deadline: Duration,
+}
+
+impl<W: Wire> Running<W> {
+    fn poll(&mut self) {
+        self.datapath.wire.start_receiving();
+        let deadline = self.firmware.poll(&mut self.datapath);
+        self.finish(deadline);
+    }
+
+    fn finish(&mut self, deadline: Instant) {
+        self.datapath.wire.flush();
+        self.deadline = Duration::from_nanos(deadline.0);
+    }
+}
+
+pub(super) struct Engine<W> {
+    /// `None` once it has been stopped.
+    running: Mutex<Option<Running<W>>>,
+    pub(super) vectors: Arc<[OwnedFd]>,
+    pub(super) clock: Arc<dyn Clock>,
+    news: OwnedFd,
+    /// Wakes the background thread.
+    kick: OwnedFd,
+    /// The application has polled since the background thread last looked.
+    polled: AtomicBool,
+    thread_drives: AtomicBool,
+}
+
+fn new_eventfd() -> Result<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(Error::os("make an eventfd"))
+}
+
+impl<W: Wire> Engine<W> {
+    pub(super) fn new(wire: W, profile: &Profile, clock: Arc<dyn Clock>) -> Result<Self> {
+        let vectors: Arc<[OwnedFd]> = (0..VECTORS).map(|_| new_eventfd()).collect::<Result<_>>()?;
+        let news = wire.news().try_clone_to_owned().map_err(Error::os("duplicate a descriptor"))?;
+        let datapath = Inline::new(wire, Arc::clone(&vectors), Arc::clone(&clock));
+        let firmware = Firmware::new(&mut Heap, profile, Counters::default(), &datapath);
+        Ok(Self {
+            running: Mutex::new(Some(Running { firmware, datapath, deadline: Duration::ZERO })),
+            vectors,
+            clock,
+            news,
+            kick: new_eventfd()?,
+            polled: AtomicBool::new(false),
+            thread_drives: AtomicBool::new(false),
+        })
+    }
+
+    fn with<R>(&self, act: impl FnOnce(&mut Running<W>) -> R) -> Option<R> {
+        lock(&self.running).as_mut().map(act)
+    }
+
+    /// Like [`with`](Self::with), but gives way to whoever is running the firmware already.
+    fn try_with<R>(&self, act: impl FnOnce(&mut Running<W>) -> R) -> Option<R> {
+        match self.running.try_lock() {
+            Ok(mut running) => running.as_mut().map(act),
+            Err(TryLockError::Poisoned(running)) => running.into_inner().as_mut().map(act),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    pub(super) fn set_admin_address(&self, address: u64) {
+        self.with(|running| running.datapath.admin_address = address);
+    }
+
+    /// Has the firmware take what was posted, and send it, before this returns.
+    pub(super) fn ring(&self, doorbell: Doorbell) {
+        let is_sooner = self.with(|running| {
+            let before = running.deadline;
+            running.datapath.doorbell = Some(doorbell.number());
+            let deadline = running.firmware.poll_host(&mut running.datapath);
+            running.finish(deadline);
+            running.deadline < before || running.datapath.wire.has_frames()
+        });
+        if is_sooner == Some(true) && self.thread_drives.load(SeqCst) {
+            signal::raise(&self.kick);
+        }
+    }
+
+    /// The application's turn to run the firmware.
+    pub(super) fn poll(&self) {
+        self.take_back();
+        self.with(Running::poll);
+    }
+
+    /// The application waits for `signal`, and runs the firmware when that has something to do.
+    pub(super) fn sleep(&self, signal: BorrowedFd<'_>, deadline: Duration) {
+        self.take_back();
+        self.await_work(signal, deadline);
+        self.poll();
+    }
+
+    fn await_work(&self, also: BorrowedFd<'_>, deadline: Duration) {
+        let own_deadline = self.with(|running| {
+            let wire = &mut running.datapath.wire;
+            if !wire.has_frames() && wire.prepare_to_sleep() {
+                running.deadline
+            } else {
+                Duration::ZERO
+            }
+        });
+        match own_deadline {
+            Some(Duration::ZERO) => {}
+            Some(own_deadline) => {
+                self.clock.sleep(&[also, self.news.as_fd()], deadline.min(own_deadline))
+            }
+            None => self.clock.sleep(&[also], deadline),
+        }
+    }
+
+    fn take_back(&self) {
+        if !self.polled.load(SeqCst) {
+            self.polled.store(true, SeqCst);
+        }
+        if self.thread_drives.load(SeqCst) && self.thread_drives.swap(false, SeqCst) {
+            signal::raise(&self.kick);
+        }
+    }
+
+    pub(super) fn hand_over(&self) {
+        if !self.thread_drives.swap(true, SeqCst) {
+            signal::raise(&self.kick);
+        }
+    }
+
+    /// The background thread. It ends once the engine has been stopped.
+    pub(super) fn stand_by(&self) {
+        loop {
+            // Read dry before the state is looked at, so that no later change goes unnoticed.
+            let _ = rustix::io::read(&self.kick, &mut [0; size_of::<u64>()]);
+            if self.running.try_lock().is_ok_and(|running| running.is_none()) {
+                return;
+            }
+            if self.thread_drives.load(SeqCst) {
+                if self.with(Running::poll).is_none() {
+                    return;
+                }
+                self.await_work(self.kick.as_fd(), Duration::MAX);
+            } else {
+                self.clock.sleep(&[self.kick.as_fd()], self.clock.now() + TAKE_OVER_PERIOD);
+                if !self.polled.swap(false, SeqCst) {
+                    self.thread_drives.store(true, SeqCst);
+                }
+            }
+        }
+    }
+
+    /// After this the firmware touches no memory, and the wire is closed.
+    pub(super) fn stop(&self) {
+        // Dropped outside the lock: closing a card moves virtual time, which runs this engine.
+        let running = lock(&self.running).take();
+        signal::raise(&self.kick);
+        drop(running);
+    }
+}
+
+impl<W: Wire> HostTask for Engine<W> {
+    fn run(&self) -> TaskReport {
+        let report = self.try_with(|running| {
+            running.poll();
+            let Inline { published, interrupted, wire, .. } = &mut running.datapath;
+            TaskReport {
+                next_deadline: if wire.has_frames() { Duration::ZERO } else { running.deadline },
+                published: std::mem::take(published),
+                interrupted: std::mem::take(interrupted),
+            }
+        });
+        report.unwrap_or(TaskReport {
+            next_deadline: Duration::MAX,
+            published: false,
+            interrupted: false,
+        })
+    }
+}

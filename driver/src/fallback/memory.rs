@@ -1,0 +1,77 @@
+//! The fallback's DMA: an IOVA is a pointer, and each access is a copy that finishes at once.
+//!
+//! Every address comes from the firmware, which forms them only inside the rings and regions that
+//! the driver gave it. The driver unmaps one only after the firmware has let it go, or has been
+//! dropped. A buffer is out of the application's reach from its post to its completion.
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering, fence};
+
+use memmap2::{Advice, MmapMut, MmapRaw};
+use uenic_firmware::datapath::HostSpan;
+
+use crate::{Error, Result};
+
+const WORD_BYTES: usize = size_of::<u32>();
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+pub(super) fn allocate(len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)> {
+    let pages = MmapMut::map_anon(len_bytes)
+        .map_err(|cause| Error::os(format!("allocate {len_bytes} bytes"))(cause))?;
+    if len_bytes >= HUGE_PAGE_BYTES {
+        // Only a hint: small pages work too.
+        let _ = pages.advise(Advice::HugePage);
+    }
+    let pages = MmapRaw::from(pages);
+    let iova = pages.as_mut_ptr().expose_provenance() as u64;
+    Ok((Arc::new(pages), iova))
+}
+
+#[inline]
+fn pointer(address: u64) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address as usize)
+}
+
+#[inline]
+fn word<'a>(address: u64) -> &'a AtomicU32 {
+    assert!(address.is_multiple_of(WORD_BYTES as u64));
+    // SAFETY: mapped, as the module's comment says, and aligned. The driver's accesses are atomic too.
+    unsafe { AtomicU32::from_ptr(pointer(address).cast()) }
+}
+
+/// Lends the bytes of a posted send, or of descriptors that the host has published.
+#[inline]
+pub(super) fn with_bytes<R>(span: HostSpan, read: impl FnOnce(&[u8]) -> R) -> R {
+    if span.len_bytes == 0 {
+        return read(&[]);
+    }
+    // SAFETY: mapped, as the module's comment says, and nobody writes it before its completion.
+    read(unsafe { std::slice::from_raw_parts(pointer(span.address), span.len_bytes as usize) })
+}
+
+#[inline]
+pub(super) fn fetch(from: HostSpan, into: &mut Vec<u8>) {
+    if from.len_bytes as usize == WORD_BYTES {
+        // An index is read only after the firmware's word that it sleeps can be seen.
+        fence(Ordering::SeqCst);
+        into.extend_from_slice(&word(from.address).load(Ordering::Acquire).to_ne_bytes());
+    } else {
+        with_bytes(from, |bytes| into.extend_from_slice(bytes));
+    }
+}
+
+#[inline]
+pub(super) fn write(address: u64, bytes: &[u8]) {
+    // SAFETY: mapped, as the module's comment says, and nobody reads it before a later `publish`.
+    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), pointer(address), bytes.len()) }
+}
+
+#[inline]
+pub(super) fn publish(address: u64, bytes: &[u8]) {
+    if let Some((body, last)) = bytes.split_last_chunk::<WORD_BYTES>() {
+        write(address, body);
+        word(address + body.len() as u64).store(u32::from_ne_bytes(*last), Ordering::Release);
+    }
+}

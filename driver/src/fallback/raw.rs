@@ -1,0 +1,232 @@
+//! Frames through a card's raw queue. To the card, this is an application like any other.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use uenic_firmware::Profile;
+use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
+use uenic_firmware::hosted::{frame_is_sealed, seal_frame};
+use uenic_firmware::wire::TRAILER_BYTES;
+use uenic_firmware::wire::net::ETHERNET_BYTES;
+use uenic_firmware_iface::admin::Service;
+
+use super::soft_nic::SoftNic;
+use super::{Uplink, Wire};
+use crate::nic::Nic;
+use crate::port::LARGEST_LINK_MTU;
+use crate::shared::Shared;
+use crate::{
+    Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Error, HostCounters, Operation,
+    Port, Result,
+};
+
+const FRAME_BYTES: usize = ETHERNET_BYTES + LARGEST_LINK_MTU as usize;
+/// More than a window of the shortest packets.
+const RECEIVE_BUFFERS: usize = 1024;
+const SEND_BUFFERS: usize = 256;
+/// Data takes only enough send buffers to keep the wire busy; the rest are for ACKs.
+const DATA_BUFFERS: usize = 48;
+/// One frame draws at most two replies.
+const REPLY_BUFFERS: usize = 2;
+/// How long the last frames are given to leave.
+const CLOSING_TIMEOUT: Duration = Duration::from_millis(100);
+
+pub(crate) fn over_raw_queue(card: Device) -> Result<Arc<dyn Nic>> {
+    if !card.shared.limits.offers(Service::Raw) {
+        return Err(Error::Unsupported(
+            "the card's firmware has no raw queue, so the transport cannot run on the host".into(),
+        ));
+    }
+    let (wire, clock) = (RawQueue::open(&card)?, Arc::clone(card.shared.nic.clock()));
+    SoftNic::spawn(wire, Card(card.shared), &Profile::HOST_ON_CARD, clock)
+}
+
+enum Arrival {
+    FromWire(Buffer),
+    /// Ours to ourselves, in a send buffer.
+    LoopedBack(Buffer),
+}
+
+struct RawQueue {
+    endpoint: Endpoint,
+    completions: CompletionQueue,
+    card: Arc<Shared>,
+    arrivals: VecDeque<Arrival>,
+    to_repost: Vec<Buffer>,
+    to_send: Vec<Buffer>,
+    spare: Vec<Buffer>,
+}
+
+impl RawQueue {
+    fn open(card: &Device) -> Result<Self> {
+        let completions = card.completion_queue(SEND_BUFFERS + RECEIVE_BUFFERS)?;
+        let config = EndpointConfig::for_service(Service::Raw).depth(SEND_BUFFERS, RECEIVE_BUFFERS);
+        let mut spare = card.buffers(SEND_BUFFERS + RECEIVE_BUFFERS, FRAME_BYTES)?;
+        let mut queue = Self {
+            endpoint: card.endpoint(&completions, &config)?,
+            completions,
+            card: Arc::clone(&card.shared),
+            arrivals: VecDeque::with_capacity(SEND_BUFFERS + RECEIVE_BUFFERS),
+            to_repost: spare.split_off(SEND_BUFFERS),
+            to_send: Vec::with_capacity(SEND_BUFFERS),
+            spare,
+        };
+        queue.flush();
+        Ok(queue)
+    }
+
+    fn collect(&mut self) {
+        for completion in self.completions.collect() {
+            match (completion.operation, completion.result) {
+                (Operation::Send, _) => self.spare.push(completion.buffer),
+                (Operation::Receive, Ok(())) => {
+                    self.arrivals.push_back(Arrival::FromWire(completion.buffer))
+                }
+                (Operation::Receive, Err(_)) => self.to_repost.push(completion.buffer),
+            }
+        }
+    }
+
+    fn oldest(&self) -> Option<&[u8]> {
+        self.arrivals
+            .front()
+            .map(|(Arrival::FromWire(frame) | Arrival::LoopedBack(frame))| &frame[..])
+    }
+}
+
+impl Wire for RawQueue {
+    const ROUTED: bool = false;
+
+    fn settings(&self) -> PortSettings {
+        // A card that does not answer gets no address, and is found out by the next `watch`.
+        let port = self.card.nic.port().ok();
+        PortSettings {
+            mac: port.as_ref().and_then(|port| port.mac).unwrap_or_default(),
+            ip: match port {
+                Some(Port { ip: IpAddr::V4(ip), .. }) => ip,
+                _ => Ipv4Addr::UNSPECIFIED,
+            },
+            mtu_bytes: port.map_or(0, |port| port.mtu),
+            port_block: None,
+        }
+    }
+
+    fn news(&self) -> BorrowedFd<'_> {
+        self.completions.as_fd()
+    }
+
+    fn prepare_to_sleep(&mut self) -> bool {
+        // It declines only for a card that has failed, and from that no news will come.
+        self.completions.request_interrupt();
+        true
+    }
+
+    fn start_receiving(&mut self) {
+        self.collect();
+    }
+
+    fn has_frames(&self) -> bool {
+        !self.arrivals.is_empty() && self.spare.len() >= REPLY_BUFFERS
+    }
+
+    fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
+        let frame = self.oldest().filter(|_| self.has_frames())?;
+        let visible = frame.len().min(HEAD_BYTES);
+        head[..visible].copy_from_slice(&frame[..visible]);
+        Some(Frame { len_bytes: frame.len(), crc_ok: frame_is_sealed(frame) })
+    }
+
+    fn frame_from(&self, offset_bytes: usize) -> &[u8] {
+        &self.oldest().unwrap_or_default()[offset_bytes..]
+    }
+
+    fn release_frame(&mut self) {
+        match self.arrivals.pop_front() {
+            Some(Arrival::FromWire(buffer)) => self.to_repost.push(buffer),
+            Some(Arrival::LoopedBack(buffer)) => self.spare.push(buffer),
+            None => {}
+        }
+    }
+
+    fn can_transmit(&mut self) -> bool {
+        SEND_BUFFERS - self.spare.len() < DATA_BUFFERS
+    }
+
+    fn transmit(&mut self, head: &[u8], payload: &[u8], egress: Egress) {
+        // Only a burst of timers can find none; the peer then sees an ACK lost.
+        let Some(mut frame) = self.spare.pop() else { return };
+        frame.set_len(head.len() + payload.len() + if egress.seal { TRAILER_BYTES } else { 0 });
+        frame[..head.len()].copy_from_slice(head);
+        frame[head.len()..][..payload.len()].copy_from_slice(payload);
+        if egress.seal {
+            seal_frame(&mut frame);
+        }
+        if egress.loop_back {
+            self.arrivals.push_back(Arrival::LoopedBack(frame))
+        } else {
+            self.to_send.push(frame)
+        }
+    }
+
+    fn flush(&mut self) {
+        // The queues are as deep as there are buffers, so only a failed card refuses one.
+        let mut batch = self.endpoint.batch();
+        for buffer in self.to_repost.drain(..) {
+            let _ = batch.receive(buffer, 0);
+        }
+        for frame in self.to_send.drain(..) {
+            self.spare.extend(batch.send_frame(frame).err().map(|refusal| refusal.buffer));
+        }
+    }
+}
+
+impl Drop for RawQueue {
+    fn drop(&mut self) {
+        let clock = Arc::clone(self.card.nic.clock());
+        let deadline = clock.now() + CLOSING_TIMEOUT;
+        loop {
+            self.collect();
+            while !self.arrivals.is_empty() {
+                self.release_frame();
+            }
+            if self.spare.len() == SEND_BUFFERS
+                || clock.now() >= deadline
+                || !self.completions.request_interrupt()
+            {
+                return;
+            }
+            clock.sleep(&[self.completions.as_fd()], deadline);
+        }
+    }
+}
+
+struct Card(Arc<Shared>);
+
+impl Uplink for Card {
+    fn port(&self) -> Result<Port> {
+        self.0.nic.port()
+    }
+
+    fn set_port(&self, port: &Port) -> Result<()> {
+        self.0.nic.set_port(port)
+    }
+
+    fn window_bytes(&self) -> u32 {
+        self.0.nic.window_bytes()
+    }
+
+    fn watch(&self) -> Result<(), String> {
+        self.0.watch();
+        self.0.failure().map_or(Ok(()), |cause| Err(cause.into()))
+    }
+
+    fn count_bus_use(&self, counters: &mut HostCounters) {
+        let card = self.0.host_counters();
+        (counters.descriptors_posted, counters.receives_posted) =
+            (card.descriptors_posted, card.receives_posted);
+        self.0.nic.count_bus_use(counters);
+    }
+}

@@ -1,0 +1,95 @@
+//! Reads datagrams in batches, and cuts apart those that GRO has joined.
+
+use std::io::IoSliceMut;
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+
+use quinn_udp::{EcnCodepoint, RecvMeta};
+use uenic_firmware::wire::net::Datagram;
+
+use super::sockets::Sockets;
+
+const SLOTS: usize = 8;
+/// Holds any datagram, and any run that GRO makes.
+const SLOT_BYTES: usize = 1 << 16;
+
+pub(super) struct Inbound {
+    bytes: Box<[u8]>,
+    received: [RecvMeta; SLOTS],
+    filled: usize,
+    /// Where the oldest datagram starts.
+    slot: usize,
+    offset_bytes: usize,
+    /// A short batch has emptied the socket, so asking again at once would waste a system call.
+    may_have_more: bool,
+}
+
+fn ipv4(ip: IpAddr) -> Ipv4Addr {
+    if let IpAddr::V4(ip) = ip { ip } else { Ipv4Addr::UNSPECIFIED }
+}
+
+impl Inbound {
+    pub(super) fn new() -> Self {
+        let bytes = vec![0; SLOTS * SLOT_BYTES].into();
+        Self {
+            bytes,
+            received: Default::default(),
+            filled: 0,
+            slot: 0,
+            offset_bytes: 0,
+            may_have_more: false,
+        }
+    }
+
+    pub(super) fn expect_more(&mut self) {
+        self.may_have_more = true;
+    }
+
+    #[inline]
+    pub(super) fn has_datagram(&self) -> bool {
+        self.slot < self.filled
+    }
+
+    /// Reads the next batch, once the last one is used up.
+    pub(super) fn refill(&mut self, sockets: &Sockets) {
+        if self.may_have_more {
+            let mut slots = self.bytes.chunks_exact_mut(SLOT_BYTES);
+            let mut buffers: [_; SLOTS] =
+                std::array::from_fn(|_| IoSliceMut::new(slots.next().unwrap_or_default()));
+            // An unconnected socket has no error to report but that it is empty.
+            self.filled = sockets.receive(&mut buffers, &mut self.received).unwrap_or(0);
+            (self.slot, self.offset_bytes, self.may_have_more) = (0, 0, self.filled == SLOTS);
+        }
+    }
+
+    #[inline]
+    pub(super) fn oldest(&self, listening_port: u16) -> Option<(Datagram, &[u8])> {
+        let received = self.received[..self.filled].get(self.slot)?;
+        let payload = self.oldest_payload();
+        let datagram = Datagram {
+            source: SocketAddrV4::new(ipv4(received.addr.ip()), received.addr.port()),
+            destination: SocketAddrV4::new(
+                received.dst_ip.map_or(Ipv4Addr::UNSPECIFIED, ipv4),
+                listening_port,
+            ),
+            payload_bytes: payload.len() as u16,
+            congestion_marked: received.ecn == Some(EcnCodepoint::Ce),
+        };
+        Some((datagram, payload))
+    }
+
+    #[inline]
+    pub(super) fn oldest_payload(&self) -> &[u8] {
+        let RecvMeta { len, stride, .. } = self.received[self.slot];
+        &self.bytes[self.slot * SLOT_BYTES..]
+            [self.offset_bytes..len.min(self.offset_bytes + stride)]
+    }
+
+    #[inline]
+    pub(super) fn release(&mut self) {
+        let RecvMeta { len, stride, .. } = self.received[self.slot];
+        self.offset_bytes += stride;
+        if self.offset_bytes >= len || stride == 0 {
+            (self.slot, self.offset_bytes) = (self.slot + 1, 0);
+        }
+    }
+}
