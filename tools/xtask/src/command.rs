@@ -10,6 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -98,6 +99,15 @@ impl Running {
         }
     }
 
+    /// Asks it to end, with SIGTERM, and then does as [`Self::finish`].
+    pub fn stop(&mut self) -> Result<String> {
+        // Once it has been reaped, its id may be another process's.
+        if self.child.try_wait()?.is_none() {
+            kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        }
+        self.finish()
+    }
+
     fn poll(&mut self) -> Result<Option<ExitStatus>> {
         let ended = self.child.try_wait()?;
         if ended.is_none() && self.started.elapsed() > self.limit {
@@ -180,7 +190,7 @@ mod tests {
     #[test]
     fn a_process_past_its_limit_is_an_error_and_does_not_outlive_its_handle() {
         let mut sleeper = shell("exec sleep 60").start(Duration::ZERO).unwrap();
-        let pid = rustix::process::Pid::from_child(&sleeper.child);
+        let pid = Pid::from_child(&sleeper.child);
         assert!(sleeper.finish().unwrap_err().to_string().contains("still running"));
         drop(sleeper);
         assert_eq!(rustix::process::test_kill_process(pid), Err(rustix::io::Errno::SRCH));

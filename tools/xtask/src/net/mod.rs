@@ -6,7 +6,8 @@ mod transfer;
 use std::env;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use self::namespace::{Arrivals, Namespace, User};
@@ -84,24 +85,25 @@ fn between_fallbacks(stage: &Stage, mtu: u32, transport: &str, device: Device) -
     stage.transfer(&from, &to, transport)?;
 
     let (acks, data) = (hosts[0].arrivals()?, hosts[1].arrivals()?);
-    println!(
-        "lost {} of {} packets to the receiver and {} of {} back",
-        data.dropped, data.packets, acks.dropped, acks.packets
-    );
     ensure!(data.bytes > FILE_BYTES as u64, "the file went round the lossy link: {data:?}");
     check_fair_loss(&data)?;
     check_fair_loss(&acks)
 }
 
 fn check_fair_loss(arrivals: &Arrivals) -> Result<()> {
-    ensure!(arrivals.packets > 0, "nothing crossed the link one way");
     ensure!(arrivals.oversized == 0, "packets longer than the MTU crossed: {arrivals:?}");
+    check_share_lost(arrivals.packets, arrivals.dropped)
+}
+
+fn check_share_lost(packets: u64, lost: u64) -> Result<()> {
+    println!("lost {lost} of {packets} packets");
+    ensure!(packets > 0, "nothing crossed the link");
     // The kernel's draws cannot be seeded, so leave chance six standard deviations.
-    let expected = arrivals.packets as f64 * LOSS;
+    let expected = packets as f64 * LOSS;
     let tolerance = 6.0 * (expected * (1.0 - LOSS)).sqrt();
     ensure!(
-        (arrivals.dropped as f64 - expected).abs() <= tolerance,
-        "the link should have dropped about {expected:.0} packets: {arrivals:?}"
+        (lost as f64 - expected).abs() <= tolerance,
+        "the link lost {lost} of {packets} packets, not about {expected:.0}"
     );
     Ok(())
 }
@@ -119,7 +121,7 @@ impl CardOnTap {
         let sockets = stage.scratch(User::Root)?;
         let mut server = stage
             .uenic(&namespace, User::Root)
-            .args(["sim", "serve"])
+            .args(["sim", "serve", "--json", "--cards", "1"])
             .arg(sockets.path())
             .args(["--tap", TAP, "--loss", &LOSS.to_string()])
             .start(LIMIT)?;
@@ -134,6 +136,15 @@ impl CardOnTap {
             eprintln!("The simulator printed:\n{}", self.server.output()?);
         }
         result
+    }
+
+    /// Stops the simulator, which then reports what its fabric did.
+    fn check_loss(mut self) -> Result<()> {
+        let output = self.server.stop()?;
+        let report = output.find('{').map_or("", |start| &output[start..]);
+        let report: Value = serde_json::from_str(report).context(output)?;
+        let count = |key| report["fabric"][key].as_u64().context(key);
+        check_share_lost(count("carried")?, count("lost")?)
     }
 }
 
@@ -160,7 +171,8 @@ fn between_card_and_fallback(stage: &Stage, transport: &str, offload: &str) -> R
         device: &["-d", &format!("udp:{KERNEL_ADDRESS}")],
     };
     card.explain(stage.transfer(&on_card, &on_kernel, transport))?;
-    card.explain(stage.transfer(&on_kernel, &on_card, transport))
+    card.explain(stage.transfer(&on_kernel, &on_card, transport))?;
+    card.check_loss()
 }
 
 #[cfg(test)]

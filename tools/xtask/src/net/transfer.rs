@@ -74,7 +74,7 @@ impl Stage {
     pub fn transfer(&self, from: &Side, to: &Side, transport: &str) -> Result<()> {
         let uenic = |side: &Side, verb: &str| {
             let mut uenic = self.uenic(side.namespace, side.user);
-            uenic.args(side.device).args([verb, "--transport", transport]);
+            uenic.args([verb, "--transport", transport]).args(side.device);
             uenic
         };
         let scratch = self.scratch(to.user)?;
