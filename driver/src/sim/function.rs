@@ -137,6 +137,10 @@ impl Clock for CardClock {
 
     fn sleep(&self, fds: &[BorrowedFd<'_>], deadline: Duration) {
         match self.fabric.mode() {
+            // Nothing can wake a sleeper that watches nothing.
+            Mode::Stepped(stepped) if fds.is_empty() => {
+                stepped.run_for(deadline.saturating_sub(self.now()));
+            }
             Mode::Stepped(stepped) => stepped.sleep(deadline),
             Mode::Live(_) => self.wall.sleep(fds, deadline),
         }

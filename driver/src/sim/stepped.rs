@@ -29,7 +29,8 @@ struct State {
 #[derive(Clone, Copy)]
 enum StopAt {
     Interrupt,
-    Publish,
+    /// Time must move even for a caller whose every turn makes a task publish.
+    PublishAfter(u64),
     Deadline,
 }
 
@@ -64,10 +65,11 @@ impl Stepped {
 
     pub(super) fn idle(&self) {
         let mut state = lock(&self.state);
-        let until_ns = state.world.now_ns() + state.quantum_ns;
+        let start_ns = state.world.now_ns();
+        let until_ns = start_ns + state.quantum_ns;
         state.quantum_ns = (2 * state.quantum_ns).min(MAX_QUANTUM_NS);
         drop(state);
-        self.advance(until_ns, StopAt::Publish);
+        self.advance(until_ns, StopAt::PublishAfter(start_ns));
     }
 
     pub(super) fn run_for(&self, duration: Duration) {
@@ -86,7 +88,11 @@ impl Stepped {
             }
             match stop_at {
                 StopAt::Interrupt if state.interrupted => return,
-                StopAt::Publish if news.published => return,
+                StopAt::PublishAfter(start_ns)
+                    if news.published && state.world.now_ns() > start_ns =>
+                {
+                    return;
+                }
                 _ => {}
             }
             let limit_ns = until_ns.min(tasks_due_ns);
