@@ -1,6 +1,7 @@
 //! The project's chores, run as `cargo xtask`.
 
 mod command;
+mod guest;
 mod install;
 mod lint;
 mod net;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::command::Run;
-use crate::{lint, net, regs, rv32, workspace};
+use crate::{guest, lint, net, regs, rv32, workspace};
 
 /// Tests that share their set-up.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -21,6 +21,8 @@ pub enum Group {
     Rv32,
     /// Files cross lossy links between network namespaces (needs root or sudo)
     Net,
+    /// The driver under Linux's vfio-pci, in a QEMU guest
+    Guest,
 }
 
 impl Group {
@@ -31,6 +33,7 @@ impl Group {
             Self::Lint => lint::run(),
             Self::Rv32 => rv32::run(),
             Self::Net => net::run(),
+            Self::Guest => guest::run(),
         }
     }
 }

@@ -1,0 +1,84 @@
+//! The unmodified driver under Linux's own vfio-pci, in a QEMU guest that holds two simulated cards.
+//!
+//! `init.sh` is the guest's only program, and holds the checks.
+
+mod debian;
+mod machine;
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use self::machine::Machine;
+use crate::command::Run;
+use crate::workspace;
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+/// Many times what a run takes on a busy host.
+const LIMIT: Duration = Duration::from_secs(600);
+/// How `init.sh` starts each line of its report.
+const REPORT: &str = "guest: ";
+/// Its last line. QEMU's exit status says nothing about the guest.
+const SUCCESS: &str = "guest: every check passed";
+
+/// Boots the guest, and fails with its console if any of its checks does.
+pub fn run() -> Result<()> {
+    ensure!(
+        cfg!(all(target_os = "linux", target_arch = "x86_64")),
+        "the guest test needs an x86-64 Linux host"
+    );
+    let target_dir = workspace::target_dir()?;
+    let machine = Machine::set_up(&target_dir.join("guest"))?;
+    let uenic = build_static_uenic(&target_dir)?;
+    let scratch = tempfile::TempDir::with_prefix("uenic-guest-")?;
+    let scratch = scratch.path();
+    pack_initramfs(&machine, &uenic, scratch)?;
+
+    // The paths are relative, because a socket's must be short.
+    let mut server = Command::new(&uenic)
+        .current_dir(scratch)
+        .args(["sim", "serve", "cards", "--cards", "2", "--loss", "5%"])
+        .start(LIMIT)?;
+    server.wait_for("listening")?;
+    let mut qemu = machine.qemu("initramfs.cpio", &["cards/card0.sock", "cards/card1.sock"]);
+    match qemu.current_dir(scratch).start(LIMIT)?.finish() {
+        Ok(console) if console.contains(SUCCESS) => {
+            console.lines().filter(|line| line.starts_with(REPORT)).for_each(|l| println!("{l}"));
+            Ok(())
+        }
+        outcome => {
+            eprintln!("`uenic sim serve` printed:\n{}", server.output()?);
+            bail!("a check in the guest failed; its console:\n{}", outcome?)
+        }
+    }
+}
+
+/// The guest has no C library.
+fn build_static_uenic(target_dir: &Path) -> Result<PathBuf> {
+    workspace::cargo()
+        .args(["build", "--package", "uenic-tools", "--bin", "uenic", "--target", TARGET])
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .run()?;
+    Ok(target_dir.join(TARGET).join("debug/uenic"))
+}
+
+/// Writes `initramfs.cpio` in `scratch`.
+fn pack_initramfs(machine: &Machine, uenic: &Path, scratch: &Path) -> Result<()> {
+    let root = scratch.join("root");
+    Command::new("cp").arg("-R").arg(machine.root()).arg(&root).run()?;
+    fs::copy(uenic, root.join("bin/uenic"))?;
+    fs::write(root.join("init"), include_str!("init.sh"))?;
+    fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
+
+    let names = Command::new("find").current_dir(&root).read()?;
+    Command::new(root.join("bin/busybox"))
+        .current_dir(&root)
+        .args(["cpio", "-o", "-H", "newc", "-R", "0:0"])
+        .input(&names)?
+        .stdout(fs::File::create(scratch.join("initramfs.cpio"))?)
+        .run()
+}
