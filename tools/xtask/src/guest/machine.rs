@@ -89,7 +89,7 @@ impl Machine {
             qemu.arg("-device").arg(card.to_string());
         }
         qemu.arg("-kernel").arg(self.linux.join("vmlinuz")).args(["-initrd", initramfs]);
-        // On a busy host the kernel's check of its timer fails for want of time, and panics.
+        // On a busy host the kernel's check of its timer can fail for want of time, and panic.
         qemu.args(["-append", "console=ttyS0 quiet panic=-1 no_timer_check intel_iommu=on"]);
         qemu
     }
