@@ -1,0 +1,73 @@
+//! `list`, `info`, `port` and `stats`.
+
+use rustix::process::Signal;
+use uenic::Counters;
+
+use crate::harness::{Folder, loopback};
+
+#[test]
+fn list_agrees_with_the_library() {
+    let report = Folder::new().run("list --json").json();
+    assert_eq!(report["cards"].as_array().unwrap().len(), uenic::cards().unwrap().len());
+}
+
+#[test]
+fn info_names_the_backend_and_where_the_transport_runs() {
+    let folder = Folder::new();
+    let _fabric = folder.serve("sim serve . --cards 1");
+    for (options, backend, offload) in [
+        ("-d sim", "sim", true),
+        ("-d sim --offload off", "sim", false),
+        ("-d vfio-user:card0.sock", "vfio-user", true),
+        (&format!("-d udp:{}", loopback()), "udp", false),
+    ] {
+        let info = folder.run(&format!("info --json {options}")).json();
+        assert_eq!(info["backend"], backend);
+        assert_eq!(info["offload"], offload);
+        assert_eq!(info["fallback_reason"].is_null(), offload);
+    }
+    assert!(folder.run("info --mtu 2K").text().contains("\npayload_mtu: 2048\n"));
+}
+
+#[test]
+fn a_missing_device_is_named() {
+    let folder = Folder::new();
+    folder.run("info -d vfio-user:missing.sock").fails("missing.sock");
+    folder.run("info -d FFFF:FF:1F.7").fails("ffff:ff:1f.7");
+}
+
+#[test]
+fn port_settings_last_from_one_command_to_the_next() {
+    let folder = Folder::new();
+    let _fabric = folder.serve("sim serve .");
+    let on_card = |args: &str| folder.run(&format!("{args} --json -d vfio-user:card1.sock"));
+    assert_eq!(on_card("port show").json()["ip"], "192.0.2.2");
+    on_card("port set --ip 192.0.2.77/25 --mac 02:00:00:00:00:4D").succeeds();
+    on_card("port set --mtu 1500").succeeds();
+    on_card("port set --ip 192.0.2.78/25 --mtu 100").exits(2, "the port is unchanged");
+
+    let port = on_card("port show").json();
+    assert_eq!([&port["ip"], &port["mac"]], ["192.0.2.77", "02:00:00:00:00:4d"]);
+    assert_eq!([&port["prefix_len"], &port["mtu"]], [25, 1500]);
+    assert_eq!(on_card("info").json()["payload_mtu"], 1024);
+    let _listener = folder.serve("ping --listen -d vfio-user:card1.sock");
+    folder.run("ping 192.0.2.77 --count 1 -d vfio-user:card0.sock").succeeds();
+}
+
+#[test]
+fn stats_show_every_counter_and_earlier_commands_traffic() {
+    let folder = Folder::new();
+    let _fabric = folder.serve("sim serve .");
+    let listener = folder.serve("ping --listen -d vfio-user:card1.sock");
+    folder.run("ping 192.0.2.2 -c 3 -i 0 -s 100 -d vfio-user:card0.sock").succeeds();
+    listener.stop(Signal::TERM).succeeds();
+
+    let stats = folder.run("stats --json -d vfio-user:card0.sock").json();
+    assert!(Counters::default().iter().all(|(name, _)| stats[name].is_u64()), "{stats}");
+    assert_eq!([&stats["send_wrs"], &stats["recv_bytes"]], [3, 300]);
+    let text = folder.run("stats -d vfio-user:card0.sock").text();
+    assert!(
+        text.starts_with("NIC statistics:\n") && text.contains("\n     send_wrs: 3\n"),
+        "{text}"
+    );
+}

@@ -1,0 +1,10 @@
+//! The `uenic` command, run as a user runs it. Nothing here needs root.
+
+mod card;
+mod harness;
+mod perf;
+mod ping;
+mod recv_output;
+mod sim_copy;
+mod transfer;
+mod usage;
