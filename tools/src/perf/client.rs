@@ -61,22 +61,16 @@ pub fn measure(
     Ok((json, text))
 }
 
-/// Waits until the server has our hello and has sent a message of this kind. Returns its body.
+/// Waits for a message of this kind, and returns its body.
 fn expect(session: &mut Session, kind: Kind) -> Result<Vec<u8>> {
-    let mut body = None;
     loop {
         session.flush()?;
         session.wait(CHECK_PERIOD)?;
         while let Some(event) = session.next()? {
-            if let Event::Message(message) = event {
-                if message.header.kind == kind {
-                    body = Some(message.body().to_vec());
-                }
-                session.recycle(message);
-            }
-            if session.peer().is_some()
-                && let Some(body) = body
-            {
+            let Event::Message(message) = event else { continue };
+            let body = (message.header.kind == kind).then(|| message.body().to_vec());
+            session.recycle(message);
+            if let Some(body) = body {
                 return Ok(body);
             }
         }

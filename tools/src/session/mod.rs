@@ -338,7 +338,8 @@ impl Session {
             (Some(peer), Kind::Failed) => {
                 return Err(anyhow!("{peer} gave up: {}", String::from_utf8_lossy(message.body())));
             }
-            (Some(_), _) => {}
+            // An answer can overtake the hello's ACK.
+            (Some(_), _) => self.call = None,
             (None, Kind::Hello) if self.answer(from, &message)? => {}
             (None, _) => {
                 self.recycle(message);
