@@ -67,6 +67,15 @@ fn a_run_survives_loss() {
 }
 
 #[test]
+fn a_run_starts_although_the_first_ack_is_lost() {
+    let folder = Folder::new();
+    let _fabric = folder.serve("sim serve . --drop ack:1");
+    let listener = folder.serve("perf lat --listen -d vfio-user:card1.sock");
+    folder.run("perf lat 192.0.2.2 -d vfio-user:card0.sock --seconds 10ms").succeeds();
+    listener.finish().succeeds();
+}
+
+#[test]
 fn a_listener_that_cannot_answer_tells_its_client_why() {
     let (folder, ip) = (Folder::new(), loopback());
     let _listener =
