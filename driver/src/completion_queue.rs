@@ -303,3 +303,65 @@ impl Iterator for Completions<'_> {
 }
 
 impl ExactSizeIterator for Completions<'_> {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Device, EndpointConfig, Error, Transport};
+
+    /// The first use of the first slot.
+    const FIRST_REQUEST: u32 = 1 << 16;
+    const BUFFER_BYTES: u32 = 64;
+
+    /// Posts two receives, writes these completions as a card would, and returns what the
+    /// application gets before the error.
+    fn after_lies(entries: &[(u32, u32, u8)]) -> Vec<Result<(), Failure>> {
+        let device = Device::open("udp:127.0.0.1:0").unwrap();
+        let mut queue = device.completion_queue(4).unwrap();
+        let mut endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
+        for buffer in device.buffers(2, BUFFER_BYTES as usize).unwrap() {
+            endpoint.receive(buffer, 0).unwrap();
+        }
+        for (slot, &(request, len_bytes, status)) in entries.iter().enumerate() {
+            let mut control = CompletionControl(status.into());
+            control.set_phase(true);
+            let tail = ENTRIES_OFFSET + slot * size_of::<CompletionEntry>() + TAIL_OFFSET;
+            for (word, value) in [request, len_bytes, 0, control.0].into_iter().enumerate() {
+                queue.sink.memory.store(tail + word * size_of::<u32>(), value);
+            }
+        }
+        let completions: Vec<_> = queue.poll().unwrap().collect();
+        assert!(
+            matches!(queue.poll(), Err(Error::DeviceFailed(cause)) if cause.contains("fits nothing posted"))
+        );
+        let results = completions.iter().map(|completion| completion.result).collect();
+        for completion in completions {
+            assert!(matches!(
+                endpoint.receive(completion.buffer, 0).unwrap_err().error,
+                Error::DeviceFailed(_)
+            ));
+        }
+        results
+    }
+
+    #[test]
+    fn a_completion_that_cannot_be_true_fails_the_device_and_returns_every_buffer() {
+        let lies = [
+            (FIRST_REQUEST + 9, 8, 0),
+            (2 * FIRST_REQUEST, 8, 0),
+            (FIRST_REQUEST, BUFFER_BYTES + 1, 0),
+            (FIRST_REQUEST, 8, 0xEE),
+        ];
+        for lie in lies {
+            assert_eq!(after_lies(&[lie]), [Err(Failure::DeviceFailed); 2], "{lie:?}");
+        }
+    }
+
+    #[test]
+    fn a_repeated_completion_is_believed_once() {
+        assert_eq!(
+            after_lies(&[(FIRST_REQUEST, BUFFER_BYTES, 0); 2]),
+            [Ok(()), Err(Failure::DeviceFailed)]
+        );
+    }
+}

@@ -1,5 +1,6 @@
 //! The project's chores, run as `cargo xtask`.
 
+mod bench;
 mod command;
 mod guest;
 mod install;
@@ -24,6 +25,11 @@ enum Chore {
         #[arg(value_name = "GROUP")]
         groups: Vec<suite::Group>,
     },
+    /// Run every benchmark beside its baseline or target, or only some
+    Bench {
+        #[arg(value_name = "NAME")]
+        names: Vec<bench::Name>,
+    },
     /// Regenerate regs/src/generated.rs from regs/uenic.rdl
     Regs,
     /// The part of the `net` group that runs under sudo
@@ -34,6 +40,7 @@ enum Chore {
 fn main() -> ExitCode {
     let result = match Chore::parse() {
         Chore::Test { groups } => suite::run(&groups),
+        Chore::Bench { names } => bench::run(&names),
         Chore::Regs => regs::regenerate(),
         Chore::NetAsRoot { uenic } => net::run_as_root(&uenic),
     };

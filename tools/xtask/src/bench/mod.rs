@@ -1,0 +1,89 @@
+//! `cargo xtask bench`: each figure beside its target. A miss is printed, and fails the run.
+
+mod fallback;
+mod fast_path;
+mod simulated;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use serde_json::Value;
+
+use crate::suite::Summary;
+use crate::workspace;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Name {
+    /// Instructions, system calls, allocations and register accesses in the driver's fast path
+    FastPath,
+    /// Goodput and resends on the simulated fabric, clean, lossy and reordering
+    Goodput,
+    /// The fallback's bulk rate against a bare UDP socket
+    Fallback,
+    /// Peak memory while 1 GiB goes through `uenic sim copy`
+    Memory,
+}
+
+/// Runs these benchmarks, or all if none is named.
+pub fn run(names: &[Name]) -> Result<()> {
+    let names = if names.is_empty() { Name::value_variants() } else { names };
+    let mut summary = Summary::default();
+    for name in names {
+        let label =
+            name.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        summary.run(&label, || {
+            let mut report = Report::default();
+            match name {
+                Name::FastPath => fast_path::run(&mut report),
+                Name::Goodput => simulated::goodput(&mut report),
+                Name::Fallback => fallback::run(&mut report),
+                Name::Memory => simulated::memory(&mut report),
+            }?;
+            ensure!(report.missed.is_empty(), "missed: {}", report.missed.join("; "));
+            Ok(())
+        });
+    }
+    summary.finish()
+}
+
+enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+    Under(f64),
+    None,
+}
+
+#[derive(Default)]
+struct Report {
+    missed: Vec<String>,
+}
+
+impl Report {
+    fn row(&mut self, what: &str, value: f64, target: Target) {
+        let (is_met, target) = match target {
+            Target::AtMost(limit) => (value <= limit, format!("at most {limit}")),
+            Target::AtLeast(limit) => (value >= limit, format!("at least {limit}")),
+            Target::Under(limit) => (value < limit, format!("under {limit}")),
+            Target::None => (true, String::new()),
+        };
+        println!("{what:<62}{value:>10.2}  {target}{}", if is_met { "" } else { "  MISSED" });
+        if !is_met {
+            self.missed.push(what.to_owned());
+        }
+    }
+}
+
+/// Builds with the whole workspace's features, so that the benchmarks share their dependencies.
+fn build_release(kind: &str, name: &str) -> Result<PathBuf> {
+    workspace::build(&["--release", "--workspace", kind, name])
+}
+
+fn number(json: &Value, pointer: &str) -> Result<f64> {
+    json.pointer(pointer).and_then(Value::as_f64).with_context(|| format!("no {pointer} in {json}"))
+}
+
+fn median(mut values: Vec<f64>) -> Result<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().context("nothing was measured")
+}

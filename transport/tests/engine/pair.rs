@@ -1,0 +1,324 @@
+//! The two ends and the network. Headers cross it as bytes; payloads are only accounted for.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use oorandom::Rand32;
+use uenic_transport::receiver::{self, Claim, Delivery, Inbox, Origin, Receiver};
+use uenic_transport::sender::{self, Failure, Peer, Send, Sender, Transmit};
+use uenic_transport::storage::{Heap, Id};
+use uenic_transport::wire::pds::{Header, NextHeader};
+use uenic_transport::wire::ses::{self, Response, ReturnCode};
+use uenic_transport::{Instant, Mailbox, Service, Settings, Tuning};
+
+pub const MTU: u32 = 1024;
+pub const ONE_WAY_NS: u64 = 5_000;
+pub const MILLISECOND: u64 = 1_000_000;
+pub const SECOND: u64 = 1_000_000_000;
+pub const NEAR: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 4793);
+pub const FAR: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 2), 4793);
+
+const TUNING: Tuning = Tuning {
+    initial_timeout_ns: 200_000,
+    min_timeout_ns: 50_000,
+    min_probe_ns: 0,
+    ack_delay_ns: 2_000,
+    ack_bytes: 16 << 10,
+    paths: 64,
+    burst_bytes: 0,
+};
+
+#[derive(Clone, Debug)]
+pub struct Packet {
+    pub to_receiver: bool,
+    pub bytes: Vec<u8>,
+    pub payload_bytes: u32,
+    pub entropy: u16,
+}
+
+impl Packet {
+    pub fn header(&self) -> Header {
+        Header::parse(&self.bytes).unwrap().0
+    }
+
+    pub fn is_data(&self) -> bool {
+        matches!(self.header(), Header::Request(_))
+    }
+}
+
+fn encode(header: &Header, rest: impl FnOnce(&mut [u8]) -> usize) -> Vec<u8> {
+    let mut bytes = [0; 128];
+    let at = header.emit(&mut bytes);
+    let len = at + rest(&mut bytes[at..]);
+    bytes[..len].to_vec()
+}
+
+/// The receiving application. A message's number travels as its sender's PID and index.
+#[derive(Default)]
+pub struct Application {
+    pub receives_posted: usize,
+    /// For each buffer taken: its size, and the ranges placed in it. `None` once given back.
+    pub buffers: Vec<Option<(u32, Vec<(u32, u32)>)>>,
+    pub delivered: Vec<usize>,
+    pub aborted: usize,
+    pub payload_bytes: u32,
+    pub checks_coverage: bool,
+    replies: Vec<Packet>,
+}
+
+impl Inbox<usize> for Application {
+    fn claim(&mut self, _: Service, request: &ses::Request) -> Claim<usize> {
+        if self.receives_posted == 0 {
+            return Claim::Refused { code: ReturnCode::NO_MATCH, generation: 0 };
+        }
+        self.receives_posted -= 1;
+        self.buffers.push(Some((request.message_bytes, Vec::new())));
+        Claim::Granted(self.buffers.len() - 1)
+    }
+
+    fn place(&mut self, buffer: usize, offset_bytes: u32) {
+        let (size, ranges) =
+            self.buffers[buffer].as_mut().expect("placed in a buffer that was given back");
+        assert!(u64::from(offset_bytes) + u64::from(self.payload_bytes) <= u64::from(*size));
+        ranges.push((offset_bytes, self.payload_bytes));
+    }
+
+    fn finish(&mut self, buffer: usize, delivery: Option<Delivery>) {
+        let (size, mut ranges) = self.buffers[buffer].take().expect("given back twice");
+        let Some(delivery) = delivery else {
+            self.aborted += 1;
+            self.receives_posted += 1;
+            return;
+        };
+        ranges.sort_unstable();
+        let end =
+            ranges.iter().try_fold(0, |end, &(offset, len)| (offset == end).then_some(end + len));
+        assert!(!self.checks_coverage || end == Some(size), "{ranges:?} do not tile {size} bytes");
+        assert_eq!(delivery.len_bytes, size);
+        self.delivered
+            .push(usize::from(delivery.from.pid) << 12 | usize::from(delivery.from.index));
+    }
+
+    fn reply(&mut self, to: &Origin, header: &Header, response: Option<&Response>) {
+        let bytes = encode(header, |out| response.map_or(0, |response| response.emit(out)));
+        self.replies.push(Packet {
+            to_receiver: false,
+            bytes,
+            payload_bytes: 0,
+            entropy: to.entropy,
+        });
+    }
+}
+
+/// Given a packet and how many came before it, how long each of its copies takes to arrive.
+pub type Network = Box<dyn FnMut(usize, &Packet) -> Vec<u64>>;
+
+pub struct Pair {
+    pub now: Instant,
+    pub sender: Sender<usize, Heap>,
+    pub receiver: Receiver<usize, Heap>,
+    pub application: Application,
+    pub network: Network,
+    pub outcomes: BTreeMap<usize, Result<u32, Failure>>,
+    pub sent: Vec<Packet>,
+    pub template: Send,
+    submitted: usize,
+    in_flight: BTreeMap<(Instant, usize, usize), Packet>,
+}
+
+fn new_receiver(contexts: u16, records: u16) -> Receiver<usize, Heap> {
+    Receiver::new(
+        &mut Heap,
+        &receiver::Capacity { contexts, assemblies: records, responses: records },
+        &TUNING,
+    )
+}
+
+impl Pair {
+    pub fn new() -> Self {
+        Self::with_tables(16, 512)
+    }
+
+    pub fn with_tables(contexts: u16, records: u16) -> Self {
+        let capacity = sender::Capacity { peers: 1, contexts, messages: 4096, packets: records };
+        let mut sender = Sender::new(&mut Heap, &capacity, &TUNING);
+        sender.configure(&Settings { payload_mtu: MTU as u16, ..Settings::default() }, 7);
+        let peer: Id<Peer> = sender.hold_peer(FAR, Some([2; 6])).unwrap();
+        Self {
+            now: Instant(0),
+            sender,
+            receiver: new_receiver(contexts, records),
+            application: Application {
+                receives_posted: usize::MAX / 2,
+                checks_coverage: true,
+                ..Application::default()
+            },
+            network: Box::new(|_, _| vec![ONE_WAY_NS]),
+            outcomes: BTreeMap::new(),
+            sent: Vec::new(),
+            template: Send { peer, job: 1, ..Send::default() },
+            submitted: 0,
+            in_flight: BTreeMap::new(),
+        }
+    }
+
+    pub fn restart_receiver(&mut self, contexts: u16) {
+        self.receiver = new_receiver(contexts, 512);
+    }
+
+    pub fn drop_if(&mut self, mut is_lost: impl FnMut(usize, &Packet) -> bool + 'static) {
+        self.network = Box::new(
+            move |nth, packet| if is_lost(nth, packet) { vec![] } else { vec![ONE_WAY_NS] },
+        );
+    }
+
+    /// Loses `loss` of the packets, copies 5%, and delays each by up to a round trip.
+    pub fn make_rough(&mut self, seed: u64, loss: f32) {
+        let mut random = Rand32::new(seed);
+        self.network = Box::new(move |_, _| {
+            let copies =
+                usize::from(random.rand_float() >= loss) + usize::from(random.rand_float() < 0.05);
+            (0..copies)
+                .map(|_| ONE_WAY_NS + u64::from(random.rand_range(0..2 * ONE_WAY_NS as u32)))
+                .collect()
+        });
+    }
+
+    /// Returns the message's number.
+    pub fn send(&mut self, len_bytes: u32) -> usize {
+        let number = self.submitted;
+        self.submitted += 1;
+        let from = Mailbox { pid: (number >> 12) as u16, index: number as u16 & 0xFFF, key: 0 };
+        assert!(self.sender.submit(self.now, Send { len_bytes, from, ..self.template }, number));
+        number
+    }
+
+    fn launch(&mut self, packet: Packet) {
+        let nth = self.sent.len();
+        for (copy, delay_ns) in (self.network)(nth, &packet).into_iter().enumerate() {
+            self.in_flight.insert((self.now + delay_ns, nth, copy), packet.clone());
+        }
+        self.sent.push(packet);
+    }
+
+    /// What does not parse is dropped, as the firmware would.
+    pub fn deliver(&mut self, packet: &Packet) {
+        let Ok((header, rest)) = Header::parse(&packet.bytes) else { return };
+        let origin = Origin { peer: NEAR, entropy: packet.entropy, ..Origin::default() };
+        self.application.payload_bytes = packet.payload_bytes;
+        let (now, application) = (self.now, &mut self.application);
+        match header {
+            Header::Request(header) => {
+                if let Ok((request, _)) = ses::Request::parse(header.next, rest) {
+                    let _ = self.receiver.handle_request(
+                        now,
+                        &origin,
+                        &header,
+                        &request,
+                        packet.payload_bytes,
+                        application,
+                    );
+                }
+            }
+            Header::Control(control) if packet.to_receiver => {
+                let _ = self.receiver.handle_control(now, &origin, &control, application);
+            }
+            Header::Control(control) => _ = self.sender.handle_control(now, FAR, &control),
+            Header::Ack(ack) => {
+                let response =
+                    Response::parse(rest).ok().filter(|_| ack.next == NextHeader::RESPONSE);
+                let _ = self.sender.handle_ack(now, FAR, &ack, response.as_ref(), &mut |_| {});
+            }
+            Header::Nack(nack) => _ = self.sender.handle_nack(now, FAR, &nack, &mut |_| {}),
+        }
+    }
+
+    fn step(&mut self) {
+        while let Some(first) =
+            self.in_flight.first_entry().filter(|first| first.key().0 <= self.now)
+        {
+            let packet = first.remove();
+            self.deliver(&packet);
+        }
+        self.sender.handle_timeouts(self.now);
+        self.receiver.handle_timeouts(self.now, &mut self.application);
+        for reply in std::mem::take(&mut self.application.replies) {
+            self.launch(reply);
+        }
+        while let Some(transmit) = self.sender.poll_transmit(self.now, &mut |_| {}) {
+            if let Transmit::Packet { entropy, header, body, .. } = transmit {
+                let bytes = encode(&header, |out| body.map_or(0, |(request, _)| request.emit(out)));
+                let payload =
+                    body.map(|(_, payload)| payload).filter(|payload| payload.len_bytes > 0);
+                let has_ended =
+                    payload.is_some_and(|payload| self.outcomes.contains_key(&payload.token));
+                assert!(!has_ended, "read the buffer of a message that had ended");
+                let payload_bytes = payload.map_or(0, |payload| payload.len_bytes.into());
+                self.launch(Packet { to_receiver: true, bytes, payload_bytes, entropy });
+            }
+        }
+        while let Some((number, outcome)) = self.sender.poll_completion() {
+            assert_eq!(
+                self.outcomes.insert(number, outcome),
+                None,
+                "message {number} completed twice"
+            );
+        }
+    }
+
+    pub fn cancel(&mut self, mut chosen: impl FnMut(usize) -> bool) {
+        let outcomes = &mut self.outcomes;
+        self.sender.cancel(|number| {
+            chosen(number) && outcomes.insert(number, Err(Failure::Cancelled)).is_none()
+        });
+    }
+
+    pub fn run_for(&mut self, duration_ns: u64) {
+        let (end, mut repeats) = (self.now + duration_ns, 0);
+        loop {
+            self.step();
+            let arrival = self.in_flight.first_key_value().map_or(Instant::NEVER, |(key, _)| key.0);
+            let next = arrival.min(self.sender.next_deadline()).min(self.receiver.next_deadline());
+            // A context's deadline can move into the past when another shortens their peer's round trip.
+            repeats = if next > self.now { 0 } else { repeats + 1 };
+            assert!(repeats < 3, "a timer is due again and again");
+            self.now = next.clamp(self.now, end);
+            if next > end {
+                return;
+            }
+        }
+    }
+
+    /// Runs past every deadline, and checks the promise: each message completed once, a success was
+    /// delivered, nothing was delivered twice, and nothing is left.
+    pub fn settle(&mut self) {
+        self.run_for(300 * SECOND);
+        assert_eq!(self.outcomes.len(), self.submitted, "some message never completed");
+        let mut delivered = self.application.delivered.clone();
+        delivered.sort_unstable();
+        assert!(delivered.windows(2).all(|two| two[0] != two[1]), "delivered twice: {delivered:?}");
+        for (number, outcome) in &self.outcomes {
+            let was_delivered = delivered.binary_search(number).is_ok();
+            match outcome {
+                Ok(_) => assert!(was_delivered, "message {number} succeeded undelivered"),
+                Err(Failure::Refused(_)) => {
+                    assert!(!was_delivered, "message {number} was refused and delivered")
+                }
+                Err(_) => {}
+            }
+        }
+        self.assert_nothing_is_held();
+    }
+
+    pub fn assert_nothing_is_held(&self) {
+        assert!(self.sender.is_empty() && self.receiver.is_empty());
+        assert!(self.application.buffers.iter().all(Option::is_none));
+    }
+
+    pub fn failures(&self) -> Vec<(usize, Failure)> {
+        self.outcomes
+            .iter()
+            .filter_map(|(&number, outcome)| Some((number, outcome.err()?)))
+            .collect()
+    }
+}
