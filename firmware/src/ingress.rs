@@ -317,7 +317,9 @@ impl<S: Storage> Firmware<S> {
                     .handle_nack(now, origin.peer, &nack, &mut |event| datapath.trace(event))?;
             }
             Header::Control(control) if Sender::<Work, S>::wants_control(&control) => {
-                self.sender.handle_control(now, origin.peer, &control)?;
+                if let Some(ack) = self.sender.handle_control(now, origin.peer, &control)? {
+                    endpoints!(self, datapath).reply(origin, &Header::Ack(ack), None);
+                }
             }
             Header::Control(control) => {
                 self.receiver.handle_control(

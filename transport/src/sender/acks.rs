@@ -10,7 +10,7 @@ use crate::config::{WINDOW_PSNS, backed_off};
 use crate::storage::{Id, Storage};
 use crate::trace::{Event, Reason, Step};
 use crate::wire::pds::{
-    Ack, Control, ControlType, Nack, NackCode, Sack, Target, WINDOW_UNIT, Wish,
+    Ack, Control, ControlType, Nack, NackCode, NextHeader, Sack, Target, WINDOW_UNIT, Wish,
 };
 use crate::wire::ses::Response;
 use crate::{Instant, Psn};
@@ -285,13 +285,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         matches!(control.kind, ControlType::CLEAR_REQUEST | ControlType::CLOSE_REQUEST)
     }
 
-    /// Handles a control packet that it [wants](Self::wants_control).
+    /// Handles a control packet that it [wants](Self::wants_control). Returns the ACK to answer it
+    /// with, by the path that it came on.
     pub fn handle_control(
         &mut self,
         now: Instant,
         from: SocketAddrV4,
         control: &Control,
-    ) -> Result<(), Stale> {
+    ) -> Result<Option<Ack>, Stale> {
         let sequence = &control.sequence;
         let Target::Known(destination_id) = sequence.target else { return Err(Stale) };
         let id = self.context_named(from, destination_id, sequence.source_id)?;
@@ -300,13 +301,24 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if context.target_id != Some(sequence.source_id) {
             return Err(Stale);
         }
-        if control.kind == ControlType::CLOSE_REQUEST {
-            context.owed.close_request_ack = Some(sequence.psn);
-            self.handle_close_wish(now, id);
-        } else {
+        if control.kind == ControlType::CLEAR_REQUEST {
             context.owed.clear = true;
             self.wake(id);
+            return Ok(None);
         }
-        Ok(())
+        self.handle_close_wish(now, id);
+        self.counters.tx_control += 1;
+        Ok(Some(Ack {
+            next: NextHeader::NONE,
+            congestion_marked: false,
+            retransmitted: sequence.retransmitted,
+            answers_probe: false,
+            wish: Wish::NONE,
+            answered: sequence.psn,
+            cumulative: sequence.psn,
+            source_id: destination_id,
+            destination_id: sequence.source_id,
+            sack: None,
+        }))
     }
 }

@@ -47,8 +47,6 @@ pub(super) struct Owed {
     pub(super) mac_query: bool,
     pub(super) clear: bool,
     pub(super) close: bool,
-    /// The PSN of the target's Close Request.
-    pub(super) close_request_ack: Option<Psn>,
     /// How many of the oldest packets to ask about, and how many have been.
     pub(super) ack_requests: u8,
     pub(super) ack_requests_sent: u8,

@@ -10,7 +10,7 @@ use crate::storage::{Id, Storage};
 use crate::trace::{Event, Reason, Step};
 use crate::wire::DATA_OVERHEAD_BYTES;
 use crate::wire::net::Mac;
-use crate::wire::pds::{self, Control, ControlType, Header, NextHeader, Wish};
+use crate::wire::pds::{self, Control, ControlType, Header, NextHeader};
 use crate::wire::ses::{self, Opcode, Position};
 use crate::{Instant, PACKET_LIFETIME_NS, Psn, sequence_key};
 
@@ -271,20 +271,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             let sequence = context.sequence(id, psn, retransmitted, kind != ControlType::CLEAR);
             Some(Header::Control(Control { sequence, kind, probe_opaque: 0, payload }))
         };
-        if let Some(psn) = context.owed.close_request_ack.take() {
-            return Some(Header::Ack(pds::Ack {
-                next: NextHeader::NONE,
-                congestion_marked: false,
-                retransmitted: false,
-                answers_probe: false,
-                wish: Wish::NONE,
-                answered: psn,
-                cumulative: psn,
-                source_id: id.number(),
-                destination_id: context.target_id?,
-                sack: None,
-            }));
-        }
         if core::mem::take(&mut context.owed.close) {
             return control(
                 context,
