@@ -298,7 +298,7 @@ impl<S: Storage> Firmware<S> {
             }
             Header::Ack(ack) => {
                 let response = match ack.next {
-                    NextHeader::NONE => None,
+                    NextHeader::NONE | NextHeader::CLOSE_EXTENSION => None,
                     NextHeader::RESPONSE => Some(Response::parse(rest)?),
                     _ => return Err(Unhandled::Foreign),
                 };

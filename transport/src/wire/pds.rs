@@ -104,6 +104,8 @@ codes! {
         STANDARD_REQUEST = 3,
         /// An SES response.
         RESPONSE = 4,
+        /// In UE 1.1, the next start PSN in the ACK of a Close Command.
+        CLOSE_EXTENSION = 9,
     }
 }
 
