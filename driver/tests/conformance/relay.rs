@@ -1,0 +1,186 @@
+//! A faulty network for the UDP fallback.
+//!
+//! Each host has a real address, which its device binds, and a public one, which the relay binds.
+//! A packet from A's real address to B's public one goes on from A's public address to B's real
+//! one, with the same ports.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use oorandom::Rand64;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use uenic::sim::{Faults, PacketKind};
+
+use crate::loopback::{self, Subnet};
+use crate::rig::{Damage, Seen};
+
+const FIRST_REAL_HOST: u8 = 1;
+const FIRST_PUBLIC_HOST: u8 = 101;
+const LONGEST_DELAY_US: u64 = 1000;
+/// A PDS request header and a standard SES header.
+const DATA_HEADER_BYTES: usize = 12 + 44;
+
+pub struct Relay(Arc<Mutex<State>>);
+
+pub struct State {
+    pub faults: Faults,
+    pub damage: Damage,
+    pub filter: Box<dyn FnMut(&Seen<'_>) -> bool + Send>,
+    pub dead: HashSet<usize>,
+    subnet: Subnet,
+    random: Rand64,
+    started: Instant,
+    sockets: HashMap<SocketAddrV4, Arc<UdpSocket>>,
+    listeners: BTreeMap<usize, (u16, Arc<UdpSocket>)>,
+    delayed: Vec<(Instant, Datagram)>,
+}
+
+#[derive(Clone)]
+struct Datagram {
+    from: SocketAddrV4,
+    to: SocketAddrV4,
+    bytes: Vec<u8>,
+}
+
+impl Relay {
+    /// Its thread ends when it is dropped.
+    pub fn start(seed: u64) -> Self {
+        let state = Arc::new(Mutex::new(State {
+            faults: Faults::default(),
+            damage: Damage::default(),
+            filter: Box::new(|_| false),
+            dead: HashSet::new(),
+            subnet: Subnet::claim(),
+            random: Rand64::new(seed.into()),
+            started: Instant::now(),
+            sockets: HashMap::new(),
+            listeners: BTreeMap::new(),
+            delayed: Vec::new(),
+        }));
+        let weak = Arc::downgrade(&state);
+        thread::spawn(move || {
+            while let Some(state) = weak.upgrade() {
+                Self(state).turn();
+            }
+        });
+        Self(state)
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    pub fn real_ip(&self, host: usize) -> Ipv4Addr {
+        *self.state().address(FIRST_REAL_HOST, host, 0).ip()
+    }
+
+    /// Starts taking packets for a host that listens on `port`, and returns its public address.
+    pub fn stand_in_for(&self, host: usize, port: u16) -> Ipv4Addr {
+        let mut state = self.state();
+        let address = state.address(FIRST_PUBLIC_HOST, host, port);
+        let socket = state.socket(address).unwrap();
+        state.listeners.insert(host, (port, socket));
+        *address.ip()
+    }
+
+    fn turn(&self) {
+        let listeners = self.state().listeners.clone();
+        let mut descriptors: Vec<_> =
+            listeners.values().map(|(_, socket)| PollFd::new(socket, PollFlags::IN)).collect();
+        let tv_nsec = if self.state().delayed.is_empty() { 5_000_000 } else { 100_000 };
+        let _interrupted = poll(&mut descriptors, Some(&Timespec { tv_sec: 0, tv_nsec }));
+
+        let mut bytes = [0; 9216];
+        for (host, (port, socket)) in listeners {
+            while let Ok((len, SocketAddr::V4(from))) = socket.recv_from(&mut bytes) {
+                self.state().forward(from, host, port, &bytes[..len]);
+            }
+        }
+        let (mut state, now) = (self.state(), Instant::now());
+        let due: Vec<_> = state.delayed.extract_if(.., |(due, _)| *due <= now).collect();
+        due.iter().for_each(|(_, datagram)| state.send(datagram));
+    }
+}
+
+impl State {
+    fn address(&self, first_host: u8, host: usize, port: u16) -> SocketAddrV4 {
+        SocketAddrV4::new(self.subnet.host(first_host + host as u8), port)
+    }
+
+    fn socket(&mut self, address: SocketAddrV4) -> std::io::Result<Arc<UdpSocket>> {
+        Ok(Arc::clone(match self.sockets.entry(address) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let socket = loopback::bind(address)?;
+                socket.set_nonblocking(true)?;
+                entry.insert(Arc::new(socket))
+            }
+        }))
+    }
+
+    fn forward(&mut self, real_from: SocketAddrV4, to_host: usize, port: u16, bytes: &[u8]) {
+        let from_host = usize::from(real_from.ip().octets()[3] - FIRST_REAL_HOST);
+        let (body, trailer) = bytes.split_last_chunk().unwrap();
+        let public_to = self.address(FIRST_PUBLIC_HOST, to_host, port);
+        // Sealing again must not repair a trailer that was wrong to begin with.
+        assert_eq!(*trailer, loopback::trailer(real_from, public_to, body));
+        if self.dead.contains(&from_host) {
+            return;
+        }
+        let seen = describe(body, self.started.elapsed());
+        if (self.filter)(&seen) || self.dead.contains(&to_host) || self.happens(self.faults.loss) {
+            self.damage.lost += 1;
+            return;
+        }
+        let from = self.address(FIRST_PUBLIC_HOST, from_host, real_from.port());
+        let to = self.address(FIRST_REAL_HOST, to_host, port);
+        let bytes = [body, &loopback::trailer(from, to, body)].concat();
+        self.damage_and_send(Datagram { from, to, bytes });
+    }
+
+    fn damage_and_send(&mut self, mut datagram: Datagram) {
+        if self.happens(self.faults.corrupt) {
+            let bit = self.random.rand_range(0..datagram.bytes.len() as u64 * 8);
+            datagram.bytes[bit as usize / 8] ^= 1 << (bit % 8);
+            self.damage.corrupted += 1;
+        }
+        if self.happens(self.faults.duplicate) {
+            self.send(&datagram);
+            self.damage.duplicated += 1;
+        }
+        if self.happens(self.faults.reorder) {
+            let delay = Duration::from_micros(self.random.rand_range(1..LONGEST_DELAY_US));
+            self.delayed.push((Instant::now() + delay, datagram));
+            self.damage.reordered += 1;
+        } else {
+            self.send(&datagram);
+        }
+    }
+
+    /// Another program may hold the source port on all addresses. That path then loses packets.
+    fn send(&mut self, Datagram { from, to, bytes }: &Datagram) {
+        let sent = self.socket(*from).and_then(|socket| socket.send_to(bytes, to));
+        self.damage.lost += u64::from(sent.is_err());
+    }
+
+    fn happens(&mut self, chance: f64) -> bool {
+        self.random.rand_float() < chance
+    }
+}
+
+fn describe(body: &[u8], time: Duration) -> Seen<'_> {
+    let kind = match body[0] >> 3 {
+        2 => PacketKind::Data,
+        7..=9 => PacketKind::Ack,
+        10 => PacketKind::Nack,
+        11 => PacketKind::Control,
+        _ => PacketKind::Other,
+    };
+    let is_resend = matches!(kind, PacketKind::Data | PacketKind::Control) && body[1] & 0x10 != 0;
+    let payload = if kind == PacketKind::Data { &body[DATA_HEADER_BYTES..] } else { &[] };
+    Seen { kind, is_resend, payload, time }
+}

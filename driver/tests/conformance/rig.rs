@@ -1,0 +1,285 @@
+//! Devices of one back end, and the network between them, which a test can break and watch.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+use uenic::sim::{Fabric, Faults, PacketKind, Server};
+use uenic::{Device, EndpointConfig, Offload, Options, Transport};
+
+use crate::node::Node;
+use crate::relay::Relay;
+
+/// How long anything that must happen may take, on a machine that is busy with other work.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const FAULTY: Faults = Faults { loss: 0.10, duplicate: 0.05, corrupt: 0.01, reorder: 0.10 };
+const HOSTS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Sim,
+    SimOffloadOff,
+    /// Host 0, which sends in most cases, has offload on. The others have it off.
+    SimCardToHost,
+    /// The reverse.
+    SimHostToCard,
+    LiveOffloadOff,
+    VfioUser,
+    UdpStandard,
+    UdpPerProcess,
+}
+
+impl Backend {
+    pub fn has_virtual_time(self) -> bool {
+        matches!(self, Self::Sim | Self::SimOffloadOff | Self::SimCardToHost | Self::SimHostToCard)
+    }
+
+    fn offload(self, host: usize) -> Offload {
+        match (self, host) {
+            (Self::Sim | Self::VfioUser, _) => Offload::On,
+            (Self::SimCardToHost, 0) | (Self::SimHostToCard, 1..) => Offload::On,
+            _ => Offload::Off,
+        }
+    }
+}
+
+/// What a case runs on.
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub backend: Backend,
+    pub transport: Transport,
+}
+
+/// A packet as its sender sent it.
+pub struct Seen<'a> {
+    pub kind: PacketKind,
+    pub is_resend: bool,
+    pub payload: &'a [u8],
+    pub time: Duration,
+}
+
+/// What chance has done to the packets.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Damage {
+    pub lost: u64,
+    pub duplicated: u64,
+    pub corrupted: u64,
+    pub reordered: u64,
+}
+
+/// A count that a filter shares with its test.
+#[derive(Clone, Default)]
+pub struct Tally(Arc<AtomicU64>);
+
+impl Tally {
+    /// Counts one if `condition` holds, and returns it.
+    pub fn count_if(&self, condition: bool) -> bool {
+        self.0.fetch_add(condition.into(), Ordering::Relaxed);
+        condition
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+enum Network {
+    Fabric(Fabric),
+    Served { _servers: Vec<Server>, sockets: TempDir, fabric: Fabric },
+    Relay(Relay),
+}
+
+pub struct Rig {
+    pub setup: Setup,
+    pub seed: u64,
+    network: Network,
+    /// A host with per-process ports keeps them when it is opened again.
+    ports: [Cell<u16>; HOSTS],
+    started: Instant,
+}
+
+impl Rig {
+    pub fn new(setup: Setup) -> Self {
+        let seed = std::env::var("UENIC_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+        println!("{setup:?}, seed {seed}");
+        let builder = Fabric::builder().seed(seed).cards(HOSTS);
+        let network = match setup.backend {
+            Backend::UdpStandard | Backend::UdpPerProcess => Network::Relay(Relay::start(seed)),
+            Backend::VfioUser => {
+                let (fabric, sockets) = (builder.live().build().unwrap(), TempDir::new().unwrap());
+                let serve = |card| fabric.serve(card, sockets.path().join(format!("{card}")));
+                let _servers = (0..HOSTS).map(|card| serve(card).unwrap()).collect();
+                Network::Served { _servers, sockets, fabric }
+            }
+            Backend::LiveOffloadOff => Network::Fabric(builder.live().build().unwrap()),
+            _ => Network::Fabric(builder.build().unwrap()),
+        };
+        Self { setup, seed, network, ports: Default::default(), started: Instant::now() }
+    }
+
+    pub fn config(&self) -> EndpointConfig {
+        EndpointConfig::new(self.setup.transport)
+    }
+
+    /// Hosts 0 and 1.
+    pub fn pair(&self) -> (Node, Node) {
+        (self.node(0), self.node(1))
+    }
+
+    pub fn node(&self, host: usize) -> Node {
+        self.node_with(host, Options::default(), &self.config())
+    }
+
+    pub fn node_with(&self, host: usize, options: Options, config: &EndpointConfig) -> Node {
+        let offload = self.setup.backend.offload(host);
+        let device = self.open(host, &options.offload(offload)).unwrap();
+        assert_eq!(device.info().offload, offload == Offload::On);
+        let public_ip = match &self.network {
+            Network::Relay(relay) => {
+                self.ports[host].set(device.port().unwrap().udp_port);
+                relay.stand_in_for(host, self.ports[host].get()).into()
+            }
+            _ => self.fabric().ip(host),
+        };
+        Node::new(device, public_ip, config)
+    }
+
+    fn open(&self, host: usize, options: &Options) -> uenic::Result<Device> {
+        let name = match &self.network {
+            Network::Fabric(fabric) => return fabric.open_with(host, options),
+            Network::Served { sockets, .. } => {
+                format!("vfio-user:{}/{host}", sockets.path().display())
+            }
+            Network::Relay(relay) if self.setup.backend == Backend::UdpStandard => {
+                format!("udp:{}", relay.real_ip(host))
+            }
+            Network::Relay(relay) => {
+                format!("udp:{}:{}", relay.real_ip(host), self.ports[host].get())
+            }
+        };
+        Device::open_with(&name, options)
+    }
+
+    /// For the cases that run only on cards.
+    pub fn fabric(&self) -> &Fabric {
+        match &self.network {
+            Network::Fabric(fabric) | Network::Served { fabric, .. } => fabric,
+            Network::Relay(_) => panic!("this case needs simulated cards"),
+        }
+    }
+
+    pub fn set_faults(&self, faults: Faults) {
+        match &self.network {
+            Network::Relay(relay) => relay.state().faults = faults,
+            _ => self.fabric().set_faults(faults).unwrap(),
+        }
+    }
+
+    pub fn damage(&self) -> Damage {
+        if let Network::Relay(relay) = &self.network {
+            return relay.state().damage;
+        }
+        let uenic::sim::FabricStats { lost, duplicated, corrupted, reordered, .. } =
+            self.fabric().stats();
+        Damage { lost, duplicated, corrupted, reordered }
+    }
+
+    /// Shows `filter` every packet, and drops those that it picks. It replaces the former filter.
+    pub fn drop_if(&self, mut filter: impl FnMut(&Seen<'_>) -> bool + Send + 'static) {
+        match &self.network {
+            Network::Relay(relay) => relay.state().filter = Box::new(filter),
+            _ => self.fabric().drop_if(move |packet| {
+                filter(&Seen {
+                    kind: packet.kind(),
+                    is_resend: packet.is_resend(),
+                    payload: packet.payload(),
+                    time: packet.time(),
+                })
+            }),
+        }
+    }
+
+    /// Counts the packets that `filter` picks, and drops none. It replaces the former filter.
+    pub fn count(&self, mut filter: impl FnMut(&Seen<'_>) -> bool + Send + 'static) -> Tally {
+        let (tally, shared) = shared_tally();
+        self.drop_if(move |packet| {
+            shared.count_if(filter(packet));
+            false
+        });
+        tally
+    }
+
+    /// Drops the next `count` ACKs, and tells how many of them there have been.
+    pub fn drop_acks(&self, count: u64) -> Tally {
+        let (tally, shared) = shared_tally();
+        self.drop_if(move |packet| {
+            shared.count_if(packet.kind == PacketKind::Ack && shared.get() < count)
+        });
+        tally
+    }
+
+    /// Silences a host, as a power cut would.
+    pub fn kill(&self, host: usize) {
+        match &self.network {
+            Network::Relay(relay) => drop(relay.state().dead.insert(host)),
+            _ => self.fabric().kill(host),
+        }
+    }
+
+    pub fn revive(&self, host: usize) {
+        match &self.network {
+            Network::Relay(relay) => drop(relay.state().dead.remove(&host)),
+            _ => self.fabric().revive(host),
+        }
+    }
+
+    pub fn now(&self) -> Duration {
+        match &self.network {
+            Network::Relay(_) => self.started.elapsed(),
+            _ => self.fabric().now(),
+        }
+    }
+
+    /// Lets time pass while no application calls its device.
+    pub fn pause(&self, duration: Duration) {
+        match &self.network {
+            Network::Relay(_) => thread::sleep(duration),
+            _ => self.fabric().run_for(duration),
+        }
+    }
+
+    /// Pauses until `condition` holds.
+    #[track_caller]
+    pub fn until(&self, what: &str, mut condition: impl FnMut() -> bool) {
+        let (start, mut step) = (self.now(), Duration::from_micros(10));
+        while !condition() {
+            assert!(self.now() - start < PATIENCE, "gave up waiting until {what}");
+            self.pause(step);
+            step = (2 * step).min(Duration::from_millis(5));
+        }
+    }
+
+    /// Gives stray packets time to arrive, and checks that they complete nothing.
+    #[track_caller]
+    pub fn assert_quiet<const N: usize>(&self, nodes: [&mut Node; N]) {
+        self.pause(Duration::from_millis(20));
+        for node in nodes {
+            let extra = node.completions.poll().unwrap().next();
+            assert!(extra.is_none(), "one completion too many: {extra:?}");
+        }
+    }
+
+    /// How late something may be that is due at a known time.
+    pub fn lateness(&self) -> Duration {
+        Duration::from_millis(if self.setup.backend.has_virtual_time() { 50 } else { 5000 })
+    }
+}
+
+/// Two handles on one count.
+pub fn shared_tally() -> (Tally, Tally) {
+    let tally = Tally::default();
+    (tally.clone(), tally)
+}
