@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{process, thread};
 
 use anyhow::{Context, Result, ensure};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 /// No wait is longer than this, so that a signal is noticed.
@@ -16,9 +16,11 @@ const GRACE: Duration = Duration::from_secs(5);
 static REQUESTED: AtomicBool = AtomicBool::new(false);
 
 pub fn catch_signals() -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM]).context("could not catch signals")?;
+    // With SIGXFSZ caught, a write past the limit on file size is an error that the peer hears of.
+    let mut signals =
+        Signals::new([SIGINT, SIGTERM, SIGXFSZ]).context("could not catch signals")?;
     let watch = move || {
-        signals.forever().next();
+        signals.forever().find(|&signal| signal != SIGXFSZ);
         REQUESTED.store(true, Relaxed);
         // The command may be stuck in a system call, such as a write to a terminal that is paused.
         thread::sleep(GRACE);

@@ -23,8 +23,9 @@ pub struct Sink {
     /// Kept out of the thread, so that only a transfer that has succeeded can publish it.
     draft: Option<Draft>,
     block: Vec<u8>,
-    /// Dropped to mark the end, which the thread answers like one more block.
-    blocks: Option<mpsc::Sender<Vec<u8>>>,
+    /// The thread answers each block. An empty one is the last, and asks it to sync the file.
+    blocks: mpsc::Sender<Vec<u8>>,
+    has_ended: bool,
     answers: mpsc::Receiver<io::Result<()>>,
     unanswered: usize,
 }
@@ -48,8 +49,17 @@ impl Sink {
             let _ = answer.send(open().and_then(|file| write_blocks(&file, &to_write, &answer)));
         };
         thread::Builder::new().spawn(write).context("could not start a thread")?;
-        let blocks = Some(blocks);
-        Ok(Self { name, is_stdout, pace, draft, block: Vec::new(), blocks, answers, unanswered: 0 })
+        Ok(Self {
+            name,
+            is_stdout,
+            pace,
+            draft,
+            block: Vec::new(),
+            blocks,
+            has_ended: false,
+            answers,
+            unanswered: 0,
+        })
     }
 
     pub fn is_stdout(&self) -> bool {
@@ -80,8 +90,8 @@ impl Sink {
         if !self.hand_over()? {
             return Ok(false);
         }
-        if self.blocks.take().is_some() {
-            self.unanswered += 1;
+        if !mem::replace(&mut self.has_ended, true) {
+            self.send_block();
         }
         while self.wait(Duration::ZERO)? {}
         if self.unanswered > 0 {
@@ -106,13 +116,16 @@ impl Sink {
     fn hand_over(&mut self) -> Result<bool> {
         if !self.block.is_empty()
             && (self.unanswered < BLOCKS_WAITING || self.wait(Duration::ZERO)?)
-            && let Some(blocks) = &self.blocks
         {
-            // If the thread has gone, its last answer says why.
-            let _ = blocks.send(mem::replace(&mut self.block, Vec::with_capacity(BLOCK_BYTES)));
-            self.unanswered += 1;
+            self.send_block();
         }
         Ok(self.block.is_empty())
+    }
+
+    fn send_block(&mut self) {
+        // If the thread has gone, its last answer says why.
+        let _ = self.blocks.send(mem::replace(&mut self.block, Vec::with_capacity(BLOCK_BYTES)));
+        self.unanswered += 1;
     }
 
     fn could_not_write(&self) -> String {
@@ -126,6 +139,9 @@ fn write_blocks(
     answers: &mpsc::Sender<io::Result<()>>,
 ) -> io::Result<()> {
     for block in blocks {
+        if block.is_empty() {
+            return sync(file);
+        }
         let mut rest = &block[..];
         while !rest.is_empty() {
             match file.write(rest) {
@@ -136,6 +152,11 @@ fn write_blocks(
         }
         let _ = answers.send(Ok(()));
     }
+    // The transfer has failed, so nobody wants to wait for the disk.
+    Ok(())
+}
+
+fn sync(file: &File) -> io::Result<()> {
     match file.sync_all() {
         // A pipe or a terminal has no disk behind it.
         Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),

@@ -96,6 +96,17 @@ fn the_sender_fails_with_the_reason_why_the_file_was_not_stored() {
 }
 
 #[test]
+fn a_file_that_outgrows_its_room_leaves_the_old_one() {
+    let (source, folder) = (Folder::with_input(1 << 20), Folder::new());
+    folder.write("out", "old");
+    let (receiver, ip) = recv(&folder, "out");
+    receiver.limit_file_size(100_000);
+    send(&source, &format!("in {ip}")).finish().fails("File too large");
+    receiver.finish().fails("could not write out");
+    assert_untouched(&folder);
+}
+
+#[test]
 fn an_output_that_cannot_be_written_fails_before_listening() {
     let folder = Folder::with_input(1);
     symlink("loop", folder.path("loop")).unwrap();
