@@ -30,13 +30,16 @@ pub struct PingArgs {
     #[arg(long, conflicts_with_all = ["peer", "count", "size", "interval"])]
     listen: bool,
     /// How many messages to send
-    #[arg(short, long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u64).range(1..))]
+    #[arg(short, long, value_name = "N", default_value_t = 4)]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
     count: u64,
     /// The bytes in each, up to 1M; by SRD, up to the payload MTU
-    #[arg(short, long, value_name = "N", default_value = "64", value_parser = units::size_up_to::<LARGEST_MESSAGE_BYTES>)]
+    #[arg(short, long, value_name = "N", default_value = "64")]
+    #[arg(value_parser = units::size_up_to::<LARGEST_MESSAGE_BYTES>)]
     size: usize,
     /// The pause between an echo and the next message
-    #[arg(short, long, value_name = "TIME", default_value = "200ms", value_parser = units::duration)]
+    #[arg(short, long, value_name = "TIME", default_value = "200ms")]
+    #[arg(value_parser = units::duration)]
     interval: Duration,
     #[command(flatten)]
     traffic: TrafficArgs,
@@ -76,10 +79,15 @@ pub fn run(global: &Global, args: &PingArgs) -> Result<()> {
         }
     }
     let (count, mean_us) = (args.count, total_us / args.count as f64);
-    global.report(
-        &json!({ "echoes": count, "size": args.size, "min_us": min_us, "mean_us": mean_us, "max_us": max_us }),
-        &[format!("{count} echoed intact; round trip min/mean/max {min_us:.1}/{mean_us:.1}/{max_us:.1} µs")],
-    )
+    let json = json!({
+        "echoes": count,
+        "size": args.size,
+        "min_us": min_us,
+        "mean_us": mean_us,
+        "max_us": max_us,
+    });
+    let times = format!("min/mean/max {min_us:.1}/{mean_us:.1}/{max_us:.1} µs");
+    global.report(&json, &[format!("{count} echoed intact; round trip {times}")])
 }
 
 fn pause(mut left: Duration) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Where a received file goes, such that its name only ever leads to the old file or the whole new one.
+//! Where a received file goes. Its name only ever leads to the old file or the whole new one.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind};
