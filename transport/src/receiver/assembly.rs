@@ -77,16 +77,30 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         Some(id)
     }
 
-    /// The oldest missing packet may draw on the reserve, since those behind it wait for it.
+    /// Whether a context may take a record other than the one that is reserved for it.
     #[inline]
-    pub(super) fn can_assemble(&self, id: Id<Context>, psn: Psn) -> bool {
-        let context = &self.contexts[id];
-        let (held, share) =
-            (usize::from(context.assemblies), self.assemblies.capacity().div_ceil(SHARE));
-        match psn == context.window.contiguous + 1 {
-            true => held <= share && self.assemblies.free_count() > 0,
-            false => held < share && self.assemblies.free_count() > self.contexts.capacity(),
+    fn has_share_left(&self, id: Id<Context>) -> bool {
+        usize::from(self.contexts[id].assemblies) < self.assemblies.capacity().div_ceil(SHARE)
+            && self.assemblies.free_count() > self.contexts.capacity()
+    }
+
+    /// Returns whether there is a record for a new message. The oldest missing packet may take the
+    /// context's reserved one, since those behind it wait for it.
+    #[inline]
+    pub(super) fn make_room_to_assemble(&mut self, id: Id<Context>, psn: Psn) -> bool {
+        if self.has_share_left(id) {
+            return true;
         }
+        if psn != self.contexts[id].window.contiguous + 1 {
+            return false;
+        }
+        // That message began earlier, so it is over, wherever it stands among the refused.
+        if let Some(earlier) = self.contexts[id].in_reserve
+            && self.assemblies[earlier].refusal.is_some()
+        {
+            self.free_assembly(earlier);
+        }
+        self.contexts[id].in_reserve.is_none() && self.assemblies.free_count() > 0
     }
 
     /// Starts on a message that has been granted a buffer, or refused.
@@ -98,6 +112,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         request: &Request,
         claim: Result<B, Refusal>,
     ) -> Option<Id<Assembly>> {
+        let takes_reserve = !self.has_share_left(context_id);
         let id = self.assemblies.insert(Assembly {
             context: context_id,
             message_id: request.message_id,
@@ -112,6 +127,9 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.buffers[id.index()] = claim.unwrap_or_default();
         let context = &mut self.contexts[context_id];
         context.assemblies += 1;
+        if takes_reserve {
+            context.in_reserve = Some(id);
+        }
         self.assemblies
             .push_back(if claim.is_ok() { &mut context.filling } else { &mut context.refused }, id);
         Some(id)
@@ -148,6 +166,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let Assembly { context: context_id, message_id, refusal, .. } = self.assemblies[id];
         let context = &mut self.contexts[context_id];
         context.assemblies -= 1;
+        context.in_reserve.take_if(|held| *held == id);
         self.assemblies.unlink(
             if refusal.is_none() { &mut context.filling } else { &mut context.refused },
             id,

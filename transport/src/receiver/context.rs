@@ -48,6 +48,8 @@ pub(super) struct Context {
     pub(super) filling: List<Assembly>,
     pub(super) refused: List<Assembly>,
     pub(super) assemblies: u16,
+    /// The message that has the one record which is kept for this context.
+    pub(super) in_reserve: Option<Id<Assembly>>,
 
     pub(super) heard_at: Instant,
     /// Known once the initiator has stopped sending SYNs.

@@ -194,7 +194,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         }
         let assembly = match self.find_assembly(id, psn, request) {
             Some(assembly) => assembly,
-            None if self.can_assemble(id, psn) => {
+            None if self.make_room_to_assemble(id, psn) => {
                 let claim = self.claim(id, psn, request, inbox)?;
                 self.start_assembly(id, psn, request, claim)
                     .ok_or(Obstacle::Nack(NackCode::NO_MESSAGE_SLOT))?

@@ -2,9 +2,36 @@
 
 use oorandom::Rand32;
 use proptest::prelude::*;
+use uenic_transport::wire::pds::{Header, Target};
+use uenic_transport::wire::ses;
 
 use crate::pair::{MTU, ONE_WAY_NS, Pair, SECOND};
 use crate::seeded;
+
+#[test]
+fn contexts_that_start_messages_and_finish_none_leave_the_others_their_reserve() {
+    let mut pair = Pair::with_tables(8, 0);
+    pair.drop_if(|nth, _| nth == 0);
+    let honest = pair.send(2 * MTU);
+    pair.run_for(0);
+    let mut packet = pair.sent[0].clone();
+    let Ok((Header::Request(first), rest)) = Header::parse(&packet.bytes) else { panic!() };
+    let (request, _) = ses::Request::parse(first.next, rest).unwrap();
+    for source_id in 100..107 {
+        for step in 0..8 {
+            let mut header = first;
+            header.sequence.source_id = source_id;
+            header.sequence.psn = first.sequence.psn + i32::from(step);
+            header.sequence.target = Target::Syn { psn_offset: step, info: 0 };
+            let at = Header::Request(header).emit(&mut packet.bytes);
+            ses::Request { message_id: step, ..request }.emit(&mut packet.bytes[at..]);
+            pair.deliver(&packet);
+        }
+    }
+    pair.run_for(SECOND);
+    assert_eq!(pair.outcomes.get(&honest), Some(&Ok(2 * MTU)));
+    pair.settle();
+}
 
 proptest! {
     #![proptest_config(seeded(300))]

@@ -1,6 +1,7 @@
 //! Contexts open, close, run out and are lost.
 
 use uenic_transport::sender::Failure;
+use uenic_transport::wire::ses::ReturnCode;
 use uenic_transport::{PACKET_LIFETIME_NS, Settings};
 
 use crate::pair::{MILLISECOND, MTU, ONE_WAY_NS, Pair, SECOND};
@@ -167,4 +168,17 @@ fn a_draining_receiver_stays_until_its_lost_last_ack_has_been_made_good() {
         pair.run_for(ONE_WAY_NS);
     }
     assert_eq!(pair.outcomes[&0], Ok(8));
+}
+
+#[test]
+fn refusals_behind_a_gap_leave_room_for_the_messages_that_fill_it() {
+    // Three messages are this context's share of the table.
+    let mut pair = Pair::with_tables(1, 11);
+    pair.template.not_ready_retries = Some(0);
+    pair.application.receives_posted = 0;
+    pair.drop_if(|nth, _| nth < 4);
+    (0..5).for_each(|_| _ = pair.send(2 * MTU));
+    pair.settle();
+    let not_ready = |number| (number, Failure::Refused(ReturnCode::NO_MATCH));
+    assert_eq!(pair.failures(), (0..5).map(not_ready).collect::<Vec<_>>());
 }
