@@ -129,7 +129,7 @@ impl<S: Storage> Firmware<S> {
                 Ok(())
             }
             Opcode::Drain => {
-                self.sender.drain(now);
+                self.sender.drain();
                 self.receiver.drain(now);
                 unless_busy(!self.sender.is_empty() || !self.receiver.is_empty())
             }

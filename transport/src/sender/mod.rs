@@ -206,9 +206,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// From now on, closes each context as soon as it has nothing to do.
-    pub fn drain(&mut self, now: Instant) {
+    pub fn drain(&mut self) {
         if !core::mem::replace(&mut self.draining, true) {
-            self.each_context(|sender, context| sender.wind_down(now, context));
+            self.each_context(Self::wake);
         }
     }
 

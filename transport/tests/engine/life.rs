@@ -29,7 +29,7 @@ fn a_copy_of_a_syn_that_arrives_after_the_close_is_not_delivered_again() {
         );
     pair.send(8);
     pair.run_for(MILLISECOND);
-    pair.sender.drain(pair.now);
+    pair.sender.drain();
     pair.run_for(MILLISECOND);
     pair.assert_nothing_is_held();
     pair.settle();
@@ -181,4 +181,15 @@ fn refusals_behind_a_gap_leave_room_for_the_messages_that_fill_it() {
     pair.settle();
     let not_ready = |number| (number, Failure::Refused(ReturnCode::NO_MATCH));
     assert_eq!(pair.failures(), (0..5).map(not_ready).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_draining_sender_finishes_its_queue_on_the_context_that_it_has() {
+    let mut pair = Pair::new();
+    (0..3).for_each(|_| _ = pair.send(8));
+    pair.sender.drain();
+    pair.run_for(MILLISECOND);
+    pair.assert_nothing_is_held();
+    assert_eq!(pair.application.delivered, [0, 1, 2]);
+    assert_eq!(pair.sender.counters().contexts_opened, 1);
 }
