@@ -73,17 +73,23 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if let Some(sack) = &ack.sack {
             self.handle_selective(now, id, sack, trace);
         }
-        self.mark_overtaken_lost(now, id);
-        let peer = self.contexts[id].peer;
-        self.ask_for_missing_responses(now, id, |sender| {
-            sender.peers[peer].round_trip.timeout_ns(0, &sender.tuning)
-        });
+        self.look_for_losses(now, id);
         if ack.wish == Wish::CLOSE {
             self.handle_close_wish(now, id);
         }
         self.wake(id);
         self.arm_timer(now, id);
         Ok(())
+    }
+
+    /// After any answer. While answers keep coming there is no silence for the timer to act on.
+    #[inline]
+    fn look_for_losses(&mut self, now: Instant, id: Id<Context>) {
+        self.mark_overtaken_lost(now, id);
+        let peer = self.contexts[id].peer;
+        self.ask_for_missing_responses(now, id, |sender| {
+            sender.peers[peer].round_trip.timeout_ns(0, &sender.tuning)
+        });
     }
 
     #[inline]
@@ -123,9 +129,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if !packet.was_resent() {
             peer.round_trip.sample(elapsed_ns);
         } else if answers_resend {
-            if !packet.left_before(context.arrived_serial) {
-                (context.arrived_serial, context.arrived_after_ns) = (packet.serial, elapsed_ns);
-            }
+            context.saw_arrive(now, packet);
         } else if peer.echoes_resends || !peer.round_trip.is_measured() {
             // The original got through after all, so the estimate was too short.
             let original_ns = clamped(u64::from(elapsed_ns + packet.resent_after_ns));
@@ -194,12 +198,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let context = &mut self.contexts[packet.context];
         context.made_progress(now);
         // Of a resent packet, only an explicit answer tells which copy arrived.
-        if packet.was_resent() {
-            return;
-        }
-        let elapsed_ns = clamped(now.ns_since(packet.sent_at));
-        if !packet.left_before(context.arrived_serial) {
-            (context.arrived_serial, context.arrived_after_ns) = (packet.serial, elapsed_ns);
+        if !packet.was_resent() {
+            context.saw_arrive(now, packet);
         }
     }
 
@@ -259,8 +259,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             context.silent_rounds = 0;
         }
         if resend {
+            // Though refused, it got there, and so overtook whatever has not.
+            if self.packets[packet].state == PacketState::InFlight {
+                context.saw_arrive(now, &self.packets[packet]);
+            }
             self.set_packet_state(packet, PacketState::Lost(Reason::Nack));
         }
+        self.look_for_losses(now, id);
         self.wake(id);
         self.arm_timer(now, id);
         Ok(())

@@ -1,6 +1,7 @@
 //! The records of a delivery context and of its unfinished packets.
 
 use super::message::Message;
+use super::round_trip::clamped;
 use super::{Peer, Sender};
 use crate::storage::{Id, List, Storage};
 use crate::trace::{Event, Reason, Step};
@@ -138,6 +139,15 @@ impl Context {
     pub(super) fn made_progress(&mut self, now: Instant) {
         (self.heard_at, self.quiet_since, self.silent_rounds, self.refusal_rounds) =
             (now, now, 0, 0);
+    }
+
+    /// The copy of `packet` that left last has reached the target.
+    #[inline]
+    pub(super) fn saw_arrive(&mut self, now: Instant, packet: &Packet) {
+        if !packet.left_before(self.arrived_serial) {
+            self.arrived_serial = packet.serial;
+            self.arrived_after_ns = clamped(now.ns_since(packet.sent_at));
+        }
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use uenic_transport::sender::Failure;
 use uenic_transport::wire::pds::{ControlType, Header, Wish};
 use uenic_transport::wire::ses::ReturnCode;
 
-use crate::pair::{MILLISECOND, MTU, ONE_WAY_NS, Pair};
+use crate::pair::{MILLISECOND, MTU, ONE_WAY_NS, Pair, new_receiver};
 use crate::seeded;
 
 /// A pair whose round trip is measured and whose bulk context is open.
@@ -118,6 +118,23 @@ fn losing_any_one_or_two_packets_of_an_exchange_changes_nothing() {
     let packets = exchange([usize::MAX; 2]);
     for first in 0..packets {
         (first..packets + 4).for_each(|second| _ = exchange([first, second]));
+    }
+}
+
+#[test]
+fn a_loss_is_made_good_while_the_target_turns_all_later_packets_away() {
+    for (first, second) in (0..20).flat_map(|first| (first..20).map(move |second| (first, second)))
+    {
+        let mut pair = Pair::new();
+        // It has records only for the oldest missing packet.
+        pair.receiver = new_receiver(1, 0);
+        pair.application.receives_posted = 0;
+        pair.template.not_ready_retries = Some(0);
+        pair.drop_if(move |nth, _| nth == first || nth == second);
+        (0..3).for_each(|_| _ = pair.send(2 * MTU));
+        pair.settle();
+        let not_ready = |number| (number, Failure::Refused(ReturnCode::NO_MATCH));
+        assert_eq!(pair.failures(), [0, 1, 2].map(not_ready), "lost {first} and {second}");
     }
 }
 

@@ -126,7 +126,7 @@ pub struct Pair {
     in_flight: BTreeMap<(Instant, usize, usize), Packet>,
 }
 
-fn new_receiver(contexts: u16, records: u16) -> Receiver<usize, Heap> {
+pub fn new_receiver(contexts: u16, records: u16) -> Receiver<usize, Heap> {
     Receiver::new(
         &mut Heap,
         &receiver::Capacity { contexts, assemblies: records, responses: records },
