@@ -85,8 +85,6 @@ pub struct CompletionQueue {
     /// Taken from the ring, but not yet by the application.
     ready: VecDeque<Completion>,
     empty_polls: u32,
-    /// The value of `consumed` at the last `arm`.
-    armed_at: u32,
 }
 
 impl CompletionQueue {
@@ -125,7 +123,6 @@ impl CompletionQueue {
                 consumed: 0,
                 ready: VecDeque::with_capacity(depth),
                 empty_polls: 0,
-                armed_at: 0,
             })
         })
     }
@@ -180,8 +177,8 @@ impl CompletionQueue {
     }
 
     /// Makes the queue's descriptor readable as soon as a completion is ready, which may be at
-    /// once. Call it each time before sleeping on the descriptor; then [`poll`](Self::poll). A
-    /// wake-up may be needless, and a card that is pulled out gives none.
+    /// once. Call it last thing before each sleep on the descriptor, and [`poll`](Self::poll) after
+    /// it. A wake-up may be needless, and a card that is pulled out during the sleep may give none.
     ///
     /// ```
     /// use tokio::io::unix::AsyncFd;
@@ -198,13 +195,11 @@ impl CompletionQueue {
     /// }
     /// ```
     pub fn arm(&mut self) -> Result<()> {
-        // Woken for nothing: a card that stops raises every vector, so ask it.
-        if std::mem::replace(&mut self.armed_at, self.consumed) == self.consumed {
-            self.sink.device.check();
-        }
         if self.harvest_or_fail()? || !self.request_interrupt() {
             self.sink.wake();
         }
+        // A card that stops raises every vector just once, and the signal may have forgotten that.
+        self.sink.device.check();
         self.sink.device.nic.hand_over();
         Ok(())
     }

@@ -153,8 +153,14 @@ impl<W: Wire> Engine<W> {
         }
     }
 
-    /// The background thread. It ends once the engine has been stopped.
-    pub(super) fn stand_by(&self) {
+    /// Makes every sleeper look at the device's health.
+    fn raise_alarm(&self) {
+        self.vectors.iter().for_each(signal::raise);
+    }
+
+    /// The background thread. It ends once the engine has been stopped. An application that sleeps
+    /// on a descriptor watches nothing, so this asks `is_healthy` on its behalf.
+    pub(super) fn stand_by(&self, is_healthy: impl Fn() -> bool) {
         loop {
             // Read dry before the state is looked at, so that no later change goes unnoticed.
             let _ = rustix::io::read(&self.kick, &mut [0; size_of::<u64>()]);
@@ -164,6 +170,9 @@ impl<W: Wire> Engine<W> {
             if self.thread_drives.load(SeqCst) {
                 if self.with(Running::poll).is_none() {
                     return;
+                }
+                if !is_healthy() {
+                    self.raise_alarm();
                 }
                 self.await_work(self.kick.as_fd(), Duration::MAX);
             } else {

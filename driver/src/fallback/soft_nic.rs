@@ -17,7 +17,7 @@ use crate::{Error, HostCounters, Port, Result, lock};
 
 pub(super) struct SoftNic<W: Wire, U> {
     engine: Arc<Engine<W>>,
-    uplink: U,
+    uplink: Arc<U>,
     /// The clock runs the engine as it moves, and no thread does.
     is_adopted: bool,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -30,13 +30,13 @@ impl<W: Wire, U: Uplink> SoftNic<W, U> {
         profile: &Profile,
         clock: Arc<dyn Clock>,
     ) -> Result<Arc<dyn Nic>> {
-        let engine = Arc::new(Engine::new(wire, profile, clock)?);
+        let (engine, uplink) = (Arc::new(Engine::new(wire, profile, clock)?), Arc::new(uplink));
         let is_adopted = engine.clock.adopt(Arc::downgrade(&engine) as Weak<dyn HostTask>);
         let thread = (!is_adopted).then(|| {
-            let engine = Arc::clone(&engine);
+            let (engine, uplink) = (Arc::clone(&engine), Arc::clone(&uplink));
             std::thread::Builder::new()
                 .name("uenic-progress".into())
-                .spawn(move || engine.stand_by())
+                .spawn(move || engine.stand_by(|| uplink.watch().is_ok()))
         });
         let thread =
             Mutex::new(thread.transpose().map_err(Error::os("start the fallback's thread"))?);

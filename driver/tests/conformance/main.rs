@@ -96,6 +96,15 @@ macro_rules! in_real_time {
     };
 }
 
+/// These need a descriptor, and a card to kill.
+macro_rules! on_live_cards {
+    () => {
+        cases! {
+            [rud] waiting::the_descriptor_shows_a_card_that_died_after_the_last_poll,
+        }
+    };
+}
+
 /// Only here does the transport itself use DMA, descriptors and doorbells.
 macro_rules! with_offload {
     () => {
@@ -132,8 +141,8 @@ backends! {
     sim_offload_off: SimOffloadOff => everywhere on_the_simulator;
     sim_card_to_host: SimCardToHost => everywhere on_the_simulator;
     sim_host_to_card: SimHostToCard => everywhere on_the_simulator;
-    live_offload_off: LiveOffloadOff => in_real_time;
-    vfio_user: VfioUser => everywhere in_real_time with_offload;
+    live_offload_off: LiveOffloadOff => in_real_time on_live_cards;
+    vfio_user: VfioUser => everywhere in_real_time on_live_cards with_offload;
     udp_standard: UdpStandard => everywhere in_real_time;
     udp_per_process: UdpPerProcess => everywhere in_real_time;
 }

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use rustix::event::{Timespec, epoll};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use tokio::io::unix::AsyncFd;
 use uenic::{AddressHandle, Completion, CompletionQueue, Device, Failure, Operation};
 
@@ -181,4 +181,24 @@ pub fn dropping_an_endpoint_wakes_a_thread_that_waits(setup: Setup) {
     let completion = reports.recv_timeout(PROMPTLY).unwrap();
     assert_eq!((completion.id, completion.result), (5, Err(Failure::Flushed)));
     waiter.join().unwrap();
+}
+
+/// The card dies while the application is busy, so whatever it raised has gone by the next `arm`.
+pub fn the_descriptor_shows_a_card_that_died_after_the_last_poll(setup: Setup) {
+    let rig = Rig::new(setup);
+    let (mut a, mut b) = rig.pair();
+    a.deliver(&mut b, 1, 8);
+    b.receive(2, 8);
+    rig.kill(1);
+
+    let completion = loop {
+        b.completions.arm().unwrap();
+        let descriptor = PollFd::new(&b.completions, PollFlags::IN);
+        let timeout = Timespec::try_from(PATIENCE).unwrap();
+        assert_eq!(poll(&mut [descriptor], Some(&timeout)), Ok(1), "nothing woke the sleeper");
+        if let Some(completion) = b.completions.poll().unwrap().next() {
+            break completion;
+        }
+    };
+    assert_eq!((completion.id, completion.result), (2, Err(Failure::DeviceFailed)));
 }
