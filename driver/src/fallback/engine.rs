@@ -5,8 +5,9 @@
 //! stopped, so that a process which is only computing is never taken for dead.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, TryLockError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -43,7 +44,8 @@ impl<W: Wire> Running<W> {
 }
 
 pub(super) struct Engine<W> {
-    /// `None` once it has been stopped.
+    /// `None` once it has been stopped. After a panic its tables cannot be trusted with the
+    /// application's memory, so it counts as stopped then too.
     running: Mutex<Option<Running<W>>>,
     pub(super) vectors: Arc<[OwnedFd]>,
     pub(super) clock: Arc<dyn Clock>,
@@ -77,16 +79,11 @@ impl<W: Wire> Engine<W> {
     }
 
     fn with<R>(&self, act: impl FnOnce(&mut Running<W>) -> R) -> Option<R> {
-        lock(&self.running).as_mut().map(act)
+        self.running.lock().ok()?.as_mut().map(act)
     }
 
-    /// Like [`with`](Self::with), but gives way to whoever is running the firmware already.
-    fn try_with<R>(&self, act: impl FnOnce(&mut Running<W>) -> R) -> Option<R> {
-        match self.running.try_lock() {
-            Ok(mut running) => running.as_mut().map(act),
-            Err(TryLockError::Poisoned(running)) => running.into_inner().as_mut().map(act),
-            Err(TryLockError::WouldBlock) => None,
-        }
+    pub(super) fn has_panicked(&self) -> bool {
+        self.running.is_poisoned()
     }
 
     pub(super) fn set_admin_address(&self, address: u64) {
@@ -161,7 +158,13 @@ impl<W: Wire> Engine<W> {
     /// The background thread. It ends once the engine has been stopped. An application that sleeps
     /// on a descriptor watches nothing, so this asks `is_healthy` on its behalf.
     pub(super) fn stand_by(&self, is_healthy: impl Fn() -> bool) {
-        loop {
+        // The panic has been printed, and the poisoned lock remembers it.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.take_over_when_needed(is_healthy)));
+        self.raise_alarm();
+    }
+
+    fn take_over_when_needed(&self, is_healthy: impl Fn() -> bool) {
+        while !self.has_panicked() {
             // Read dry before the state is looked at, so that no later change goes unnoticed.
             let _ = rustix::io::read(&self.kick, &mut [0; size_of::<u64>()]);
             if self.running.try_lock().is_ok_and(|running| running.is_none()) {
@@ -195,7 +198,9 @@ impl<W: Wire> Engine<W> {
 
 impl<W: Wire> HostTask for Engine<W> {
     fn run(&self) -> TaskReport {
-        let report = self.try_with(|running| {
+        // Whoever is running the firmware already may be what moves the time.
+        let mut running = self.running.try_lock().ok();
+        let report = running.as_deref_mut().and_then(Option::as_mut).map(|running| {
             running.poll();
             let Inline { published, interrupted, wire, .. } = &mut running.datapath;
             TaskReport {

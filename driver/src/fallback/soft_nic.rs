@@ -48,7 +48,7 @@ impl<W: Wire, U> SoftNic<W, U> {
     fn shut_down(&self) {
         self.engine.stop();
         if let Some(thread) = lock(&self.thread).take() {
-            // A panic there has been reported, and has stopped the heartbeat.
+            // It catches its own panics.
             let _ = thread.join();
         }
     }
@@ -102,6 +102,9 @@ impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
     }
 
     fn check(&self) -> Result<(), String> {
+        if self.engine.has_panicked() {
+            return Err("the software fallback panicked, which is a bug in uenic".into());
+        }
         self.uplink.watch()
     }
 
@@ -127,5 +130,98 @@ impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
 
     fn count_bus_use(&self, counters: &mut HostCounters) {
         self.uplink.count_bus_use(counters);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+    use std::os::fd::AsFd;
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+    use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
+
+    use super::*;
+    use crate::clock::WallClock;
+    use crate::device::Identity;
+    use crate::{Backend, Device, EndpointConfig, Failure, Options, Transport};
+
+    /// Carries nothing, and panics once when it is told to.
+    struct Fragile {
+        news: OwnedFd,
+        breaks: Arc<AtomicBool>,
+    }
+
+    impl Wire for Fragile {
+        const ROUTED: bool = true;
+
+        fn settings(&self) -> PortSettings {
+            PortSettings { mac: [0; 6], ip: Ipv4Addr::LOCALHOST, mtu_bytes: 9000, port_block: None }
+        }
+
+        fn news(&self) -> BorrowedFd<'_> {
+            self.news.as_fd()
+        }
+
+        fn start_receiving(&mut self) {
+            assert!(!self.breaks.swap(false, SeqCst), "the test's own panic");
+        }
+
+        fn has_frames(&self) -> bool {
+            false
+        }
+
+        fn peek_frame(&mut self, _head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
+            None
+        }
+
+        fn frame_from(&self, _offset_bytes: usize) -> &[u8] {
+            &[]
+        }
+
+        fn release_frame(&mut self) {}
+
+        fn transmit(&mut self, _head: &[u8], _payload: &[u8], _egress: Egress) {}
+
+        fn flush(&mut self) {}
+    }
+
+    impl Uplink for Port {
+        fn port(&self) -> Result<Port> {
+            Ok(self.clone())
+        }
+
+        fn set_port(&self, _port: &Port) -> Result<()> {
+            Ok(())
+        }
+
+        fn window_bytes(&self) -> u32 {
+            1 << 16
+        }
+
+        fn count_bus_use(&self, _counters: &mut HostCounters) {}
+    }
+
+    #[test]
+    fn a_panic_in_the_background_fails_the_device_and_returns_its_buffers() {
+        let breaks = Arc::new(AtomicBool::new(false));
+        let news = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
+        let wire = Fragile { news, breaks: Arc::clone(&breaks) };
+        let port = Device::open("udp:127.0.0.1:0").unwrap().port().unwrap();
+        let nic = SoftNic::spawn(wire, port, &Profile::CARD, WallClock::shared()).unwrap();
+        let identity = Identity { name: "".into(), backend: Backend::Udp, fallback_reason: None };
+        let device = Device::start(nic, identity, &Options::default(), 1).unwrap();
+        let mut queue = device.completion_queue(1).unwrap();
+        let mut endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
+        endpoint.receive(device.buffer(8).unwrap(), 0).unwrap();
+
+        queue.arm().unwrap();
+        breaks.store(true, SeqCst);
+        let patience = Timespec { tv_sec: 30, tv_nsec: 0 };
+        assert_eq!(poll(&mut [PollFd::new(&queue, PollFlags::IN)], Some(&patience)), Ok(1));
+        queue.arm().unwrap();
+        assert_eq!(queue.poll().unwrap().next().unwrap().result, Err(Failure::DeviceFailed));
+        assert!(queue.poll().unwrap_err().to_string().contains("panicked"));
     }
 }
