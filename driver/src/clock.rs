@@ -31,11 +31,13 @@ pub(crate) trait Clock: Send + Sync {
 pub(crate) type Tracer = Arc<dyn Fn(trace::Event) + Send + Sync>;
 
 /// Work on the host that must go on while the application attends to something else.
+#[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only virtual time runs tasks"))]
 pub(crate) trait HostTask: Send + Sync {
     /// Does what is due, without sleeping and without moving time.
     fn run(&self) -> TaskReport;
 }
 
+#[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only virtual time runs tasks"))]
 pub(crate) struct TaskReport {
     /// When to run again at the latest.
     pub(crate) next_deadline: Duration,

@@ -55,7 +55,6 @@ mod admin;
 mod clock;
 mod completion;
 mod completion_queue;
-
 mod device;
 mod dma;
 mod endpoint;
