@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use rustix::io::Errno;
+
 /// The result of a call into the driver.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -69,7 +71,7 @@ pub enum Error {
     #[error("the device has failed: {0}; drop its objects and open it again")]
     DeviceFailed(String),
     /// The operating system refused something.
-    #[error("could not {action}: {cause}")]
+    #[error("could not {action}: {cause}{}", remedy_for(cause))]
     Os {
         /// What was tried.
         action: String,
@@ -82,6 +84,13 @@ impl Error {
     /// For `map_err`: `action` finishes the sentence "could not ...".
     pub(crate) fn os<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOnce(E) -> Self {
         move |cause| Self::Os { action: action.into(), cause: cause.into() }
+    }
+}
+
+fn remedy_for(cause: &io::Error) -> &'static str {
+    match Errno::from_io_error(cause) {
+        Some(Errno::MFILE) => "; raise the limit with `ulimit -n`",
+        _ => "",
     }
 }
 
@@ -144,5 +153,17 @@ impl From<Error> for io::Error {
             Error::Full { .. } | Error::DeviceFailed(_) => io::ErrorKind::Other,
         };
         Self::new(kind, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn running_out_of_descriptors_names_the_limit_to_raise() {
+        let text = |errno: Errno| Error::os("make an eventfd")(errno).to_string();
+        assert!(text(Errno::MFILE).ends_with("; raise the limit with `ulimit -n`"));
+        assert!(!text(Errno::INVAL).contains("ulimit"));
     }
 }

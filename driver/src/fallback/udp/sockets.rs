@@ -162,10 +162,10 @@ fn explain(local: SocketAddrV4, cause: io::Error) -> Error {
     match cause.kind() {
         ErrorKind::AddrInUse => Error::Unavailable {
             device,
-            cause: if port == 0 {
-                "no block of UDP ports is free".into()
-            } else {
-                format!("UDP port {port}, or one of its block, is in use")
+            cause: match port {
+                0 => "no block of UDP ports is free".into(),
+                UDP_PORT => format!("UDP port {port} is in use"),
+                _ => format!("one of the {PORT_BLOCK_LEN} UDP ports from {port} on is in use"),
             },
             remedy:
                 "stop what holds it, use another address, or take ports of your own with udp:IP:0"
