@@ -48,16 +48,20 @@ pub fn a_send_succeeds_when_its_ack_is_lost_as_the_receiver_exits(setup: Setup) 
     let to_b = a.handle_for(&b);
     a.deliver(&mut b, 1, 100);
 
-    // No ACK gets through until the receiver is on its way out, and the next two are lost as well.
+    // No ACK gets through until the receiver is on its way out, nor for a while after that.
     rig.drop_acks(u64::MAX);
     b.receive(0, 100);
     a.send(&to_b, 2, 100);
     b.expect_message(2, 100);
-    let dropped = rig.drop_acks(2);
+    let ((dropped, count), mut exit) = (shared_tally(), None);
+    rig.drop_if(move |packet| {
+        let is_early = packet.time < *exit.get_or_insert(packet.time) + Duration::from_millis(100);
+        count.count_if(packet.kind == PacketKind::Ack && (is_early || count.get() == 0))
+    });
     drop(b);
 
     a.expect_sent(2);
-    assert_eq!(dropped.get(), 2);
+    assert!(dropped.get() > 0);
 }
 
 pub fn a_buffer_is_not_read_after_a_late_ack_completes_it(setup: Setup) {
