@@ -98,7 +98,7 @@ impl Run<'_> {
                     batch.send(&self.to, buffer, MEASURED).map_err(uenic::Error::from)?;
                 }
             }
-            self.session.wait(Duration::ZERO)?;
+            self.session.spin()?;
             while let Some(event) = self.session.next()? {
                 match event {
                     Event::Completed(completion) => {
@@ -130,7 +130,7 @@ impl Run<'_> {
                 sent_at = Some(device.now());
                 self.endpoint.send(&self.to, buffer, MEASURED).map_err(uenic::Error::from)?;
             }
-            self.session.wait(Duration::ZERO)?;
+            self.session.spin()?;
             while let Some(event) = self.session.next()? {
                 match event {
                     Event::Completed(sent) if sent.operation == Operation::Send => {

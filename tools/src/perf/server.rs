@@ -1,7 +1,5 @@
 //! The side of `perf` that receives, and counts what arrives.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
@@ -37,7 +35,7 @@ pub fn serve(session: &mut Session, endpoint: &mut Endpoint) -> Result<(Value, S
     let mut to_repost = Vec::with_capacity(depth);
     let outcome = loop {
         session.flush()?;
-        session.wait(Duration::ZERO)?;
+        session.spin()?;
         while let Some(event) = session.next()? {
             match event {
                 Event::Completed(completion) => {

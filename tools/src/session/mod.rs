@@ -2,7 +2,8 @@
 //! silence, and parting.
 //!
 //! Each turn of a caller's loop is [`wait`](Session::wait), [`next`](Session::next) until there is
-//! no more, and [`flush`](Session::flush). Only `wait` and [`abandon`](Session::abandon) block.
+//! no more, and [`flush`](Session::flush). Only `wait`, [`spin`](Session::spin) and
+//! [`abandon`](Session::abandon) block.
 
 mod message;
 
@@ -28,6 +29,8 @@ const MAX_REFUSALS: usize = 4;
 const CALL_RETRY_LIMIT: Duration = Duration::from_secs(1);
 const CALL_RETRY_PERIOD: Duration = Duration::from_millis(50);
 const STILL_HERE_PERIOD: Duration = Duration::from_millis(100);
+/// Many round trips, but a small part of a scheduler's time slice.
+const SPIN_LIMIT: Duration = Duration::from_micros(100);
 const PARTING_LIMIT: Duration = Duration::from_secs(10);
 const ABANDON_LIMIT: Duration = Duration::from_secs(1);
 
@@ -148,6 +151,12 @@ impl Session {
         self.inbox.extend(self.station.completions.wait(patience)?);
         self.now = self.station.device.now();
         Ok(!self.inbox.is_empty())
+    }
+
+    /// Polls while the peer is quick, and sleeps once it is not: it may be waiting for this core.
+    pub fn spin(&mut self) -> Result<bool> {
+        let is_quick = self.now - self.heard_at < SPIN_LIMIT;
+        self.wait(if is_quick { Duration::ZERO } else { interrupt::CHECK_PERIOD })
     }
 
     /// The next thing that concerns the caller. It fails if the peer has given up or is lost.
