@@ -151,7 +151,7 @@ impl ControlType {
 }
 
 codes! {
-    /// Why a packet was refused. Those not named here only ask for a resend.
+    /// Why a packet was refused. A code that is neither fatal nor a shortage asks for a resend.
     NackCode {
         /// No free context.
         NO_CONTEXT = 0x04,
