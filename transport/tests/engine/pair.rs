@@ -53,12 +53,15 @@ fn encode(header: &Header, rest: impl FnOnce(&mut [u8]) -> usize) -> Vec<u8> {
     bytes[..len].to_vec()
 }
 
+/// Offsets and lengths.
+type Ranges = Vec<(u32, u32)>;
+
 /// The receiving application. A message's number travels as its sender's PID and index.
 #[derive(Default)]
 pub struct Application {
     pub receives_posted: usize,
     /// For each buffer taken: its size, and the ranges placed in it. `None` once given back.
-    pub buffers: Vec<Option<(u32, Vec<(u32, u32)>)>>,
+    pub buffers: Vec<Option<(u32, Ranges)>>,
     pub delivered: Vec<usize>,
     pub aborted: usize,
     pub payload_bytes: u32,
