@@ -1,7 +1,6 @@
 //! Sends and completions on a simulated card, for `cargo xtask bench fast-path` to count under
 //! callgrind. Only [`post_batch`] and [`collect_batch`] are counted; the card runs between them.
 
-use std::hint::black_box;
 use std::time::Duration;
 
 use uenic::sim::Fabric;
@@ -21,7 +20,7 @@ fn post_batch(
 ) -> Result<()> {
     let mut batch = endpoint.batch();
     while let Some(buffer) = buffers.pop() {
-        batch.send(peer, buffer, black_box(7))?;
+        batch.send(peer, buffer, 7)?;
     }
     Ok(())
 }

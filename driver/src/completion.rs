@@ -118,10 +118,17 @@ impl Failure {
         )
     }
 
+    /// `None` for a status code that means nothing.
     #[inline]
-    pub(crate) fn result_of(status: Status) -> Result<(), Self> {
-        Err(match status {
-            Status::Ok => return Ok(()),
+    pub(crate) fn result_of(code: u8) -> Option<Result<(), Self>> {
+        if code == Status::Ok as u8 { Some(Ok(())) } else { Self::from_code(code).map(Err) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn from_code(code: u8) -> Option<Self> {
+        Some(match Status::from_code(code)? {
+            Status::Ok => return None,
             Status::Flushed => Self::Flushed,
             Status::Internal => Self::Internal,
             Status::UnsupportedOperation => Self::Unsupported,

@@ -1,28 +1,24 @@
 //! Polling and waiting for completions.
 
-use std::collections::VecDeque;
 use std::fmt;
-use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use uenic_firmware_iface::admin::{CreateCompletionQueue, DestroyCompletionQueue};
 use uenic_firmware_iface::queue::{
-    CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, HOST_INDEX_OFFSET, Source,
-    phase_at,
+    CompletionControl, CompletionEntry, ENTRIES_OFFSET, HOST_INDEX_OFFSET, Source, phase_at,
 };
-use uenic_firmware_iface::{Doorbell, Handle, Status};
+use uenic_firmware_iface::{Doorbell, Handle};
 
 use crate::address::ip_from_octets;
 use crate::dma::RingMemory;
-use crate::pending::Pending;
+use crate::pending::{Pending, Ready};
 use crate::shared::{Kind, Shared, WATCH_PERIOD};
 use crate::signal::{self, Signal};
-use crate::{Address, Completion, Failure, Operation, Result, lock, ring};
+use crate::{Address, Completion, Failure, Result, ring};
 
-const TAIL_OFFSET: usize = offset_of!(CompletionEntry, tail);
-const CONTROL_OFFSET: usize = TAIL_OFFSET + offset_of!(CompletionTail, control);
 /// Reading the clock at every empty poll would slow a spinning application.
 const EMPTY_POLLS_PER_WATCH: u32 = 64;
 
@@ -42,25 +38,43 @@ impl Sink {
         signal::raise(&self.device.nic.vectors()[self.vector]);
     }
 
-    /// Where entry `index` lies and its control word, if the device has written it.
-    #[inline]
-    fn entry(&self, index: u32) -> Option<(usize, CompletionControl)> {
-        let slot = (index & ((1 << self.depth_log2) - 1)) as usize;
-        let offset = ENTRIES_OFFSET + slot * size_of::<CompletionEntry>();
-        let control = CompletionControl(self.memory.load(offset + CONTROL_OFFSET));
-        (control.phase() == phase_at(index, self.depth_log2)).then_some((offset, control))
-    }
-
-    #[inline]
-    fn source(&self, entry_offset: usize) -> Address {
-        let source: Source = self.memory.read(entry_offset + offset_of!(CompletionEntry, source));
-        Address {
-            ip: ip_from_octets(source.ip),
-            port: source.port.get(),
-            pid: source.pid.get(),
-            index: source.index.get(),
-            key: source.key.get(),
+    /// Ends the operations whose entries the device has written from `index` on, and returns the
+    /// index after them. `Err` holds that of an entry that cannot be true.
+    #[inline(never)]
+    fn read_entries(
+        &self,
+        mut index: u32,
+        pending: &mut Pending,
+        ready: &mut Ready,
+    ) -> Result<u32, u32> {
+        let (entries, depth_log2) =
+            (self.memory.entries::<CompletionEntry>(self.depth_log2), self.depth_log2);
+        loop {
+            let (entry, last_word) = entries.load_last_word(index);
+            let control = CompletionControl(last_word);
+            if control.phase() != phase_at(index, depth_log2) {
+                return Ok(index);
+            }
+            let result = Failure::result_of(control.status()).ok_or(index)?;
+            let request = entry.read().tail.request.get();
+            let received = move || {
+                let CompletionEntry { source, tail, .. } = entry.read();
+                Some((tail.len_bytes.get() as usize, address_of(&source)))
+            };
+            ready.push(pending.finish(request, result, received).ok_or(index)?);
+            index = index.wrapping_add(1);
         }
+    }
+}
+
+#[inline]
+fn address_of(source: &Source) -> Address {
+    Address {
+        ip: ip_from_octets(source.ip),
+        port: source.port.get(),
+        pid: source.pid.get(),
+        index: source.index.get(),
+        key: source.key.get(),
     }
 }
 
@@ -82,8 +96,7 @@ pub struct CompletionQueue {
     pub(crate) sink: Arc<Sink>,
     signal: Signal,
     consumed: u32,
-    /// Taken from the ring, but not yet by the application.
-    ready: VecDeque<Completion>,
+    ready: Ready,
     empty_polls: u32,
 }
 
@@ -121,7 +134,7 @@ impl CompletionQueue {
                 sink,
                 signal,
                 consumed: 0,
-                ready: VecDeque::with_capacity(depth),
+                ready: Ready::new(depth),
                 empty_polls: 0,
             })
         })
@@ -209,7 +222,7 @@ impl CompletionQueue {
         self.signal.clear();
         let sink = &*self.sink;
         // The driver's own wake-ups are not repeated, so look for their causes after clearing.
-        if sink.device.has_failed() || lock(&sink.pending).any_closed() {
+        if sink.device.has_failed() || sink.pending.lock().any_closed() {
             return false;
         }
         sink.memory.store(HOST_INDEX_OFFSET, self.consumed);
@@ -225,39 +238,29 @@ impl CompletionQueue {
 
     /// Refills `ready` once it is empty, and returns whether it holds anything.
     fn harvest(&mut self) -> bool {
-        if !self.ready.is_empty() {
+        if self.ready.len() > 0 {
             return true;
         }
         let sink = &*self.sink;
         let mut failed = sink.device.has_failed();
-        let mut pending = lock(&sink.pending);
-        // A device that lied once may have filled the ring with lies; the first one ends this.
-        while let Some((offset, control)) = sink.entry(self.consumed) {
-            let tail: CompletionTail = sink.memory.read(offset + TAIL_OFFSET);
-            let finished = Status::from_code(control.status()).and_then(|status| {
-                pending.finish(
-                    tail.request.get(),
-                    tail.len_bytes.get() as usize,
-                    Failure::result_of(status),
-                )
-            });
-            let Some(mut completion) = finished else {
+        let mut pending = sink.pending.lock();
+        self.consumed = sink
+            .read_entries(self.consumed, &mut pending, &mut self.ready)
+            .unwrap_or_else(|index| {
+                let (entry, _) =
+                    sink.memory.entries::<CompletionEntry>(sink.depth_log2).load_last_word(index);
                 sink.device.fail(format!(
-                    "the card wrote a completion that fits nothing posted: {tail:?}"
+                    "the card wrote a completion that fits nothing posted: {:?}",
+                    entry.read().tail
                 ));
                 failed = true;
-                break;
-            };
-            if completion.operation == Operation::Receive && completion.result.is_ok() {
-                completion.source = Some(sink.source(offset));
-            }
-            self.ready.push_back(completion);
-            self.consumed = self.consumed.wrapping_add(1);
-        }
+                index
+            });
         if failed || pending.any_closed() {
             pending.flush(failed, &mut self.ready);
         }
-        !self.ready.is_empty()
+        self.ready.end_filling();
+        self.ready.len() > 0
     }
 }
 
@@ -282,14 +285,14 @@ impl fmt::Debug for CompletionQueue {
 /// The completions that are ready. Those not taken stay for the next call.
 #[derive(Debug)]
 #[must_use = "completions hold buffers, and stay in the queue until they are taken"]
-pub struct Completions<'a>(&'a mut VecDeque<Completion>);
+pub struct Completions<'a>(&'a mut Ready);
 
 impl Iterator for Completions<'_> {
     type Item = Completion;
 
     #[inline]
     fn next(&mut self) -> Option<Completion> {
-        self.0.pop_front()
+        self.0.pop()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -304,8 +307,7 @@ mod tests {
     use super::*;
     use crate::{Device, EndpointConfig, Error, Transport};
 
-    /// The first use of the first slot.
-    const FIRST_REQUEST: u32 = 1 << 16;
+    const FIRST_REQUEST: u32 = 1;
     const BUFFER_BYTES: u32 = 64;
 
     /// Posts two receives, writes these completions as a card would, and returns what the
@@ -320,7 +322,9 @@ mod tests {
         for (slot, &(request, len_bytes, status)) in entries.iter().enumerate() {
             let mut control = CompletionControl(status.into());
             control.set_phase(true);
-            let tail = ENTRIES_OFFSET + slot * size_of::<CompletionEntry>() + TAIL_OFFSET;
+            let tail = ENTRIES_OFFSET
+                + slot * size_of::<CompletionEntry>()
+                + std::mem::offset_of!(CompletionEntry, tail);
             for (word, value) in [request, len_bytes, 0, control.0].into_iter().enumerate() {
                 queue.sink.memory.store(tail + word * size_of::<u32>(), value);
             }
@@ -342,8 +346,8 @@ mod tests {
     #[test]
     fn a_completion_that_cannot_be_true_fails_the_device_and_returns_every_buffer() {
         let lies = [
-            (FIRST_REQUEST + 9, 8, 0),
-            (2 * FIRST_REQUEST, 8, 0),
+            (FIRST_REQUEST + 2, 8, 0),
+            (FIRST_REQUEST + (1 << 16), 8, 0),
             (FIRST_REQUEST, BUFFER_BYTES + 1, 0),
             (FIRST_REQUEST, 8, 0xEE),
         ];

@@ -2,11 +2,13 @@
 //! entries, and slices that one owner holds while the device does not.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use memmap2::MmapRaw;
+use uenic_firmware_iface::queue::{ENTRIES_OFFSET, MAX_DEPTH_LOG2};
 use zerocopy::{FromBytes, IntoBytes, Unaligned};
 
 use crate::nic::Nic;
@@ -84,6 +86,18 @@ impl RingMemory {
         unsafe { self.at::<T>(offset).write(entry) }
     }
 
+    /// The `1 << depth_log2` entries of the queue that starts this memory. Checking its size once
+    /// spares a check for each entry.
+    #[inline]
+    pub(crate) fn entries<T>(&self, depth_log2: u8) -> Entries<'_, T> {
+        const { assert!(size_of::<T>() > 0 && size_of::<T>().is_multiple_of(size_of::<u32>())) };
+        assert!(
+            depth_log2 <= MAX_DEPTH_LOG2
+                && ENTRIES_OFFSET + (size_of::<T>() << depth_log2) <= self.mapping.len_bytes
+        );
+        Entries { first: self.at(ENTRIES_OFFSET), mask: (1 << depth_log2) - 1, memory: PhantomData }
+    }
+
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU32 {
         assert!(offset.is_multiple_of(size_of::<u32>()));
@@ -94,9 +108,7 @@ impl RingMemory {
     /// Reads a word, and then sees whatever the device wrote before it.
     #[inline]
     pub(crate) fn load(&self, offset: usize) -> u32 {
-        let value = self.word(offset).load(Ordering::Acquire);
-        device_barrier();
-        u32::from_le(value)
+        acquire(self.word(offset))
     }
 
     /// Writes a word after all earlier writes, and before any later [`load`](Self::load).
@@ -107,6 +119,42 @@ impl RingMemory {
         std::sync::atomic::fence(Ordering::SeqCst);
         device_barrier();
     }
+}
+
+/// A ring that the device writes.
+pub(crate) struct Entries<'a, T> {
+    first: *const T,
+    mask: u32,
+    memory: PhantomData<&'a RingMemory>,
+}
+
+/// One of [`Entries`].
+pub(crate) struct Entry<'a, T>(*const T, PhantomData<&'a RingMemory>);
+
+impl<'a, T: FromBytes + Unaligned> Entries<'a, T> {
+    /// The entry at `index` and its last word, which says whether the device has written the rest.
+    #[inline]
+    pub(crate) fn load_last_word(&self, index: u32) -> (Entry<'a, T>, u32) {
+        let entry = self.first.wrapping_add((index & self.mask) as usize);
+        // SAFETY: in bounds and aligned, as `entries` checked; both sides access it only atomically.
+        let word = unsafe { AtomicU32::from_ptr(entry.add(1).cast::<u32>().sub(1).cast_mut()) };
+        (Entry(entry, PhantomData), acquire(word))
+    }
+}
+
+impl<T: FromBytes + Unaligned> Entry<'_, T> {
+    #[inline]
+    pub(crate) fn read(&self) -> T {
+        // SAFETY: in bounds, with no alignment needed, and any bytes are a valid `T`.
+        unsafe { self.0.read() }
+    }
+}
+
+#[inline]
+fn acquire(word: &AtomicU32) -> u32 {
+    let value = word.load(Ordering::Acquire);
+    device_barrier();
+    u32::from_le(value)
 }
 
 /// On Arm, atomics order memory only among CPUs; a device sits in the outer shareable domain.

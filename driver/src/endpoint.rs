@@ -17,7 +17,7 @@ use crate::dma::RingMemory;
 use crate::pending::QueueId;
 use crate::ring::{self, WorkRing};
 use crate::shared::{Kind, Shared, refused};
-use crate::{Address, AddressHandle, Buffer, EndpointConfig, Error, Operation, Result, lock};
+use crate::{Address, AddressHandle, Buffer, EndpointConfig, Error, Operation, Result, Table};
 
 /// An operation that was not posted, with its buffer.
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +88,7 @@ impl Endpoint {
                 not_ready_retries: retries_code(config.not_ready_retries)?,
             };
             (address.pid, address.index) = create_at_free_place(device, config, command)?;
-            let mut pending = lock(&sink.pending);
+            let mut pending = sink.pending.lock();
             Ok(Self {
                 sends: WorkQueue {
                     ring: sends,
@@ -138,27 +138,16 @@ impl Endpoint {
         buffer: Buffer,
         id: u64,
     ) -> Result<(), PostError> {
-        if !buffer.belongs_to(&self.device) {
-            return Err(invalid("the buffer belongs to another device", buffer));
+        if !buffer.belongs_to(&self.device) || self.device.has_failed() {
+            return Err(unusable(&self.device, buffer));
         }
         let queue = match operation {
             queue::Operation::Send => &mut self.sends,
             queue::Operation::Receive => &mut self.receives,
         };
         let (region, offset_bytes) = buffer.place();
-        let mut pending = lock(&self.sink.pending);
-        // Under the lock, so that nothing slips in behind the flush that follows a failure.
-        let inserted = if self.device.has_failed() {
-            Err(buffer)
-        } else {
-            pending.insert(queue.id, buffer, id)
-        };
-        let request = match inserted {
-            Ok(request) => request,
-            Err(buffer) => {
-                return Err(no_room(&self.device, pending.what_is_full(queue.id), buffer));
-            }
-        };
+        let mut pending = self.sink.pending.lock();
+        let request = pending.insert(queue.id, buffer, id).map_err(no_room)?;
         drop(pending);
         queue.ring.push(Descriptor {
             request: request.into(),
@@ -179,8 +168,16 @@ fn invalid(cause: &str, buffer: Buffer) -> PostError {
 }
 
 #[cold]
-fn no_room(device: &Shared, (table, limit): (crate::Table, usize), buffer: Buffer) -> PostError {
-    PostError { error: device.healthy().err().unwrap_or(Error::Full { table, limit }), buffer }
+fn unusable(device: &Shared, buffer: Buffer) -> PostError {
+    match device.healthy() {
+        Ok(()) => invalid("the buffer belongs to another device", buffer),
+        Err(error) => PostError { error, buffer },
+    }
+}
+
+#[cold]
+fn no_room((table, limit, buffer): (Table, usize, Buffer)) -> PostError {
+    PostError { error: Error::Full { table, limit }, buffer }
 }
 
 fn retries_code(retries: Option<u8>) -> Result<u8> {
@@ -219,7 +216,7 @@ fn create_at_free_place(
 impl Drop for Endpoint {
     fn drop(&mut self) {
         self.device.destroy(Kind::Endpoint, self.handle, &DestroyEndpoint { handle: self.handle });
-        let mut pending = lock(&self.sink.pending);
+        let mut pending = self.sink.pending.lock();
         if pending.close_queue(self.sends.id) | pending.close_queue(self.receives.id) {
             self.sink.wake();
         }

@@ -8,6 +8,7 @@ use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::{DeregisterRegion, RegisterRegion};
 
 use crate::dma::Claim;
+use crate::pending::Ticket;
 use crate::shared::{Kind, Shared};
 use crate::{Error, Result};
 
@@ -74,6 +75,7 @@ impl Region {
             offset_bytes: claim.offset_bytes() as u64,
             region: self.registration.handle,
             device_id: Arc::as_ptr(&self.registration.device).addr(),
+            ticket: Ticket::UNUSED,
             claim,
             _registration: Arc::clone(&self.registration),
         })))
@@ -98,6 +100,7 @@ struct Cut {
     offset_bytes: u64,
     region: Handle,
     device_id: usize,
+    ticket: Ticket,
     claim: Claim,
     _registration: Arc<Registration>,
 }
@@ -128,6 +131,16 @@ impl Buffer {
     #[inline]
     pub(crate) fn belongs_to(&self, device: &Arc<Shared>) -> bool {
         self.0.device_id == Arc::as_ptr(device).addr()
+    }
+
+    #[inline]
+    pub(crate) fn ticket(&self) -> &Ticket {
+        &self.0.ticket
+    }
+
+    #[inline]
+    pub(crate) fn ticket_mut(&mut self) -> &mut Ticket {
+        &mut self.0.ticket
     }
 
     /// Its region, and where it starts there.
