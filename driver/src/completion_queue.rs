@@ -130,13 +130,7 @@ impl CompletionQueue {
                 depth_log2,
                 vector,
             });
-            Ok(Self {
-                sink,
-                signal,
-                consumed: 0,
-                ready: Ready::new(depth),
-                empty_polls: 0,
-            })
+            Ok(Self { sink, signal, consumed: 0, ready: Ready::new(depth), empty_polls: 0 })
         })
     }
 

@@ -56,7 +56,7 @@ impl<S: Storage> Firmware<S> {
     }
 
     #[inline]
-    pub(crate) fn take_doorbells(&mut self, datapath: &mut impl Datapath) -> bool {
+    fn take_doorbells(&mut self, datapath: &mut impl Datapath) -> bool {
         let mut any = false;
         // Bounded, as a host can ring for ever.
         for _ in 0..Doorbell::COUNT {

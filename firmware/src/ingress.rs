@@ -19,6 +19,10 @@ use crate::{Datapath, Firmware};
 /// How many frames are handled before the firmware looks at anything else.
 const FRAMES_PER_POLL: usize = 256;
 
+/// How long one look at an empty receive queue answers for later frames too, so that a flood of
+/// them does not wait for the bus each time. No message gets here this soon after it was posted.
+const LOOK_LASTS_NS: u64 = 2_000;
+
 /// Why the receive loop ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pause {
@@ -71,6 +75,9 @@ pub(crate) struct Endpoints<'a, S: Storage, D> {
     link: &'a Link,
     counters: &'a mut Counters,
     datapath: &'a mut D,
+    now: Instant,
+    /// The host's queue has been looked at since the frame being handled arrived.
+    frame_has_waited: bool,
     /// Where the payload lies in the frame being handled.
     payload_offset: usize,
     payload_bytes: u32,
@@ -78,13 +85,15 @@ pub(crate) struct Endpoints<'a, S: Storage, D> {
 
 /// Borrows the parts of a `Firmware` that its receiver acts on, and leaves the receiver free.
 macro_rules! endpoints {
-    ($firmware:ident, $datapath:ident) => {
+    ($firmware:ident, $now:ident, $datapath:ident) => {
         Endpoints {
             objects: &mut $firmware.objects,
             attention: &mut $firmware.attention,
             link: &$firmware.link,
             counters: &mut $firmware.counters,
             datapath: $datapath,
+            now: $now,
+            frame_has_waited: $firmware.frame_has_waited,
             payload_offset: 0,
             payload_bytes: 0,
         }
@@ -103,8 +112,16 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
                 endpoint.posted.pop();
                 Claim::Granted(work)
             }
-            None if endpoint.receives.is_known_empty() => refused(ReturnCode::NO_MATCH),
-            None => Claim::Undecided,
+            None if !endpoint.receives.is_known_empty() => Claim::Undecided,
+            None if self.frame_has_waited => {
+                endpoint.empty_until = self.now + LOOK_LASTS_NS;
+                refused(ReturnCode::NO_MATCH)
+            }
+            // A doorbell is a posted write, which a message from another host can overtake.
+            None if self.now >= endpoint.empty_until && endpoint.receives.look_again() => {
+                Claim::Undecided
+            }
+            None => refused(ReturnCode::NO_MATCH),
         };
         if endpoint.receives.wants_fetch() {
             self.attention.add(Doorbell::Receive(id.index() as u8));
@@ -174,10 +191,8 @@ impl<S: Storage> Firmware<S> {
         let mut head = [0; HEAD_BYTES];
         for _ in 0..FRAMES_PER_POLL {
             let Some(frame) = datapath.peek_frame(&mut head) else { return Pause::Drained };
-            // A receive that was posted before this frame came must not be missed.
-            self.take_doorbells(datapath);
             let outcome = match self.objects.raw {
-                Some(raw) => self.pass_to_host(raw, frame, datapath),
+                Some(raw) => self.pass_to_host(now, raw, frame, datapath),
                 None => self.handle_frame(
                     now,
                     &mut head[..frame.len_bytes.min(HEAD_BYTES)],
@@ -185,6 +200,7 @@ impl<S: Storage> Firmware<S> {
                     datapath,
                 ),
             };
+            self.frame_has_waited = matches!(outcome, Err(Unhandled::AwaitingHost));
             let counters = &mut self.counters;
             if let Err(unhandled) = outcome {
                 *match unhandled {
@@ -206,17 +222,18 @@ impl<S: Storage> Firmware<S> {
 
     #[inline]
     pub(crate) fn handle_receiver_timeouts(&mut self, now: Instant, datapath: &mut impl Datapath) {
-        self.receiver.handle_timeouts(now, &mut endpoints!(self, datapath));
+        self.receiver.handle_timeouts(now, &mut endpoints!(self, now, datapath));
     }
 
     fn pass_to_host(
         &mut self,
+        now: Instant,
         raw: Id<Endpoint>,
         frame: Frame,
         datapath: &mut impl Datapath,
     ) -> Result<(), Unhandled> {
         let len_bytes = frame.len_bytes as u32;
-        match endpoints!(self, datapath).take_receive(raw, len_bytes) {
+        match endpoints!(self, now, datapath).take_receive(raw, len_bytes) {
             Claim::Granted(work) => {
                 datapath.place(0, HostSpan { address: work.address, len_bytes });
                 self.objects.complete_raw_receive(&work, len_bytes, datapath);
@@ -286,7 +303,7 @@ impl<S: Storage> Firmware<S> {
                 let (payload_offset, payload_bytes) =
                     (UDP_PAYLOAD_OFFSET + header_bytes, (packet_bytes - header_bytes) as u32);
                 let mut endpoints =
-                    Endpoints { payload_offset, payload_bytes, ..endpoints!(self, datapath) };
+                    Endpoints { payload_offset, payload_bytes, ..endpoints!(self, now, datapath) };
                 self.receiver.handle_request(
                     now,
                     origin,
@@ -318,7 +335,7 @@ impl<S: Storage> Firmware<S> {
             }
             Header::Control(control) if Sender::<Work, S>::wants_control(&control) => {
                 if let Some(ack) = self.sender.handle_control(now, origin.peer, &control)? {
-                    endpoints!(self, datapath).reply(origin, &Header::Ack(ack), None);
+                    endpoints!(self, now, datapath).reply(origin, &Header::Ack(ack), None);
                 }
             }
             Header::Control(control) => {
@@ -326,7 +343,7 @@ impl<S: Storage> Firmware<S> {
                     now,
                     origin,
                     &control,
-                    &mut endpoints!(self, datapath),
+                    &mut endpoints!(self, now, datapath),
                 )?;
             }
         }

@@ -56,6 +56,8 @@ pub struct Firmware<S: Storage> {
     context_capacity: usize,
     payload_mtu: u16,
     flooded_polls: u8,
+    /// The oldest frame has been held back for a look at a receive queue.
+    frame_has_waited: bool,
     /// All but what the transport counts for itself.
     counters: Counters,
 }
@@ -83,6 +85,7 @@ impl<S: Storage> Firmware<S> {
             context_capacity: profile.sender.contexts.min(profile.receiver.contexts).into(),
             payload_mtu: Settings::default().payload_mtu,
             flooded_polls: 0,
+            frame_has_waited: false,
             counters,
         }
     }

@@ -8,7 +8,7 @@ use uenic_firmware_iface::{Handle, Status};
 use uenic_transport::sender::Peer;
 use uenic_transport::storage::{Fifo, Id, Index, Storage};
 use uenic_transport::wire::ses::ReturnCode;
-use uenic_transport::{Mailbox, Service};
+use uenic_transport::{Instant, Mailbox, Service};
 
 use crate::Profile;
 use crate::completion::CompletionQueue;
@@ -124,6 +124,8 @@ pub(crate) struct Endpoint {
     pub(crate) completion_queue: Id<CompletionQueue>,
     pub(crate) sends: WorkQueue,
     pub(crate) receives: WorkQueue,
+    /// Until then, a message is refused without another look at an empty receive queue.
+    pub(crate) empty_until: Instant,
     /// Sends that have been fetched and not completed.
     pub(crate) unfinished_sends: u16,
     /// Receives fetched ahead of the messages that will take them.

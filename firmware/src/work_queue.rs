@@ -61,7 +61,16 @@ impl WorkQueue {
         }
     }
 
-    /// Whether the host has posted nothing that is not taken. While it is awake, we cannot tell.
+    /// Has a sleeping queue's index read once more, since its doorbell may still be on the way.
+    /// Returns whether there will be a look.
+    pub(crate) fn look_again(&mut self) -> bool {
+        if self.state == State::Asleep {
+            self.state = State::Drowsy;
+        }
+        self.state != State::Broken
+    }
+
+    /// Whether the last look found nothing that is not taken. While it is awake, we cannot tell.
     #[inline]
     pub(crate) fn is_known_empty(&self) -> bool {
         matches!(self.state, State::Asleep | State::Broken)

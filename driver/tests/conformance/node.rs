@@ -71,12 +71,9 @@ impl Node {
         self.endpoint.send(to, message, number).unwrap();
     }
 
-    /// Posts a receive, and makes sure that the device knows. A doorbell is a posted write, which
-    /// another host's message can overtake; a command that follows it cannot.
     pub fn receive(&mut self, id: u64, capacity: usize) {
         let buffer = self.buffer(capacity);
         self.endpoint.receive(buffer, id).unwrap();
-        self.counters();
     }
 
     #[track_caller]

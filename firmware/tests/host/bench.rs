@@ -10,6 +10,7 @@ use uenic_firmware::iface::queue::{
     CompletionControl, CompletionEntry, Descriptor, ENTRIES_OFFSET, phase_at,
 };
 use uenic_firmware::iface::{Counters, Doorbell, Handle, Status};
+use uenic_firmware::wire::TRAILER_BYTES;
 use uenic_firmware::{Datapath, Firmware, Instant, Profile};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -35,6 +36,8 @@ struct Host {
     doorbell: Option<Doorbell>,
     fetched: VecDeque<Vec<u8>>,
     frames_sent: usize,
+    last_head: Vec<u8>,
+    arrived: Option<Vec<u8>>,
 }
 
 impl Datapath for Host {
@@ -76,23 +79,25 @@ impl Datapath for Host {
 
     fn interrupt(&mut self, _vector: u16) {}
 
-    fn peek_frame(&mut self, _head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
-        None
+    fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
+        let arrived = self.arrived.as_ref()?;
+        head[..arrived.len()].copy_from_slice(arrived);
+        Some(Frame { len_bytes: arrived.len() + TRAILER_BYTES, crc_ok: true })
     }
 
     fn place(&mut self, _offset_bytes: usize, _to: HostSpan) {
-        unreachable!("no frame ever arrives");
+        unreachable!("only empty messages arrive");
     }
 
     fn release_frame(&mut self) {
-        unreachable!("no frame ever arrives");
+        self.arrived = None;
     }
 
     fn can_transmit(&mut self) -> bool {
         true
     }
 
-    fn transmit(&mut self, _head: &[u8], payload: HostSpan, _egress: Egress) {
+    fn transmit(&mut self, head: &[u8], payload: HostSpan, _egress: Egress) {
         let end = payload
             .address
             .checked_sub(REGION_ADDRESS)
@@ -102,6 +107,7 @@ impl Datapath for Host {
             "stray read: {payload:?}"
         );
         self.frames_sent += 1;
+        self.last_head = head.to_vec();
     }
 
     fn reply(&mut self, _head: &[u8], _egress: Egress) {
@@ -130,6 +136,8 @@ impl Bench {
             doorbell: None,
             fetched: VecDeque::new(),
             frames_sent: 0,
+            last_head: Vec::new(),
+            arrived: None,
         };
         let firmware = Firmware::new(&mut Heap, &Profile::CARD, Counters::default(), &host);
         let mut bench = Self { firmware, host, commands: 0, sends: 0, completions: 0 };
@@ -240,6 +248,17 @@ impl Bench {
         );
         self.sends += 1;
         self.publish_sends(self.sends);
+    }
+
+    pub fn post_receive_without_doorbell(&mut self, descriptor: Descriptor) {
+        self.write(RECEIVES + ENTRIES_OFFSET, &descriptor);
+        self.write(RECEIVES, &1u32.to_le());
+    }
+
+    /// Hands the firmware the last packet that it sent, which has no payload.
+    pub fn echo_last_packet(&mut self) {
+        self.host.arrived = Some(self.host.last_head.clone());
+        self.run_for_ns(0);
     }
 
     pub fn publish_sends(&mut self, host_index: u32) {

@@ -74,6 +74,22 @@ fn a_region_cannot_be_taken_back_while_a_send_may_read_it() {
 }
 
 #[test]
+fn a_message_that_overtakes_its_receives_doorbell_is_delivered() {
+    let mut bench = Bench::with_endpoint();
+    bench.post(send(0, 0));
+    bench.post_receive_without_doorbell(Descriptor {
+        operation: Operation::Receive as u8,
+        ..send(0, 8)
+    });
+    bench.echo_last_packet();
+    assert_eq!((bench.completions(), bench.firmware.counters().recv_wrs), (vec![Status::Ok], 1));
+
+    bench.post(send(0, 0));
+    bench.echo_last_packet();
+    assert_eq!((bench.completions(), bench.firmware.counters().rx_not_ready), (vec![], 1));
+}
+
+#[test]
 fn a_slot_that_is_taken_or_beyond_its_table_is_refused() {
     let mut bench = Bench::with_endpoint();
     assert_eq!(bench.register_region(REGION, 1), Err(AdminStatus::IllegalParameter));
