@@ -13,6 +13,8 @@ use crate::{guest, lint, net, regs, rv32, workspace};
 pub enum Group {
     /// `cargo test`, and the driver built without its simulator
     Unit,
+    /// One message of 4 GiB - 1 bytes (needs 5 GiB of memory)
+    Longest,
     /// The generated register definitions match the map
     Regs,
     /// ruff, mypy and shellcheck on the scripts
@@ -29,6 +31,9 @@ impl Group {
     fn run(self) -> Result<()> {
         match self {
             Self::Unit => unit(),
+            Self::Longest => {
+                workspace::cargo().args(["test", "--workspace", "--test", "longest_message"]).run()
+            }
             Self::Regs => regs::check(),
             Self::Lint => lint::run(),
             Self::Rv32 => rv32::run(),

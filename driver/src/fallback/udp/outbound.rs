@@ -77,18 +77,9 @@ impl Outbound {
             return;
         }
         let source = SocketAddrV4::new(*self.source.ip(), self.source_port);
-        let is_refused = |bytes: &&[u8]| {
-            sockets.send(source, self.destination, bytes, self.segment_bytes).is_err()
-        };
-        if is_refused(&&self.bytes[..]) {
-            let datagrams = self.bytes.chunks(self.segment_bytes);
-            let gso_just_failed = datagrams.len() > sockets.max_segments();
-            let lost = if gso_just_failed {
-                datagrams.filter(is_refused).count()
-            } else {
-                datagrams.len()
-            };
-            self.send_errors.fetch_add(lost as u64, Relaxed);
+        let refused = sockets.send_batch(source, self.destination, &self.bytes, self.segment_bytes);
+        if refused > 0 {
+            self.send_errors.fetch_add(refused as u64, Relaxed);
         }
         self.bytes.clear();
         self.room = 0;

@@ -127,7 +127,37 @@ impl Sockets {
     }
 
     /// Sends `bytes` as datagrams of `segment_bytes`, from the last [`source_port`](Self::source_port).
-    pub(super) fn send(
+    /// Returns how many the kernel refused.
+    pub(super) fn send_batch(
+        &mut self,
+        from: SocketAddrV4,
+        to: SocketAddrV4,
+        bytes: &[u8],
+        segment_bytes: usize,
+    ) -> usize {
+        let had_segments = self.max_segments();
+        if self.send(from, to, bytes, segment_bytes).is_ok() {
+            return 0;
+        }
+        let datagrams = bytes.chunks(segment_bytes);
+        let count = datagrams.len();
+        if self.max_segments() == had_segments {
+            return count;
+        }
+        // GSO has been blamed and turned off. If single datagrams fail too, the fault is this
+        // peer's route, and the other peers should not pay for it.
+        let refused = datagrams
+            .filter(|datagram| self.send(from, to, datagram, segment_bytes).is_err())
+            .count();
+        if refused == count
+            && let Ok(state) = UdpSocketState::new((&self.listener).into())
+        {
+            self.state = state;
+        }
+        refused
+    }
+
+    fn send(
         &self,
         from: SocketAddrV4,
         to: SocketAddrV4,
@@ -182,5 +212,36 @@ fn explain(local: SocketAddrV4, cause: io::Error) -> Error {
             remedy: format!("use a port from {FIRST_USER_PORT} up"),
         },
         _ => Error::Os { action: format!("open {device}"), cause },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SEGMENT_BYTES: usize = 100;
+
+    fn on_loopback() -> (Sockets, SocketAddrV4) {
+        let sockets = Sockets::bind(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let own = sockets.local;
+        (sockets, own)
+    }
+
+    #[test]
+    fn a_destination_that_the_kernel_refuses_leaves_gso_on() {
+        let (mut sockets, own) = on_loopback();
+        let (segments, port_zero) =
+            (sockets.max_segments(), SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
+        assert!(segments > 1, "this kernel has no UDP GSO");
+        assert_eq!(sockets.send_batch(own, port_zero, &[0; 3 * SEGMENT_BYTES], SEGMENT_BYTES), 3);
+        assert_eq!(sockets.max_segments(), segments);
+    }
+
+    #[test]
+    fn a_batch_that_gso_refuses_goes_as_single_datagrams() {
+        let (mut sockets, own) = on_loopback();
+        // More segments than any kernel takes in one send.
+        assert_eq!(sockets.send_batch(own, own, &[0; 600 * SEGMENT_BYTES], SEGMENT_BYTES), 0);
+        assert_eq!(sockets.max_segments(), 1);
     }
 }
