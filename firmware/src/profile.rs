@@ -55,9 +55,9 @@ impl Profile {
             initial_timeout_ns: 10_000_000,
             min_timeout_ns: 1_000_000,
             min_probe_ns: 100_000,
-            // The ACK leaves when the sockets have been read dry.
-            ack_delay_ns: 0,
-            ack_bytes: 128 << 10,
+            // An ACK costs both ends a system call, and a sender that waits for one says so.
+            ack_delay_ns: 60_000,
+            ack_bytes: 256 << 10,
             // A socket has one source port, and one GSO send holds at most this much.
             paths: PORT_BLOCK_LEN,
             burst_bytes: 65_000,

@@ -1,4 +1,5 @@
-//! The firmware's datapath on a host. Everything finishes inside its call, so every fence holds.
+//! The firmware's datapath on a host. Everything finishes inside its call, except that the wire may
+//! keep a payload until the next completion.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -8,9 +9,12 @@ use uenic_firmware::datapath::{
 };
 use uenic_firmware::{Datapath, Instant, trace};
 
-use super::{Wire, memory};
+use super::Wire;
+use super::memory::{self, Lent};
 use crate::clock::{Clock, Tracer};
 use crate::signal;
+
+const SMALLEST_FULL_PAYLOAD_BYTES: u32 = 1024;
 
 pub(super) struct Inline<W> {
     pub(super) wire: W,
@@ -78,6 +82,7 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn publish(&mut self, address: u64, bytes: &[u8]) {
+        self.wire.return_payloads();
         memory::publish(address, bytes);
         self.published = true;
     }
@@ -95,6 +100,11 @@ impl<W: Wire> Datapath for Inline<W> {
 
     fn place(&mut self, offset_bytes: usize, to: HostSpan) {
         memory::write(to.address, &self.wire.frame_from(offset_bytes)[..to.len_bytes as usize]);
+        // The message's next packet most likely goes just behind. Copying into memory that is not in
+        // the cache would otherwise take a third of the receiver's time.
+        if to.len_bytes >= SMALLEST_FULL_PAYLOAD_BYTES {
+            memory::prefetch(HostSpan { address: to.address + u64::from(to.len_bytes), ..to });
+        }
     }
 
     fn release_frame(&mut self) {
@@ -106,11 +116,11 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn transmit(&mut self, head: &[u8], payload: HostSpan, egress: Egress) {
-        memory::with_bytes(payload, |payload| self.wire.transmit(head, payload, egress));
+        self.wire.transmit(head, Lent::new(payload), egress);
     }
 
     fn reply(&mut self, head: &[u8], egress: Egress) {
-        self.wire.transmit(head, &[], egress);
+        self.wire.transmit(head, Lent::default(), egress);
     }
 
     fn trace(&mut self, event: trace::Event) {

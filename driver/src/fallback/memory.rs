@@ -5,6 +5,7 @@
 //! dropped. A buffer is out of the application's reach from its post to its completion.
 #![allow(unsafe_code)]
 
+use std::ops::Deref;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering, fence};
@@ -15,6 +16,7 @@ use uenic_firmware::datapath::HostSpan;
 use crate::{Error, Result};
 
 const WORD_BYTES: usize = size_of::<u32>();
+const CACHE_LINE_BYTES: usize = 64;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub(super) fn allocate(len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)> {
@@ -41,14 +43,30 @@ fn word<'a>(address: u64) -> &'a AtomicU32 {
     unsafe { AtomicU32::from_ptr(pointer(address).cast()) }
 }
 
-/// Lends the bytes of a posted send, or of descriptors that the host has published.
-#[inline]
-pub(super) fn with_bytes<R>(span: HostSpan, read: impl FnOnce(&[u8]) -> R) -> R {
-    if span.len_bytes == 0 {
-        return read(&[]);
+/// Bytes of a posted send, or descriptors that the host has published. They are the holder's only
+/// until the next [`publish`], which may give them back.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lent(HostSpan);
+
+impl Lent {
+    #[inline]
+    pub(super) fn new(span: HostSpan) -> Self {
+        Self(span)
     }
-    // SAFETY: mapped, as the module's comment says, and nobody writes it before its completion.
-    read(unsafe { std::slice::from_raw_parts(pointer(span.address), span.len_bytes as usize) })
+}
+
+impl Deref for Lent {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        let HostSpan { address, len_bytes } = self.0;
+        if len_bytes == 0 {
+            return &[];
+        }
+        // SAFETY: mapped, as the module's comment says, and nobody writes it before its completion.
+        unsafe { std::slice::from_raw_parts(pointer(address), len_bytes as usize) }
+    }
 }
 
 #[inline]
@@ -58,7 +76,7 @@ pub(super) fn fetch(from: HostSpan, into: &mut Vec<u8>) {
         fence(Ordering::SeqCst);
         into.extend_from_slice(&word(from.address).load(Ordering::Acquire).to_ne_bytes());
     } else {
-        with_bytes(from, |bytes| into.extend_from_slice(bytes));
+        into.extend_from_slice(&Lent(from));
     }
 }
 
@@ -73,5 +91,19 @@ pub(super) fn publish(address: u64, bytes: &[u8]) {
     if let Some((body, last)) = bytes.split_last_chunk::<WORD_BYTES>() {
         write(address, body);
         word(address + body.len() as u64).store(u32::from_ne_bytes(*last), Ordering::Release);
+    }
+}
+
+/// Starts bringing `span` into the cache. Any address will do, since this never faults.
+#[inline]
+pub(super) fn prefetch(span: HostSpan) {
+    for offset in (0..u64::from(span.len_bytes)).step_by(CACHE_LINE_BYTES) {
+        let _line = pointer(span.address.wrapping_add(offset));
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch changes no state, and every x86-64 CPU has it.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T1>(_line.cast());
+        }
     }
 }

@@ -10,6 +10,7 @@ mod udp;
 
 use std::os::fd::BorrowedFd;
 
+use memory::Lent;
 pub(crate) use raw::over_raw_queue;
 pub(crate) use udp::over_sockets;
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
@@ -48,8 +49,11 @@ trait Wire: Send + 'static {
         true
     }
 
-    /// Takes a copy of the frame. It may wait for [`flush`](Self::flush).
-    fn transmit(&mut self, head: &[u8], payload: &[u8], egress: Egress);
+    /// The frame may wait for [`flush`](Self::flush).
+    fn transmit(&mut self, head: &[u8], payload: Lent, egress: Egress);
+
+    /// Finishes with every payload that it still holds.
+    fn return_payloads(&mut self) {}
 
     fn flush(&mut self);
 }

@@ -13,6 +13,7 @@ use uenic_firmware::wire::TRAILER_BYTES;
 use uenic_firmware::wire::net::ETHERNET_BYTES;
 use uenic_firmware_iface::admin::Service;
 
+use super::memory::Lent;
 use super::soft_nic::SoftNic;
 use super::{Uplink, Wire};
 use crate::nic::Nic;
@@ -155,12 +156,12 @@ impl Wire for RawQueue {
         SEND_BUFFERS - self.spare.len() < DATA_BUFFERS
     }
 
-    fn transmit(&mut self, head: &[u8], payload: &[u8], egress: Egress) {
+    fn transmit(&mut self, head: &[u8], payload: Lent, egress: Egress) {
         // Only a burst of timers can find none; the peer then sees an ACK lost.
         let Some(mut frame) = self.spare.pop() else { return };
         frame.set_len(head.len() + payload.len() + if egress.seal { TRAILER_BYTES } else { 0 });
         frame[..head.len()].copy_from_slice(head);
-        frame[head.len()..][..payload.len()].copy_from_slice(payload);
+        frame[head.len()..][..payload.len()].copy_from_slice(&payload);
         if egress.seal {
             seal_frame(&mut frame);
         }

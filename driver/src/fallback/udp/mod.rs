@@ -20,6 +20,7 @@ use uenic_firmware::hosted::payload_is_sealed;
 use uenic_firmware::wire::net::{self, Content, Hop, UDP_PAYLOAD_OFFSET};
 use uenic_firmware::wire::{TRAILER_BYTES, UDP_PORT};
 
+use super::memory::Lent;
 use super::soft_nic::SoftNic;
 use super::{Uplink, Wire};
 use crate::clock::WallClock;
@@ -122,13 +123,19 @@ impl Wire for Udp {
         self.inbound.release();
     }
 
-    fn transmit(&mut self, head: &[u8], payload: &[u8], _egress: Egress) {
+    fn transmit(&mut self, head: &[u8], payload: Lent, _egress: Egress) {
         // On a routed datapath the firmware sends nothing but sealed datagrams.
         if let Ok((_, Content::Udp(mut datagram))) =
             net::parse(head, head.len() + payload.len() + TRAILER_BYTES)
         {
             datagram.source.set_ip(self.local_addresses.facing(datagram.destination));
             self.outbound.push(&mut self.sockets, datagram, &head[UDP_PAYLOAD_OFFSET..], payload);
+        }
+    }
+
+    fn return_payloads(&mut self) {
+        if self.outbound.holds_payloads() {
+            self.flush();
         }
     }
 

@@ -1,5 +1,6 @@
 //! Gathers datagrams into one GSO send, for as long as they share their path and size.
 
+use std::io::IoSlice;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,12 +9,20 @@ use uenic_firmware::hosted::trailer;
 use uenic_firmware::wire::net::Datagram;
 
 use super::sockets::Sockets;
+use crate::fallback::memory::Lent;
 
 /// What fits in one IP packet after its IP and UDP headers.
 const BATCH_BYTES: usize = 65_507;
 
+/// Below this, a copy costs less than one more piece for the kernel to gather.
+const IN_PLACE_BYTES: usize = 2048;
+const MAX_PIECES: usize = 2 * (BATCH_BYTES / IN_PLACE_BYTES) + 1;
+
 pub(super) struct Outbound {
+    /// Headers, trailers and short payloads.
     bytes: Vec<u8>,
+    /// Long payloads, each with the place in `bytes` where it belongs.
+    in_place: Vec<(usize, Lent)>,
     /// As the firmware addressed the batch.
     source: SocketAddrV4,
     destination: SocketAddrV4,
@@ -31,6 +40,7 @@ impl Outbound {
         let bytes = Vec::with_capacity(BATCH_BYTES);
         Self {
             bytes,
+            in_place: Vec::with_capacity(MAX_PIECES / 2),
             source: nowhere,
             destination: nowhere,
             source_port: 0,
@@ -47,7 +57,7 @@ impl Outbound {
         sockets: &mut Sockets,
         mut datagram: Datagram,
         head: &[u8],
-        payload: &[u8],
+        payload: Lent,
     ) {
         let len_bytes = usize::from(datagram.payload_bytes);
         let same_path = (datagram.source, datagram.destination) == (self.source, self.destination);
@@ -61,8 +71,13 @@ impl Outbound {
         datagram.source.set_port(self.source_port);
         let start = self.bytes.len();
         self.bytes.extend_from_slice(head);
-        self.bytes.extend_from_slice(payload);
-        let trailer = trailer(&datagram, &[&self.bytes[start..]]);
+        let trailer = if payload.len() >= IN_PLACE_BYTES {
+            self.in_place.push((self.bytes.len(), payload));
+            trailer(&datagram, &[head, &payload])
+        } else {
+            self.bytes.extend_from_slice(&payload);
+            trailer(&datagram, &[&self.bytes[start..]])
+        };
         self.bytes.extend_from_slice(&trailer);
         // Only the last datagram of a batch may be short.
         self.room = if len_bytes < self.segment_bytes { 0 } else { self.room - 1 };
@@ -71,17 +86,32 @@ impl Outbound {
         }
     }
 
+    #[inline]
+    pub(super) fn holds_payloads(&self) -> bool {
+        !self.in_place.is_empty()
+    }
+
     /// What the kernel refuses is counted, and is then a loss like any other.
     pub(super) fn flush(&mut self, sockets: &mut Sockets) {
         if self.bytes.is_empty() {
             return;
         }
         let source = SocketAddrV4::new(*self.source.ip(), self.source_port);
-        let refused = sockets.send_batch(source, self.destination, &self.bytes, self.segment_bytes);
+        let mut pieces = [IoSlice::new(&[]); MAX_PIECES];
+        let mut start = 0;
+        for (pair, (end, payload)) in pieces.chunks_exact_mut(2).zip(&self.in_place) {
+            pair.copy_from_slice(&[IoSlice::new(&self.bytes[start..*end]), IoSlice::new(payload)]);
+            start = *end;
+        }
+        let last = 2 * self.in_place.len();
+        pieces[last] = IoSlice::new(&self.bytes[start..]);
+        let refused =
+            sockets.send_batch(source, self.destination, &pieces[..=last], self.segment_bytes);
         if refused > 0 {
             self.send_errors.fetch_add(refused as u64, Relaxed);
         }
         self.bytes.clear();
+        self.in_place.clear();
         self.room = 0;
     }
 }

@@ -1,9 +1,12 @@
 //! The listening socket, and one more for each entropy value, since a socket has one source port.
 
-use std::io::{self, ErrorKind, IoSliceMut};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::os::fd::AsRawFd;
 
-use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrIn, sendmsg};
+use quinn_udp::{RecvMeta, UdpSocketState};
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
 use uenic_firmware::datapath::PORT_BLOCK_LEN;
 use uenic_firmware::wire::UDP_PORT;
@@ -32,6 +35,7 @@ pub(super) struct Sockets {
     local: SocketAddrV4,
     listener: UdpSocket,
     state: UdpSocketState,
+    max_segments: usize,
     /// By the port's low bits, opened when first needed.
     sources: Vec<Source>,
 }
@@ -93,7 +97,7 @@ impl Sockets {
                     Source { port, socket: Some(bind_source(*local.ip(), port)?) };
             }
         }
-        Ok(Self { local, listener, state, sources })
+        Ok(Self { local, listener, max_segments: state.max_gso_segments(), state, sources })
     }
 
     pub(super) fn listener(&self) -> &UdpSocket {
@@ -111,7 +115,7 @@ impl Sockets {
 
     /// How many datagrams one send may hold. It drops to one if the kernel refuses GSO.
     pub(super) fn max_segments(&self) -> usize {
-        self.state.max_gso_segments()
+        self.max_segments
     }
 
     /// The port that packets for `wanted` leave from: itself, or the listener's if it cannot be had.
@@ -126,33 +130,28 @@ impl Sockets {
         if source.socket.is_some() { wanted } else { self.local.port() }
     }
 
-    /// Sends `bytes` as datagrams of `segment_bytes`, from the last [`source_port`](Self::source_port).
-    /// Returns how many the kernel refused.
+    /// Sends `pieces`, joined and cut into datagrams of `segment_bytes`, from the last
+    /// [`source_port`](Self::source_port). Returns how many the kernel refused.
     pub(super) fn send_batch(
         &mut self,
         from: SocketAddrV4,
         to: SocketAddrV4,
-        bytes: &[u8],
+        pieces: &[IoSlice<'_>],
         segment_bytes: usize,
     ) -> usize {
-        let had_segments = self.max_segments();
-        if self.send(from, to, bytes, segment_bytes).is_ok() {
-            return 0;
+        let count = pieces.iter().map(|piece| piece.len()).sum::<usize>().div_ceil(segment_bytes);
+        match self.send(from, to, pieces, (count > 1).then_some(segment_bytes as u16)) {
+            Ok(()) => return 0,
+            Err(Errno::EIO | Errno::EINVAL) if count > 1 => {}
+            Err(_) => return count,
         }
-        let datagrams = bytes.chunks(segment_bytes);
-        let count = datagrams.len();
-        if self.max_segments() == had_segments {
-            return count;
-        }
-        // GSO has been blamed and turned off. If single datagrams fail too, the fault is this
-        // peer's route, and the other peers should not pay for it.
-        let refused = datagrams
-            .filter(|datagram| self.send(from, to, datagram, segment_bytes).is_err())
-            .count();
-        if refused == count
-            && let Ok(state) = UdpSocketState::new((&self.listener).into())
-        {
-            self.state = state;
+        let bytes: Vec<u8> = pieces.iter().flat_map(|piece| piece.iter().copied()).collect();
+        let is_refused =
+            |datagram: &&[u8]| self.send(from, to, &[IoSlice::new(datagram)], None).is_err();
+        let refused = bytes.chunks(segment_bytes).filter(is_refused).count();
+        // If single datagrams fail too, the fault is this peer's route and not GSO.
+        if refused == 0 {
+            self.max_segments = 1;
         }
         refused
     }
@@ -161,20 +160,23 @@ impl Sockets {
         &self,
         from: SocketAddrV4,
         to: SocketAddrV4,
-        bytes: &[u8],
-        segment_bytes: usize,
-    ) -> io::Result<()> {
+        pieces: &[IoSlice<'_>],
+        segment_bytes: Option<u16>,
+    ) -> nix::Result<()> {
         let source = &self.sources[usize::from(from.port()) % SOURCE_SOCKETS];
         let socket =
             source.socket.as_ref().filter(|_| source.port == from.port()).unwrap_or(&self.listener);
-        let transmit = Transmit {
-            destination: to.into(),
-            ecn: None,
-            contents: bytes,
-            segment_size: Some(segment_bytes),
-            src_ip: self.local.ip().is_unspecified().then(|| (*from.ip()).into()),
-        };
-        self.state.try_send(socket.into(), &transmit)
+        let ipi_spec_dst = libc::in_addr { s_addr: from.ip().to_bits().to_be() };
+        let source_address =
+            libc::in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr: ipi_spec_dst };
+        let both = [
+            ControlMessage::UdpGsoSegments(&segment_bytes.unwrap_or(0)),
+            ControlMessage::Ipv4PacketInfo(&source_address),
+        ];
+        let needed = &both
+            [usize::from(segment_bytes.is_none())..=usize::from(self.local.ip().is_unspecified())];
+        sendmsg(socket.as_raw_fd(), pieces, needed, MsgFlags::empty(), Some(&SockaddrIn::from(to)))
+            .map(drop)
     }
 
     pub(super) fn receive(
@@ -233,7 +235,15 @@ mod tests {
         let (segments, port_zero) =
             (sockets.max_segments(), SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
         assert!(segments > 1, "this kernel has no UDP GSO");
-        assert_eq!(sockets.send_batch(own, port_zero, &[0; 3 * SEGMENT_BYTES], SEGMENT_BYTES), 3);
+        assert_eq!(
+            sockets.send_batch(
+                own,
+                port_zero,
+                &[IoSlice::new(&[0; 3 * SEGMENT_BYTES])],
+                SEGMENT_BYTES
+            ),
+            3
+        );
         assert_eq!(sockets.max_segments(), segments);
     }
 
@@ -241,7 +251,10 @@ mod tests {
     fn a_batch_that_gso_refuses_goes_as_single_datagrams() {
         let (mut sockets, own) = on_loopback();
         // More segments than any kernel takes in one send.
-        assert_eq!(sockets.send_batch(own, own, &[0; 600 * SEGMENT_BYTES], SEGMENT_BYTES), 0);
+        assert_eq!(
+            sockets.send_batch(own, own, &[IoSlice::new(&[0; 600 * SEGMENT_BYTES])], SEGMENT_BYTES),
+            0
+        );
         assert_eq!(sockets.max_segments(), 1);
     }
 }
