@@ -13,8 +13,8 @@ use uenic::{Device, EndpointConfig, Options, Transport};
 
 type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
-const ROUNDS: usize = 7;
-const ROUND: Duration = Duration::from_millis(700);
+const ROUNDS: usize = 21;
+const ROUND: Duration = Duration::from_millis(300);
 const MESSAGE_BYTES: usize = 256 << 10;
 const MESSAGES_POSTED: usize = 8;
 /// The PDS and SES headers and the trailer, which the bare socket carries too but is not credited for.

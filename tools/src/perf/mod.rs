@@ -27,7 +27,7 @@ const GREETING: &str = "uenic perf 1";
 const MEASURED: u64 = 1;
 const LARGEST_MESSAGE_BYTES: usize = 64 << 20;
 /// A stream keeps this much posted: many round trips' worth at 100 Gb/s.
-const STREAM_BYTES: usize = 4 << 20;
+const STREAM_BYTES: usize = 2 << 20;
 const MAX_SENDS: usize = 1024;
 /// A send can complete before the server has posted its buffer again, so the server has more.
 const RECEIVES_PER_SEND: usize = 2;

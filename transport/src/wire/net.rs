@@ -15,6 +15,8 @@ pub const IPV4_BYTES: usize = 20;
 pub const UDP_BYTES: usize = 8;
 /// Where the UDP payload starts in a frame.
 pub const UDP_PAYLOAD_OFFSET: usize = ETHERNET_BYTES + IPV4_BYTES + UDP_BYTES;
+/// The size of a [`Datagram::crc_prefix`].
+pub const CRC_PREFIX_BYTES: usize = 16;
 
 const ETHERTYPE_IPV4: u16 = 0x0800;
 const ETHERTYPE_ARP: u16 = 0x0806;
@@ -118,12 +120,7 @@ fn parse_ipv4(head: &[u8], available_bytes: usize) -> Result<Content, ParseError
             if usize::from(udp.total_bytes.get()) != body_bytes {
                 return Err(ParseError::Malformed);
             }
-            Ok(Content::Udp(Datagram {
-                source: SocketAddrV4::new(source, udp.source.get()),
-                destination: SocketAddrV4::new(destination, udp.destination.get()),
-                payload_bytes: (body_bytes - UDP_BYTES) as u16,
-                congestion_marked: ip.traffic_class & ECN_CONGESTION == ECN_CONGESTION,
-            }))
+            Ok(Content::Udp(Datagram::from_layouts(ip, udp)))
         }
         PROTOCOL_ICMP if rest.first() == Some(&ICMP_ECHO_REQUEST) => {
             Ok(Content::EchoRequest(EchoRequest { source, destination, icmp_bytes: body_bytes }))
@@ -141,19 +138,28 @@ fn emit_ipv4(
     body_bytes: u16,
     out: &mut [u8],
 ) -> usize {
-    let mut ip = Ipv4Layout {
+    let total_bytes = IPV4_BYTES as u16 + body_bytes;
+    // Summed from the values, since reading back bytes that were just stored is slow.
+    let halves = |ip: Ipv4Addr| (ip.to_bits() >> 16) + (ip.to_bits() & 0xFFFF);
+    let words = [
+        u16::from_be_bytes([VERSION_4_NO_OPTIONS, traffic_class]),
+        total_bytes,
+        DONT_FRAGMENT,
+        u16::from_be_bytes([TIME_TO_LIVE, protocol]),
+    ];
+    let sum = words.into_iter().map(u32::from).sum::<u32>() + halves(source) + halves(destination);
+    let ip = Ipv4Layout {
         version_and_length: VERSION_4_NO_OPTIONS,
         traffic_class,
-        total_bytes: (IPV4_BYTES as u16 + body_bytes).into(),
+        total_bytes: total_bytes.into(),
         identification: U16::ZERO,
         fragment: DONT_FRAGMENT.into(),
         time_to_live: TIME_TO_LIVE,
         protocol,
-        checksum: U16::ZERO,
+        checksum: fold(sum).into(),
         source: source.octets(),
         destination: destination.octets(),
     };
-    ip.checksum = internet_checksum(ip.as_bytes()).into();
     put(out, &ip)
 }
 
@@ -163,7 +169,12 @@ fn internet_checksum(bytes: &[u8]) -> u16 {
     let (words, odd) = bytes.as_chunks::<2>();
     let mut sum: u32 = words.iter().map(|&word| u32::from(u16::from_be_bytes(word))).sum();
     sum += odd.first().map_or(0, |&byte| u32::from(byte) << 8);
-    sum = (sum & 0xFFFF) + (sum >> 16);
+    fold(sum)
+}
+
+#[inline]
+fn fold(sum: u32) -> u16 {
+    let sum = (sum & 0xFFFF) + (sum >> 16);
     !((sum + (sum >> 16)) as u16)
 }
 
@@ -181,6 +192,23 @@ pub struct Datagram {
 }
 
 impl Datagram {
+    /// The inverse of [`emit`](Self::emit), with none of the checks that a stranger's frame needs.
+    #[inline]
+    pub fn from_own_frame(head: &[u8]) -> Result<Self, ParseError> {
+        let (ip, rest) = split::<Ipv4Layout>(split::<EthernetLayout>(head)?.1)?;
+        Ok(Self::from_layouts(ip, split::<UdpLayout>(rest)?.0))
+    }
+
+    #[inline]
+    fn from_layouts(ip: &Ipv4Layout, udp: &UdpLayout) -> Self {
+        Self {
+            source: SocketAddrV4::new(ip.source.into(), udp.source.get()),
+            destination: SocketAddrV4::new(ip.destination.into(), udp.destination.get()),
+            payload_bytes: udp.total_bytes.get().saturating_sub(UDP_BYTES as u16),
+            congestion_marked: ip.traffic_class & ECN_CONGESTION == ECN_CONGESTION,
+        }
+    }
+
     /// Writes the first [`UDP_PAYLOAD_OFFSET`] bytes of the frame. The UDP checksum is zero.
     #[inline]
     pub fn emit(&self, hop: &Hop, out: &mut [u8]) -> usize {
@@ -196,8 +224,8 @@ impl Datagram {
     /// What the CRC trailer covers ahead of the UDP payload: both addresses, and the UDP header
     /// with a zero checksum.
     #[inline]
-    pub fn crc_prefix(&self) -> [u8; 16] {
-        let mut prefix = [0; 16];
+    pub fn crc_prefix(&self) -> [u8; CRC_PREFIX_BYTES] {
+        let mut prefix = [0; CRC_PREFIX_BYTES];
         prefix[..4].copy_from_slice(&self.source.ip().octets());
         prefix[4..8].copy_from_slice(&self.destination.ip().octets());
         put(&mut prefix[8..], &self.udp_layout());

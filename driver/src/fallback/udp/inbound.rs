@@ -2,9 +2,11 @@
 
 use std::io::IoSliceMut;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::ops::Range;
 
 use quinn_udp::{EcnCodepoint, RecvMeta};
-use uenic_firmware::wire::net::Datagram;
+use uenic_firmware::hosted::is_sealed;
+use uenic_firmware::wire::net::{CRC_PREFIX_BYTES, Datagram};
 
 use super::sockets::Sockets;
 
@@ -13,6 +15,7 @@ const SLOTS: usize = 8;
 const SLOT_BYTES: usize = 1 << 16;
 
 pub(super) struct Inbound {
+    /// The slots, after room for the first datagram's CRC prefix.
     bytes: Box<[u8]>,
     received: [RecvMeta; SLOTS],
     filled: usize,
@@ -29,7 +32,7 @@ fn ipv4(ip: IpAddr) -> Ipv4Addr {
 
 impl Inbound {
     pub(super) fn new() -> Self {
-        let bytes = vec![0; SLOTS * SLOT_BYTES].into();
+        let bytes = vec![0; CRC_PREFIX_BYTES + SLOTS * SLOT_BYTES].into();
         Self {
             bytes,
             received: Default::default(),
@@ -52,7 +55,7 @@ impl Inbound {
     /// Reads the next batch, once the last one is used up.
     pub(super) fn refill(&mut self, sockets: &Sockets) {
         if self.may_have_more {
-            let mut slots = self.bytes.chunks_exact_mut(SLOT_BYTES);
+            let mut slots = self.bytes[CRC_PREFIX_BYTES..].chunks_exact_mut(SLOT_BYTES);
             let mut buffers: [_; SLOTS] =
                 std::array::from_fn(|_| IoSliceMut::new(slots.next().unwrap_or_default()));
             // An unconnected socket has no error to report but that it is empty.
@@ -61,10 +64,11 @@ impl Inbound {
         }
     }
 
+    /// The oldest datagram's headers, and whether its trailer is right.
     #[inline]
-    pub(super) fn oldest(&self, listening_port: u16) -> Option<(Datagram, &[u8])> {
+    pub(super) fn check_oldest(&mut self, listening_port: u16) -> Option<(Datagram, bool)> {
         let received = self.received[..self.filled].get(self.slot)?;
-        let payload = self.oldest_payload();
+        let payload = self.oldest_range();
         let datagram = Datagram {
             source: SocketAddrV4::new(ipv4(received.addr.ip()), received.addr.port()),
             destination: SocketAddrV4::new(
@@ -74,14 +78,22 @@ impl Inbound {
             payload_bytes: payload.len() as u16,
             congestion_marked: received.ecn == Some(EcnCodepoint::Ce),
         };
-        Some((datagram, payload))
+        // What lies before it has been released, and one run of bytes is quicker to check than two.
+        let covered = &mut self.bytes[payload.start - CRC_PREFIX_BYTES..payload.end];
+        covered[..CRC_PREFIX_BYTES].copy_from_slice(&datagram.crc_prefix());
+        Some((datagram, is_sealed(covered)))
+    }
+
+    #[inline]
+    fn oldest_range(&self) -> Range<usize> {
+        let RecvMeta { len, stride, .. } = self.received[self.slot];
+        let slot = CRC_PREFIX_BYTES + self.slot * SLOT_BYTES;
+        slot + self.offset_bytes..slot + len.min(self.offset_bytes + stride)
     }
 
     #[inline]
     pub(super) fn oldest_payload(&self) -> &[u8] {
-        let RecvMeta { len, stride, .. } = self.received[self.slot];
-        &self.bytes[self.slot * SLOT_BYTES..]
-            [self.offset_bytes..len.min(self.offset_bytes + stride)]
+        &self.bytes[self.oldest_range()]
     }
 
     #[inline]

@@ -16,9 +16,8 @@ use outbound::Outbound;
 use sockets::Sockets;
 use uenic_firmware::Profile;
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
-use uenic_firmware::hosted::payload_is_sealed;
-use uenic_firmware::wire::net::{self, Content, Hop, UDP_PAYLOAD_OFFSET};
-use uenic_firmware::wire::{TRAILER_BYTES, UDP_PORT};
+use uenic_firmware::wire::UDP_PORT;
+use uenic_firmware::wire::net::{Datagram, Hop, UDP_PAYLOAD_OFFSET};
 
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
@@ -104,11 +103,11 @@ impl Wire for Udp {
             self.flush();
             self.inbound.refill(&self.sockets);
         }
-        let (datagram, payload) = self.inbound.oldest(self.sockets.listening_port())?;
+        let (datagram, crc_ok) = self.inbound.check_oldest(self.sockets.listening_port())?;
+        let payload = self.inbound.oldest_payload();
         let at = datagram.emit(&Hop::default(), head);
         let visible = payload.len().min(HEAD_BYTES - at);
         head[at..][..visible].copy_from_slice(&payload[..visible]);
-        let crc_ok = payload_is_sealed(&datagram, payload);
         if crc_ok {
             self.local_addresses.learn(*datagram.source.ip(), *datagram.destination.ip());
         }
@@ -125,9 +124,7 @@ impl Wire for Udp {
 
     fn transmit(&mut self, head: &[u8], payload: Lent, _egress: Egress) {
         // On a routed datapath the firmware sends nothing but sealed datagrams.
-        if let Ok((_, Content::Udp(mut datagram))) =
-            net::parse(head, head.len() + payload.len() + TRAILER_BYTES)
-        {
+        if let Ok(mut datagram) = Datagram::from_own_frame(head) {
             datagram.source.set_ip(self.local_addresses.facing(datagram.destination));
             self.outbound.push(&mut self.sockets, datagram, &head[UDP_PAYLOAD_OFFSET..], payload);
         }

@@ -69,15 +69,13 @@ impl Outbound {
             self.room = sockets.max_segments().min(BATCH_BYTES / len_bytes);
         }
         datagram.source.set_port(self.source_port);
-        let start = self.bytes.len();
+        let trailer = trailer(&datagram, head, &payload);
         self.bytes.extend_from_slice(head);
-        let trailer = if payload.len() >= IN_PLACE_BYTES {
+        if payload.len() >= IN_PLACE_BYTES {
             self.in_place.push((self.bytes.len(), payload));
-            trailer(&datagram, &[head, &payload])
         } else {
             self.bytes.extend_from_slice(&payload);
-            trailer(&datagram, &[&self.bytes[start..]])
-        };
+        }
         self.bytes.extend_from_slice(&trailer);
         // Only the last datagram of a batch may be short.
         self.room = if len_bytes < self.segment_bytes { 0 } else { self.room - 1 };
