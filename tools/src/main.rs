@@ -2,11 +2,11 @@
 
 mod card;
 mod device;
+mod dialogue;
 mod interrupt;
 mod output;
 mod perf;
 mod ping;
-mod session;
 mod sim;
 mod station;
 mod transfer;

@@ -1,9 +1,9 @@
 //! Shows a card to another process, such as the driver or QEMU, as a PCI function over vfio-user.
 
 mod config;
+mod connection;
 mod function;
 mod memory;
-mod session;
 #[cfg(test)]
 mod tests;
 
@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
+use self::connection::Connection;
 use self::function::Function;
-use self::session::Session;
 use crate::{CardId, Live};
 
 /// The pause after a call that failed for want of descriptors or memory.
@@ -51,7 +51,7 @@ impl Drop for VfioUserServer {
 }
 
 fn accept_clients(live: &Live, card: CardId, listener: &UnixListener, stopped: &UnixStream) {
-    let mut owner: Option<Session> = None;
+    let mut owner: Option<Connection> = None;
     loop {
         let mut fds = [PollFd::new(stopped, PollFlags::IN), PollFd::new(listener, PollFlags::IN)];
         let _ = rustix::event::poll(&mut fds, None);
@@ -59,13 +59,13 @@ fn accept_clients(live: &Live, card: CardId, listener: &UnixListener, stopped: &
             return;
         }
         match listener.accept() {
-            Ok((client, _)) if owner.as_ref().is_some_and(Session::is_connected) => {
-                session::refuse(&client);
+            Ok((client, _)) if owner.as_ref().is_some_and(Connection::is_connected) => {
+                connection::refuse(&client);
             }
             Ok((client, _)) => {
                 // This waits until the last owner's card is reset, so the next never sees it half done.
                 drop(owner.take());
-                owner = Session::start(client, Function::new(live.clone(), card)).ok();
+                owner = Connection::start(client, Function::new(live.clone(), card)).ok();
             }
             Err(_) => thread::sleep(RETRY_AFTER),
         }

@@ -10,8 +10,8 @@ use uenic::{AddressHandle, Endpoint, Operation, Transport};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{MEASURED, Mode, Outcome, PerfArgs, Place, Request};
+use crate::dialogue::{Dialogue, Event, Kind, random_tag};
 use crate::interrupt::CHECK_PERIOD;
-use crate::session::{Event, Kind, Session, random_tag};
 use crate::station::post_receives;
 
 const SMALL_MESSAGE_BYTES: usize = 8;
@@ -19,12 +19,12 @@ const BULK_MESSAGE_BYTES: usize = 256 << 10;
 const SIGNIFICANT_DIGITS: u8 = 3;
 
 pub fn measure(
-    session: &mut Session,
+    dialogue: &mut Dialogue,
     endpoint: &mut Endpoint,
     server: SocketAddr,
     args: &PerfArgs,
 ) -> Result<(Value, String)> {
-    let (device, service) = (&session.station.device, session.station.service);
+    let (device, service) = (&dialogue.station.device, dialogue.station.service);
     let size_bytes = args.size.unwrap_or(match (args.mode, service.transport) {
         (Mode::Bw, Transport::Srd) => device.info().payload_mtu,
         (Mode::Bw, _) => BULK_MESSAGE_BYTES,
@@ -36,18 +36,18 @@ pub fn measure(
         size_bytes: (size_bytes as u32).into(),
         mode: args.mode as u8,
     };
-    session.call(server, random_tag(), request.as_bytes())?;
-    let place = Place::read_from_bytes(&expect(session, Kind::Ready)?).ok();
-    let to = place.context("the server's answer makes no sense")?.handle(session)?;
+    dialogue.call(server, random_tag(), request.as_bytes())?;
+    let place = Place::read_from_bytes(&expect(dialogue, Kind::Ready)?).ok();
+    let to = place.context("the server's answer makes no sense")?.handle(dialogue)?;
 
-    let mut run = Run { session, endpoint, to, size_bytes, duration: args.seconds };
+    let mut run = Run { dialogue, endpoint, to, size_bytes, duration: args.seconds };
     let mut round_trips_ns = Histogram::new(SIGNIFICANT_DIGITS)?;
     let outcome = match args.mode {
         Mode::Lat => run.ping_pong(&mut round_trips_ns)?,
         Mode::Bw | Mode::Rate => run.stream(args.mode.sends(size_bytes))?,
     };
-    run.session.say(Kind::End, 0, outcome.as_bytes());
-    expect(run.session, Kind::Done)?;
+    run.dialogue.say(Kind::End, 0, outcome.as_bytes());
+    expect(run.dialogue, Kind::Done)?;
 
     let (mut json, mut text) = outcome.report(size_bytes);
     if args.mode == Mode::Lat {
@@ -62,14 +62,14 @@ pub fn measure(
 }
 
 /// Waits for a message of this kind, and returns its body.
-fn expect(session: &mut Session, kind: Kind) -> Result<Vec<u8>> {
+fn expect(dialogue: &mut Dialogue, kind: Kind) -> Result<Vec<u8>> {
     loop {
-        session.flush()?;
-        session.wait(CHECK_PERIOD)?;
-        while let Some(event) = session.next()? {
+        dialogue.flush()?;
+        dialogue.wait(CHECK_PERIOD)?;
+        while let Some(event) = dialogue.next()? {
             let Event::Message(message) = event else { continue };
             let body = (message.header.kind == kind).then(|| message.body().to_vec());
-            session.recycle(message);
+            dialogue.recycle(message);
             if let Some(body) = body {
                 return Ok(body);
             }
@@ -78,7 +78,7 @@ fn expect(session: &mut Session, kind: Kind) -> Result<Vec<u8>> {
 }
 
 struct Run<'a> {
-    session: &'a mut Session,
+    dialogue: &'a mut Dialogue,
     endpoint: &'a mut Endpoint,
     to: AddressHandle,
     size_bytes: usize,
@@ -88,8 +88,8 @@ struct Run<'a> {
 impl Run<'_> {
     /// Keeps `depth` sends posted, and counts those that complete: each of them was delivered.
     fn stream(&mut self, depth: usize) -> Result<Outcome> {
-        let mut free = self.session.station.device.buffers(depth, self.size_bytes)?;
-        let started_at = self.session.station.device.now();
+        let mut free = self.dialogue.station.device.buffers(depth, self.size_bytes)?;
+        let started_at = self.dialogue.station.device.now();
         let (mut messages, mut elapsed) = (0, Duration::ZERO);
         while elapsed < self.duration || free.len() < depth {
             if elapsed < self.duration && !free.is_empty() {
@@ -98,25 +98,25 @@ impl Run<'_> {
                     batch.send(&self.to, buffer, MEASURED).map_err(uenic::Error::from)?;
                 }
             }
-            self.session.spin()?;
-            while let Some(event) = self.session.next()? {
+            self.dialogue.spin()?;
+            while let Some(event) = self.dialogue.next()? {
                 match event {
                     Event::Completed(completion) => {
                         messages += 1;
                         free.push(completion.buffer);
                     }
-                    Event::Message(message) => self.session.recycle(message),
+                    Event::Message(message) => self.dialogue.recycle(message),
                 }
             }
-            self.session.flush()?;
-            elapsed = self.session.now() - started_at;
+            self.dialogue.flush()?;
+            elapsed = self.dialogue.now() - started_at;
         }
         Ok(Outcome { messages: messages.into(), elapsed_ns: (elapsed.as_nanos() as u64).into() })
     }
 
     /// Sends one message at a time, and times each until its answer is here.
     fn ping_pong(&mut self, round_trips_ns: &mut Histogram<u64>) -> Result<Outcome> {
-        let device = self.session.station.device.clone();
+        let device = self.dialogue.station.device.clone();
         let depth = Mode::Lat.sends(self.size_bytes);
         let mut free = device.buffers(depth, self.size_bytes)?;
         post_receives(self.endpoint, device.buffers(depth, self.size_bytes)?, MEASURED)?;
@@ -130,22 +130,22 @@ impl Run<'_> {
                 sent_at = Some(device.now());
                 self.endpoint.send(&self.to, buffer, MEASURED).map_err(uenic::Error::from)?;
             }
-            self.session.spin()?;
-            while let Some(event) = self.session.next()? {
+            self.dialogue.spin()?;
+            while let Some(event) = self.dialogue.next()? {
                 match event {
                     Event::Completed(sent) if sent.operation == Operation::Send => {
                         free.push(sent.buffer);
                     }
                     Event::Completed(answer) => {
                         let sent_at = sent_at.take().context("the server answered twice")?;
-                        round_trips_ns.record((self.session.now() - sent_at).as_nanos() as u64)?;
+                        round_trips_ns.record((self.dialogue.now() - sent_at).as_nanos() as u64)?;
                         post_receives(self.endpoint, [answer.buffer], MEASURED)?;
                     }
-                    Event::Message(message) => self.session.recycle(message),
+                    Event::Message(message) => self.dialogue.recycle(message),
                 }
             }
-            self.session.flush()?;
-            elapsed = self.session.now() - started_at;
+            self.dialogue.flush()?;
+            elapsed = self.dialogue.now() - started_at;
         }
         let elapsed_ns = (elapsed.as_nanos() as u64).into();
         Ok(Outcome { messages: round_trips_ns.len().into(), elapsed_ns })

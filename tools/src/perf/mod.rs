@@ -1,6 +1,6 @@
 //! `perf`: latency, bandwidth and message rate.
 //!
-//! The two ends agree on a run in a session, and measure between endpoints of their own. Those
+//! The two ends agree on a run in a dialogue, and measure between endpoints of their own. Those
 //! carry nothing else, so no measured message needs a header, and no payload is ever touched.
 
 mod client;
@@ -17,8 +17,8 @@ use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::device::TrafficArgs;
+use crate::dialogue::{CONTROL_BYTES, CONTROL_DEPTH, Capacity, Dialogue};
 use crate::interrupt::CHECK_PERIOD;
-use crate::session::{CONTROL_BYTES, CONTROL_DEPTH, Capacity, Session};
 use crate::station::Service;
 use crate::{Global, units};
 
@@ -105,12 +105,13 @@ impl Place {
         Self { pid: address.pid.into(), index: address.index.into(), key: address.key.into() }
     }
 
-    /// A handle for this place on the host of the session's peer.
-    fn handle(self, session: &Session) -> Result<AddressHandle> {
-        let mut address = session.station.service.at(session.peer().context("there is no peer")?);
+    /// A handle for this place on the host of the dialogue's peer.
+    fn handle(self, dialogue: &Dialogue) -> Result<AddressHandle> {
+        let mut address =
+            dialogue.station.service.at(dialogue.peer().context("there is no peer")?);
         (address.pid, address.index) = (self.pid.get(), self.index.get());
         address.key = self.key.get();
-        Ok(session.station.device.address_handle(address)?)
+        Ok(dialogue.station.device.address_handle(address)?)
     }
 }
 
@@ -134,25 +135,25 @@ impl Outcome {
     }
 }
 
-/// A session, and the endpoint to measure with. They share a completion queue.
-fn open(device: &Device, service: Service) -> Result<(Session, Endpoint)> {
+/// A dialogue, and the endpoint to measure with. They share a completion queue.
+fn open(device: &Device, service: Service) -> Result<(Dialogue, Endpoint)> {
     let depth = MAX_SENDS * RECEIVES_PER_SEND;
     let capacity =
         Capacity { receives: CONTROL_DEPTH, receive_bytes: CONTROL_BYTES, caller_depth: depth };
-    let session = Session::new(device, service, GREETING, capacity)?;
+    let dialogue = Dialogue::new(device, service, GREETING, capacity)?;
     let config = EndpointConfig::new(service.transport).depth(depth, depth);
-    let endpoint = device.endpoint(&session.station.completions, &config)?;
-    Ok((session, endpoint))
+    let endpoint = device.endpoint(&dialogue.station.completions, &config)?;
+    Ok((dialogue, endpoint))
 }
 
 pub fn run(global: &Global, args: &PerfArgs) -> Result<()> {
     let (device, service) = args.traffic.open(global)?;
-    let (mut session, mut endpoint) = open(&device, service)?;
+    let (mut dialogue, mut endpoint) = open(&device, service)?;
     let measured = match args.peer {
-        Some(server) => client::measure(&mut session, &mut endpoint, server, args),
-        None => server::serve(&mut session, &mut endpoint),
+        Some(server) => client::measure(&mut dialogue, &mut endpoint, server, args),
+        None => server::serve(&mut dialogue, &mut endpoint),
     };
-    let (json, text) = measured.map_err(|error| session.abandon(error))?;
-    while !session.part(CHECK_PERIOD) {}
+    let (json, text) = measured.map_err(|error| dialogue.abandon(error))?;
+    while !dialogue.part(CHECK_PERIOD) {}
     global.report(&json, &[text])
 }

@@ -9,34 +9,34 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::{
     GREETING, LARGEST_MESSAGE_BYTES, MEASURED, Mode, Outcome, Place, RECEIVES_PER_SEND, Request,
 };
+use crate::dialogue::{Dialogue, Event, Kind};
 use crate::interrupt::CHECK_PERIOD;
-use crate::session::{Event, Kind, Session};
 use crate::station::post_receives;
 
 const NONSENSE: &str = "the client's message makes no sense";
 
-pub fn serve(session: &mut Session, endpoint: &mut Endpoint) -> Result<(Value, String)> {
-    session.station.announce();
-    let request = await_request(session)?;
+pub fn serve(dialogue: &mut Dialogue, endpoint: &mut Endpoint) -> Result<(Value, String)> {
+    dialogue.station.announce();
+    let request = await_request(dialogue)?;
     let size_bytes = request.size_bytes.get() as usize;
     ensure!(size_bytes <= LARGEST_MESSAGE_BYTES, NONSENSE);
     let mode = Mode::value_variants().iter().find(|&&mode| mode as u8 == request.mode);
     let mode = *mode.context(NONSENSE)?;
-    let device = &session.station.device;
+    let device = &dialogue.station.device;
     if mode == Mode::Lat {
-        session.station.service.check_message_size(device, size_bytes)?;
+        dialogue.station.service.check_message_size(device, size_bytes)?;
     }
-    let client = request.client.handle(session)?;
+    let client = request.client.handle(dialogue)?;
     let depth = mode.sends(size_bytes) * RECEIVES_PER_SEND;
     post_receives(endpoint, device.buffers(depth, size_bytes)?, MEASURED)?;
-    session.say(Kind::Ready, 0, Place::of(endpoint).as_bytes());
+    dialogue.say(Kind::Ready, 0, Place::of(endpoint).as_bytes());
 
     let (mut received, mut claimed) = (0, None::<Outcome>);
     let mut to_repost = Vec::with_capacity(depth);
     let outcome = loop {
-        session.flush()?;
-        session.spin()?;
-        while let Some(event) = session.next()? {
+        dialogue.flush()?;
+        dialogue.spin()?;
+        while let Some(event) = dialogue.next()? {
             match event {
                 Event::Completed(completion) => {
                     let is_arrival = completion.operation == Operation::Receive;
@@ -53,7 +53,7 @@ pub fn serve(session: &mut Session, endpoint: &mut Endpoint) -> Result<(Value, S
                         let outcome = Outcome::read_from_bytes(message.body()).ok();
                         claimed = Some(outcome.context(NONSENSE)?);
                     }
-                    session.recycle(message);
+                    dialogue.recycle(message);
                 }
             }
         }
@@ -66,19 +66,19 @@ pub fn serve(session: &mut Session, endpoint: &mut Endpoint) -> Result<(Value, S
     };
     let sent = outcome.messages.get();
     ensure!(received == sent, "{received} messages arrived, but the client sent {sent}");
-    session.say(Kind::Done, 0, &[]);
+    dialogue.say(Kind::Done, 0, &[]);
     Ok(outcome.report(size_bytes))
 }
 
-/// A session's first event is its client's hello.
-fn await_request(session: &mut Session) -> Result<Request> {
+/// A dialogue's first event is its client's hello.
+fn await_request(dialogue: &mut Dialogue) -> Result<Request> {
     loop {
-        session.wait(CHECK_PERIOD)?;
-        if let Some(Event::Message(hello)) = session.next()? {
+        dialogue.wait(CHECK_PERIOD)?;
+        if let Some(Event::Message(hello)) = dialogue.next()? {
             let request = Request::read_from_bytes(&hello.body()[GREETING.len()..]).ok();
-            session.recycle(hello);
+            dialogue.recycle(hello);
             return request.context(NONSENSE);
         }
-        session.flush()?;
+        dialogue.flush()?;
     }
 }

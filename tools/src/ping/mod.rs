@@ -14,7 +14,7 @@ use uenic::{AddressHandle, Buffer, Operation, Transport};
 use crate::device::{LARGEST_PAYLOAD_MTU, TrafficArgs};
 use crate::interrupt::{self, CHECK_PERIOD};
 use crate::station::{DEVICE_HEAD_START, Station, post_receives, send_failed};
-use crate::{Global, output, session, units};
+use crate::{Global, dialogue, output, units};
 
 const LARGEST_MESSAGE_BYTES: usize = 1 << 20;
 const RECEIVES: usize = 2;
@@ -110,7 +110,7 @@ impl Pinger {
     fn exchange(&mut self, mut buffer: Buffer) -> Result<(Duration, Buffer)> {
         let Self { station: Station { endpoint, completions, device, service }, handle, peer } =
             self;
-        let words = (session::random_tag()..=u32::MAX).chain(0..);
+        let words = (dialogue::random_tag()..=u32::MAX).chain(0..);
         let expected: Vec<u8> = words.flat_map(u32::to_le_bytes).take(buffer.len()).collect();
         buffer.copy_from_slice(&expected);
 

@@ -112,7 +112,7 @@ fn copy(
     while !(has_sent && has_received) {
         has_sent = has_sent || sender.step(Duration::ZERO).map_err(explain)?;
         // Until the hello is through, only the sender can tell what is wrong.
-        if !has_received && sender.session.peer().is_some() {
+        if !has_received && sender.dialogue.peer().is_some() {
             has_received = receiver.step(Duration::ZERO).map_err(explain)?;
         }
         bar.set_position(receiver.bytes());

@@ -28,7 +28,7 @@ pub use self::sink::Sink;
 pub use self::source::Source;
 use crate::device::{LARGEST_PAYLOAD_MTU, TrafficArgs};
 use crate::interrupt::{self, CHECK_PERIOD};
-use crate::{Global, output, session, units};
+use crate::{Global, dialogue, output, units};
 
 const GREETING: &str = "uenic file transfer 1";
 /// How much passes to or from a file's thread at a time, and how many such blocks may wait.
@@ -124,8 +124,8 @@ pub fn send(global: &Global, args: &SendArgs) -> Result<()> {
     let source = Source::open(&args.file, Pace::RealTime)?;
     let bar = output::progress_bar(source.len_bytes());
     let (device, service) = args.traffic.open(global)?;
-    let mut sender = Sender::new(&device, service, args.peer, session::random_tag(), source)?;
-    while !sender.step(CHECK_PERIOD).map_err(|error| sender.session.abandon(error))? {
+    let mut sender = Sender::new(&device, service, args.peer, dialogue::random_tag(), source)?;
+    while !sender.step(CHECK_PERIOD).map_err(|error| sender.dialogue.abandon(error))? {
         bar.set_position(sender.bytes());
     }
     drop(bar);
@@ -138,14 +138,14 @@ pub fn recv(global: &Global, args: &RecvArgs) -> Result<()> {
     let uses_stdout = sink.is_stdout();
     let (device, service) = args.traffic.open(global)?;
     let mut receiver = Receiver::new(&device, service, sink)?;
-    receiver.session.station.announce();
+    receiver.dialogue.station.announce();
     let bar = output::progress_bar(None);
-    while !receiver.step(CHECK_PERIOD).map_err(|error| receiver.session.abandon(error))? {
+    while !receiver.step(CHECK_PERIOD).map_err(|error| receiver.dialogue.abandon(error))? {
         bar.set_position(receiver.bytes());
     }
     drop(bar);
     let bytes = receiver.bytes();
-    let from = receiver.session.peer().map(|peer| format!(" from {peer}")).unwrap_or_default();
+    let from = receiver.dialogue.peer().map(|peer| format!(" from {peer}")).unwrap_or_default();
     let (json, lines) = (json!({ "bytes": bytes }), [format!("received {bytes} bytes{from}")]);
     if uses_stdout {
         global.report_aside(&json, &lines);

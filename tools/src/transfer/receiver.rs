@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use uenic::Device;
 
 use super::{GREETING, Sink, Tally, Window};
-use crate::session::{Capacity, Event, Kind, Message, Session};
+use crate::dialogue::{Capacity, Dialogue, Event, Kind, Message};
 use crate::station::Service;
 
 /// Receives beyond the window's, for the sender's other messages and for strays.
@@ -25,7 +25,7 @@ enum State {
 }
 
 pub struct Receiver {
-    pub session: Session,
+    pub dialogue: Dialogue,
     sink: Sink,
     state: State,
     window: Window,
@@ -45,7 +45,7 @@ impl Receiver {
             caller_depth: 0,
         };
         Ok(Self {
-            session: Session::new(device, service, GREETING, capacity)?,
+            dialogue: Dialogue::new(device, service, GREETING, capacity)?,
             sink,
             state: State::Receiving,
             window,
@@ -70,12 +70,12 @@ impl Receiver {
     /// once the file is stored and the sender has been told.
     pub fn step(&mut self, patience: Duration) -> Result<bool> {
         match self.state {
-            State::Stored => return Ok(self.session.part(patience)),
-            State::Receiving => drop(self.session.wait(patience)?),
-            _ if self.session.wait(Duration::ZERO)? => {}
+            State::Stored => return Ok(self.dialogue.part(patience)),
+            State::Receiving => drop(self.dialogue.wait(patience)?),
+            _ if self.dialogue.wait(Duration::ZERO)? => {}
             _ => drop(self.sink.wait(patience)?),
         }
-        while let Some(event) = self.session.next()? {
+        while let Some(event) = self.dialogue.next()? {
             if let Event::Message(message) = event {
                 self.hold(message)?;
             }
@@ -85,23 +85,23 @@ impl Receiver {
         }
         if self.state == State::Storing && self.sink.finish()? {
             self.state = State::Stored;
-            self.session.say(Kind::Done, 0, &[]);
-            return Ok(self.session.part(Duration::ZERO));
+            self.dialogue.say(Kind::Done, 0, &[]);
+            return Ok(self.dialogue.part(Duration::ZERO));
         }
         self.sink.flush()?;
         if self.state != State::Receiving {
-            self.session.keep_alive();
+            self.dialogue.keep_alive();
         }
-        self.session.flush()?;
+        self.dialogue.flush()?;
         Ok(false)
     }
 
     fn hold(&mut self, message: Message) -> Result<()> {
         match message.header.kind {
-            Kind::Data => self.last_delivery_at = self.session.now(),
+            Kind::Data => self.last_delivery_at = self.dialogue.now(),
             Kind::End => {}
             _ => {
-                self.session.recycle(message);
+                self.dialogue.recycle(message);
                 return Ok(());
             }
         }
@@ -133,10 +133,10 @@ impl Receiver {
                 break;
             }
             self.tally.add(body);
-            self.session.recycle(next.remove());
+            self.dialogue.recycle(next.remove());
             self.next_number += 1;
             if self.next_number.is_multiple_of((self.window.pieces / MOVES_PER_WINDOW) as u64) {
-                self.session.say(Kind::Ready, self.next_number, &[]);
+                self.dialogue.say(Kind::Ready, self.next_number, &[]);
             }
         }
         Ok(())

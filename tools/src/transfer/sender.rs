@@ -7,7 +7,9 @@ use anyhow::Result;
 use uenic::{Buffer, Device, Transport};
 
 use super::{GREETING, Source, Tally, Window};
-use crate::session::{CONTROL_BYTES, CONTROL_DEPTH, Capacity, Event, HEADER_BYTES, Kind, Session};
+use crate::dialogue::{
+    CONTROL_BYTES, CONTROL_DEPTH, Capacity, Dialogue, Event, HEADER_BYTES, Kind,
+};
 use crate::station::Service;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +22,7 @@ enum State {
 }
 
 pub struct Sender {
-    pub session: Session,
+    pub dialogue: Dialogue,
     source: Source,
     state: State,
     window: Window,
@@ -52,10 +54,10 @@ impl Sender {
             receive_bytes: CONTROL_BYTES,
             caller_depth: window.pieces,
         };
-        let mut session = Session::new(device, service, GREETING, capacity)?;
-        session.call(receiver, tag, &[])?;
+        let mut dialogue = Dialogue::new(device, service, GREETING, capacity)?;
+        dialogue.call(receiver, tag, &[])?;
         Ok(Self {
-            session,
+            dialogue,
             source,
             state: State::Sending,
             window,
@@ -76,25 +78,25 @@ impl Sender {
     /// once the receiver has stored the file and there is no more to say.
     pub fn step(&mut self, patience: Duration) -> Result<bool> {
         match self.state {
-            State::Stored => return Ok(self.session.part(patience)),
-            State::Starved if self.session.wait(Duration::ZERO)? => {}
+            State::Stored => return Ok(self.dialogue.part(patience)),
+            State::Starved if self.dialogue.wait(Duration::ZERO)? => {}
             State::Starved => drop(self.source.wait(patience)?),
             _ => {
                 // Only the first step finds anything here: the hello.
-                self.session.flush()?;
-                self.session.wait(patience)?;
+                self.dialogue.flush()?;
+                self.dialogue.wait(patience)?;
             }
         }
-        while let Some(event) = self.session.next()? {
+        while let Some(event) = self.dialogue.next()? {
             self.handle(event);
             if self.state == State::Stored {
                 return Ok(false);
             }
         }
-        if self.session.peer().is_some() && self.state != State::AwaitingVerdict {
+        if self.dialogue.peer().is_some() && self.state != State::AwaitingVerdict {
             self.send_pieces()?;
         }
-        self.session.flush()?;
+        self.dialogue.flush()?;
         Ok(false)
     }
 
@@ -113,7 +115,7 @@ impl Sender {
             Kind::Done if self.state == State::AwaitingVerdict => self.state = State::Stored,
             _ => {}
         }
-        self.session.recycle(message);
+        self.dialogue.recycle(message);
     }
 
     fn send_pieces(&mut self) -> Result<()> {
@@ -135,11 +137,11 @@ impl Sender {
             self.state =
                 if self.source.has_ended() { State::AwaitingVerdict } else { State::Starved };
         }
-        self.session.send_pieces(self.filled.drain(..))?;
+        self.dialogue.send_pieces(self.filled.drain(..))?;
         match self.state {
-            State::Starved => self.session.keep_alive(),
+            State::Starved => self.dialogue.keep_alive(),
             State::AwaitingVerdict => {
-                self.session.say(Kind::End, self.next_number, &self.tally.summary());
+                self.dialogue.say(Kind::End, self.next_number, &self.tally.summary());
             }
             _ => {}
         }

@@ -24,12 +24,12 @@ const MAX_FDS: usize = VECTORS as usize;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Dropping it disconnects the client, and returns once the card is reset.
-pub(super) struct Session {
+pub(super) struct Connection {
     socket: Arc<UnixStream>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Session {
+impl Connection {
     pub(super) fn start(socket: UnixStream, mut function: Function) -> io::Result<Self> {
         let socket = Arc::new(socket);
         let thread = thread::Builder::new().name("vfio-user".into()).spawn({
@@ -45,14 +45,14 @@ impl Session {
         Ok(Self { socket, thread: Some(thread) })
     }
 
-    /// Asks the kernel, which knows of a client's death before the session's thread does.
+    /// Asks the kernel, which knows of a client's death before the connection's thread does.
     pub(super) fn is_connected(&self) -> bool {
         let mut fds = [PollFd::new(&self.socket, PollFlags::RDHUP)];
         retry_on_intr(|| rustix::event::poll(&mut fds, Some(&Timespec::default()))) != Ok(1)
     }
 }
 
-impl Drop for Session {
+impl Drop for Connection {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(Shutdown::Both);
         let _ = self.thread.take().map(JoinHandle::join);

@@ -7,7 +7,7 @@ const NUMBER_MASK: u32 = (1 << 24) - 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Opens a session. The body is a greeting, which names the command, and then a request.
+    /// Opens a dialogue. The body is a greeting, which names the command, and then a request.
     Hello = 1,
     /// Either side gives up. The body says why.
     Failed,
@@ -33,7 +33,7 @@ impl Kind {
 /// On the wire: the tag in 32 bits, the kind in 8 and the number in 24, all big-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// Chosen by the client, to tell its session from any other.
+    /// Chosen by the client, to tell its dialogue from any other.
     pub tag: u32,
     pub kind: Kind,
     number: u32,
@@ -69,7 +69,7 @@ impl Header {
     }
 }
 
-/// A message from the session's peer.
+/// A message from the dialogue's peer.
 pub struct Message {
     pub header: Header,
     pub buffer: Buffer,

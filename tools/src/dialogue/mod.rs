@@ -1,9 +1,9 @@
 //! A conversation between one client and one server: calling, turning others away, noticing
 //! silence, and parting.
 //!
-//! Each turn of a caller's loop is [`wait`](Session::wait), [`next`](Session::next) until there is
-//! no more, and [`flush`](Session::flush). Only `wait`, [`spin`](Session::spin) and
-//! [`abandon`](Session::abandon) block.
+//! Each turn of a caller's loop is [`wait`](Dialogue::wait), [`next`](Dialogue::next) until there is
+//! no more, and [`flush`](Dialogue::flush). Only `wait`, [`spin`](Dialogue::spin) and
+//! [`abandon`](Dialogue::abandon) block.
 
 mod message;
 
@@ -34,7 +34,7 @@ const SPIN_LIMIT: Duration = Duration::from_micros(100);
 const PARTING_LIMIT: Duration = Duration::from_secs(10);
 const ABANDON_LIMIT: Duration = Duration::from_secs(1);
 
-/// The ids of the session's own operations. The caller may use those between the first two.
+/// The ids of the dialogue's own operations. The caller may use those between the first two.
 const PIECE: u64 = 0;
 const RECEIVE: u64 = 1 << 32;
 const HELLO: u64 = RECEIVE + 1;
@@ -42,13 +42,13 @@ const CONTROL: u64 = RECEIVE + 2;
 const FIRST_REFUSAL: u64 = RECEIVE + 3;
 
 pub enum Event {
-    /// Give its buffer back with [`Session::recycle`].
+    /// Give its buffer back with [`Dialogue::recycle`].
     Message(Message),
     /// An operation that the caller posted has succeeded.
     Completed(Completion),
 }
 
-/// The receives that a session keeps posted, and the room it leaves for its caller's operations.
+/// The receives that a dialogue keeps posted, and the room it leaves for its caller's operations.
 #[derive(Clone, Copy)]
 pub struct Capacity {
     pub receives: usize,
@@ -69,7 +69,7 @@ struct Call {
     due_at: Option<Duration>,
 }
 
-pub struct Session {
+pub struct Dialogue {
     pub station: Station,
     /// Starts a hello's body, so that each command takes calls only from its counterpart.
     greeting: &'static str,
@@ -94,8 +94,8 @@ pub fn random_tag() -> u32 {
     RandomState::new().hash_one(()) as u32
 }
 
-impl Session {
-    /// Posts the receives. The first peer whose hello has this `greeting` gets the session.
+impl Dialogue {
+    /// Posts the receives. The first peer whose hello has this `greeting` gets the dialogue.
     pub fn new(
         device: &Device,
         service: Service,
