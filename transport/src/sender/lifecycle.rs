@@ -3,7 +3,8 @@
 //! ```text
 //! Open -- idle, asked to close, table full, drain --> Quiescing -- all answered --> Closing
 //! Closing -- ACK, NACK, or attempts used up --> free
-//! any -- fatal NACK, or the peer's deadline --> free, and its messages fail
+//! any -- fatal NACK: its messages fail --> free
+//! any -- the peer's deadline: its messages fail --> Closing
 //! ```
 
 use super::context::{Context, Lane, Phase, Turn};
@@ -151,7 +152,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    /// Frees a context that the peer has lost, or that it no longer answers. What it had started
+    /// Gives up a context that the peer has lost, or that it no longer answers. What it had started
     /// fails, unless it is known not to have been delivered. So does the rest if the peer is dead.
     pub(super) fn abandon(&mut self, now: Instant, id: Id<Context>, failure: Failure) {
         self.stop_taking_messages(id);
@@ -173,7 +174,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.set_place(message, Place::Loose);
             self.give_up(now, message, id, failure);
         }
-        self.free_context(now, id);
+        let context = &mut self.contexts[id];
+        if failure == Failure::ContextLost || context.phase == Phase::Closing {
+            return self.free_context(now, id);
+        }
+        // The target may still hear us, and hold buffers for messages that will never be whole.
+        (context.clear, context.paused_until) = (context.next - 1, now);
+        self.close(now, id);
     }
 
     fn give_up(&mut self, now: Instant, id: Id<Message>, context: Id<Context>, failure: Failure) {

@@ -212,6 +212,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let (context, packet) = (&mut self.contexts[id], &mut self.packets[packet]);
         context.serial = context.serial.wrapping_add(1);
         packet.serial = context.serial;
+        // Carried along, so that it never falls half the PSN space behind.
+        context.clear_wanted = context.clear_wanted.later(context.clear_sent);
         (context.quiet_since, context.clear_sent) = (now, context.clear);
         let packet = *packet;
         let sequence =

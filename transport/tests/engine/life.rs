@@ -102,6 +102,18 @@ fn a_sender_that_dies_midway_costs_its_receiver_no_buffer() {
 }
 
 #[test]
+fn a_sender_that_gives_up_tells_a_receiver_that_can_still_hear_it() {
+    let mut pair = Pair::new();
+    pair.send(2 * MTU);
+    pair.run_for(MILLISECOND);
+    pair.drop_if(|_, packet| !packet.to_receiver);
+    pair.send(2000 * MTU);
+    pair.run_for(60 * SECOND + 10 * MILLISECOND);
+    assert_eq!((pair.failures(), pair.application.aborted), (vec![(1, Failure::Unresponsive)], 1));
+    pair.assert_nothing_is_held();
+}
+
+#[test]
 fn a_cancelled_message_leaves_no_hole_and_gives_the_receiver_its_buffer_back() {
     let mut pair = Pair::new();
     pair.drop_if(|nth, _| nth == 2);
