@@ -182,7 +182,7 @@ mod tests {
 
         fn release_frame(&mut self) {}
 
-        fn transmit(&mut self, _head: &[u8], _payload: &[u8], _egress: Egress) {}
+        fn transmit(&mut self, _head: &[u8], _payload: memory::Lent, _egress: Egress) {}
 
         fn flush(&mut self) {}
     }
