@@ -1,12 +1,13 @@
 """Prints the Rust form of a SystemRDL register map. `cargo xtask regs` runs and formats it."""
 
 import argparse
+import json
 import sys
 from collections.abc import Iterable, Iterator
 
 from systemrdl.compiler import RDLCompiler
 from systemrdl.messages import RDLCompileError
-from systemrdl.node import AddrmapNode, FieldNode, Node, RegfileNode, RegNode
+from systemrdl.node import AddrmapNode, FieldNode, MemNode, Node, RegfileNode, RegNode
 
 
 class UnsupportedError(Exception):
@@ -18,9 +19,14 @@ class UnsupportedError(Exception):
 
 def blocks(top: AddrmapNode) -> Iterator[RegfileNode]:
     for child in top.children():
-        if not isinstance(child, RegfileNode) or child.is_array:
-            raise UnsupportedError(child, "the map may hold only single regfiles")
-        yield child
+        if not isinstance(child, RegfileNode | MemNode) or child.is_array:
+            raise UnsupportedError(child, "the map may hold only single regfiles and memories")
+        if isinstance(child, RegfileNode):
+            yield child
+
+
+def memories(top: AddrmapNode) -> Iterator[MemNode]:
+    return (child for child in top.children() if isinstance(child, MemNode))
 
 
 def registers(block: RegfileNode) -> Iterator[RegNode]:
@@ -30,11 +36,19 @@ def registers(block: RegfileNode) -> Iterator[RegNode]:
         yield child
 
 
-def doc(node: Node) -> str:
+def description(node: Node) -> str:
     text = node.get_property("desc")
     if not text:
         raise UnsupportedError(node, "give it a `desc`")
-    return "/// " + " ".join(text.split())
+    return " ".join(text.split())
+
+
+def doc(node: Node) -> str:
+    return "/// " + description(node)
+
+
+def quoted(node: Node) -> str:
+    return json.dumps(description(node))
 
 
 def mask(fields: Iterable[FieldNode]) -> int:
@@ -118,17 +132,49 @@ def emit_table(top: AddrmapNode) -> Iterator[str]:
             yield f"offset: {path}_OFFSET, reset: {path}_RESET,"
             yield f"readable: {word(readable_mask(register))},"
             yield f"writable: {word(writable_mask(register))},"
-            yield f"sticky: {str(sticky).lower()} }},"
+            yield f"sticky: {str(sticky).lower()},"
+            yield f"description: {quoted(register)}, fields: &["
+            for field in register.fields():
+                yield f'FieldInfo {{ name: "{field.inst_name.lower()}", low_bit: {field.low},'
+                yield f"bits: {field.width}, description: {quoted(field)} }},"
+            yield "] },"
     yield "];"
 
 
-def emit_map(top: AddrmapNode) -> Iterator[str]:
-    yield "// Generated from uenic.rdl by `cargo xtask regs`. Edit that file, not this one.\n"
+def emit_memories(top: AddrmapNode, place: str) -> Iterator[str]:
+    for memory in memories(top):
+        yield f"{doc(memory)}\npub mod {memory.inst_name} {{"
+        yield f"/// Where it starts.\npub const {place}: u32 = {word(memory.absolute_address)};"
+        yield f"/// Its size.\npub const BYTES: u32 = {memory.size};\n}}\n"
+
+
+def emit_preamble(top: AddrmapNode) -> Iterator[str]:
+    source = f"{top.inst_name}.rdl"
+    yield f"// Generated from {source} by `cargo xtask regs`. Edit that file, not this one.\n"
     yield "// `register_bitfields!` cannot document all the items that it makes."
     yield "#![allow(missing_docs)]\n"
-    yield "use crate::{Bus, RegisterInfo, Registers};\n"
+
+
+def emit_addresses(top: AddrmapNode) -> Iterator[str]:
+    """For the core's own map, which is reached by address and not through a bus."""
+    yield from emit_preamble(top)
+    yield from emit_memories(top, "ADDRESS")
+    for block in blocks(top):
+        yield f"{doc(block)}\npub mod {block.inst_name} {{"
+        yield from emit_bitfields(block)
+        for register in registers(block):
+            name = register.inst_name
+            yield f"/// Where [`{name}`] is."
+            yield f"pub const {name}_ADDRESS: u32 = {word(register.absolute_address)};"
+        yield "}\n"
+
+
+def emit_map(top: AddrmapNode) -> Iterator[str]:
+    yield from emit_preamble(top)
+    yield "use crate::{Bus, FieldInfo, RegisterInfo, Registers};\n"
     for block in blocks(top):
         yield from emit_block(block)
+    yield from emit_memories(top, "OFFSET")
     yield "impl<'a, B: Bus + ?Sized> Registers<'a, B> {"
     for block in blocks(top):
         name = block.inst_name
@@ -138,13 +184,18 @@ def emit_map(top: AddrmapNode) -> Iterator[str]:
     yield from emit_table(top)
 
 
+FORMS = {"bus": emit_map, "addresses": emit_addresses}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("map", help="a SystemRDL file")
+    parser.add_argument("form", choices=FORMS)
+    arguments = parser.parse_args()
     compiler = RDLCompiler()
     try:
-        compiler.compile_file(parser.parse_args().map)
-        print("\n".join(emit_map(compiler.elaborate().top)))
+        compiler.compile_file(arguments.map)
+        print("\n".join(FORMS[arguments.form](compiler.elaborate().top)))
     except (OSError, RDLCompileError, UnsupportedError) as error:
         sys.exit(f"error: {error}")
 

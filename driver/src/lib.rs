@@ -61,7 +61,10 @@ mod endpoint;
 mod error;
 mod fallback;
 mod handles;
+pub mod host;
 mod info;
+pub mod inspect;
+pub mod manage;
 mod nic;
 mod open;
 mod options;
@@ -74,6 +77,7 @@ mod shared;
 mod signal;
 #[cfg(feature = "sim")]
 pub mod sim;
+pub mod update;
 
 pub use address::{Address, AddressHandle};
 pub use completion::{Completion, Failure, Operation};

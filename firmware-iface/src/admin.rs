@@ -8,6 +8,7 @@
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::inspect::Parameters;
 use crate::queue::ENTRIES_OFFSET;
 use crate::{Handle, codes, layout};
 
@@ -17,7 +18,7 @@ pub const DEPTH_LOG2: u8 = 3;
 pub const REPLIES_OFFSET: usize = ENTRIES_OFFSET + (size_of::<Request>() << DEPTH_LOG2);
 /// A `u32` that the firmware raises every [`HEARTBEAT_PERIOD_NS`].
 pub const HEARTBEAT_OFFSET: usize = REPLIES_OFFSET + (size_of::<Reply>() << DEPTH_LOG2);
-/// Where [`ReadCounters`] puts the counters.
+/// Where [`ReadCounters`] puts the counters, and [`ReadTable`] its reports.
 pub const COUNTERS_OFFSET: usize = 2048;
 /// The size of the admin block.
 pub const BLOCK_BYTES: usize = 4096;
@@ -218,6 +219,56 @@ commands! {
     DestroyAddressHandle = 12 [4] {
         /// Which.
         pub handle: Handle,
+    }
+
+    /// Answers with the [`Parameters`] in force.
+    QueryParameters = 13 [0] {}
+
+    /// Changes the parameters, also while traffic runs.
+    SetParameters = 14 [28] {
+        /// All of them.
+        pub parameters: Parameters,
+    }
+
+    /// Writes reports on as many of a table's entries as fit at [`COUNTERS_OFFSET`], and answers
+    /// with a [`Page`](crate::inspect::Page).
+    ReadTable = 15 [8] {
+        /// Zero at first, then [`Page::next`](crate::inspect::Page::next).
+        pub from: U32,
+        /// A [`Table`](crate::inspect::Table).
+        pub table: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
+    }
+
+    /// Starts a [tap](crate::inspect). Refused as busy if it runs already.
+    StartTap = 16 [12] {
+        /// The IOVA of its ring: a multiple of four.
+        pub address: U64,
+        /// The size of a slot: a multiple of four, and at least that of its record.
+        pub slot_bytes: U16,
+        /// It has `1 << slots_log2` slots.
+        pub slots_log2: u8,
+        /// A [`Tap`](crate::inspect::Tap).
+        pub tap: u8,
+    }
+
+    /// Gives a tap its slots back, and answers with its [`TapProgress`](crate::inspect::TapProgress).
+    PollTap = 17 [8] {
+        /// Records that the host has finished with since the tap started; wraps.
+        pub consumed: U32,
+        /// A [`Tap`](crate::inspect::Tap).
+        pub tap: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
+    }
+
+    /// Stops a tap, and answers as [`PollTap`] does. The card has then let go of its ring.
+    StopTap = 18 [4] {
+        /// A [`Tap`](crate::inspect::Tap).
+        pub tap: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
     }
 }
 

@@ -8,7 +8,11 @@
 pub mod admin;
 mod counters;
 mod handle;
+pub mod image;
+pub mod inspect;
+pub mod log;
 pub mod queue;
+pub mod retained;
 mod status;
 
 pub use counters::Counters;
@@ -29,6 +33,9 @@ macro_rules! codes {
         pub enum $name { $($(#[$doc])* $variant = $code,)* }
 
         impl $name {
+            /// Each of them.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
             /// `None` for a code that this version does not know.
             #[inline]
             pub const fn from_code(code: u8) -> Option<Self> {

@@ -133,6 +133,12 @@ impl<S: Storage> Firmware<S> {
                 self.receiver.drain(now);
                 unless_busy(!self.sender.is_empty() || !self.receiver.is_empty())
             }
+            Opcode::QueryParameters
+            | Opcode::SetParameters
+            | Opcode::ReadTable
+            | Opcode::StartTap
+            | Opcode::PollTap
+            | Opcode::StopTap => Err(AdminStatus::Unsupported),
             Opcode::CreateCompletionQueue => self.create_completion_queue(&arguments(request)?),
             Opcode::DestroyCompletionQueue => self.destroy_completion_queue(
                 arguments::<admin::DestroyCompletionQueue>(request)?.handle,

@@ -2,6 +2,7 @@
 
 use core::net::Ipv4Addr;
 
+use uenic_firmware_iface::retained;
 use uenic_transport::wire::net::Mac;
 use uenic_transport::{Instant, trace};
 
@@ -28,8 +29,10 @@ pub struct HostSpan {
 pub struct Frame {
     /// Its size, without the Ethernet FCS.
     pub len_bytes: usize,
-    /// It is an IPv4 UDP packet that ends in the right CRC-32C trailer.
+    /// It is a well-formed IPv4 UDP packet that ends in the right CRC-32C trailer.
     pub crc_ok: bool,
+    /// It is the copy of a frame that was sent; see [`Datapath::set_mirror`].
+    pub is_mirrored: bool,
 }
 
 /// How a frame leaves.
@@ -48,6 +51,10 @@ pub struct PortSettings {
     pub mac: Mac,
     /// Unspecified when a card has none; on a routed datapath, when it has several.
     pub ip: Ipv4Addr,
+    /// The length of the subnet's prefix.
+    pub prefix_len: u8,
+    /// The router for addresses outside the subnet. With none, all are taken to be on the link.
+    pub gateway: Option<Ipv4Addr>,
     /// The longest IP packet that the link carries.
     pub mtu_bytes: u16,
     /// `None` for the standard port, 4793. Otherwise the first of this process's
@@ -121,6 +128,13 @@ pub trait Datapath {
 
     /// Fenced: sends `head` as one frame.
     fn reply(&mut self, head: &[u8], egress: Egress);
+
+    /// While this is on, each frame that goes to the wire also arrives, whole and sealed, as a
+    /// [mirrored](Frame::is_mirrored) one, as far as there is room.
+    fn set_mirror(&mut self, is_on: bool);
+
+    /// The memory that outlasts the firmware, where it keeps its log and its counters.
+    fn retained(&mut self) -> &mut retained::Memory;
 
     /// Takes note of a step in a packet's life. Ignoring it costs nothing.
     fn trace(&mut self, _event: trace::Event) {}

@@ -7,6 +7,8 @@ use crate::datapath::PORT_BLOCK_LEN;
 /// What the firmware is started with.
 #[derive(Clone, Copy, Debug)]
 pub struct Profile {
+    /// It offers only the raw queue, as the recovery image does.
+    pub raw_only: bool,
     /// Endpoints: at most 256, which is what doorbells can name.
     pub endpoints: u16,
     /// Completion queues: at most 256.
@@ -24,6 +26,7 @@ pub struct Profile {
 impl Profile {
     /// For a card on a data-centre fabric.
     pub const CARD: Self = Self {
+        raw_only: false,
         endpoints: 64,
         completion_queues: 64,
         regions: 1024,
@@ -40,11 +43,34 @@ impl Profile {
         },
     };
 
+    /// For the RISC-V image, on a core with this much memory: at least 256 KiB.
+    pub const fn for_core(memory_bytes: u32) -> Self {
+        let (scale, contexts) = if memory_bytes >= 512 << 10 { (2, 256) } else { (1, 64) };
+        Self {
+            endpoints: 16 * scale,
+            completion_queues: 16 * scale,
+            regions: 256 * scale,
+            sender: sender::Capacity {
+                peers: 256 * scale,
+                contexts,
+                messages: 256 * scale,
+                packets: 256 * scale,
+            },
+            receiver: receiver::Capacity {
+                contexts,
+                assemblies: 64 * scale,
+                responses: 128 * scale,
+            },
+            ..Self::CARD
+        }
+    }
+
     /// For a host's CPU, over a card's raw queue. The wire is the card's, but the tables are large.
     pub const HOST_ON_CARD: Self = Self { tuning: Self::CARD.tuning, ..Self::HOST_ON_SOCKETS };
 
     /// For a host's CPU, over UDP sockets.
     pub const HOST_ON_SOCKETS: Self = Self {
+        raw_only: false,
         endpoints: 256,
         completion_queues: 256,
         regions: 16384,

@@ -50,6 +50,7 @@ pub(crate) struct Hardware {
     pub(crate) registers: Registers,
     pub(crate) doorbells: Doorbells,
     pub(crate) engine: Engine,
+    pub(crate) retained: Box<uenic_firmware::iface::retained::Memory>,
     pub(crate) read_delay_ns: u64,
     pub(crate) write_delay_ns: u64,
 }
@@ -79,6 +80,7 @@ impl Card {
             registers: Registers::at_power_on(id),
             doorbells: Doorbells::new(),
             engine: Engine::default(),
+            retained: Box::new([0; _]),
             read_delay_ns: READ_DELAY_NS,
             write_delay_ns: WRITE_DELAY_NS,
         };

@@ -108,7 +108,7 @@ impl Datapath for Moment<'_> {
         let oldest = engine.received.get(engine.released)?;
         let seen_bytes = oldest.frame.len().min(HEAD_BYTES);
         head[..seen_bytes].copy_from_slice(&oldest.frame[..seen_bytes]);
-        Some(Frame { len_bytes: oldest.frame.len(), crc_ok: oldest.crc_ok })
+        Some(Frame { len_bytes: oldest.frame.len(), crc_ok: oldest.crc_ok, is_mirrored: false })
     }
 
     fn place(&mut self, offset_bytes: usize, to: HostSpan) {
@@ -144,6 +144,12 @@ impl Datapath for Moment<'_> {
         engine.bookings.book(due_ns, frame_bytes);
         let head = self.fabric.buffers.copy_of(head);
         engine.queue(due_ns, Job::Transmit { head, payload, egress });
+    }
+
+    fn set_mirror(&mut self, _is_on: bool) {}
+
+    fn retained(&mut self) -> &mut uenic_firmware::iface::retained::Memory {
+        &mut self.hardware.retained
     }
 
     fn reply(&mut self, head: &[u8], egress: Egress) {

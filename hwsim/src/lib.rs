@@ -30,7 +30,7 @@ pub use iommu::MapError;
 pub use live::Live;
 pub use packet::{Packet, PacketKind};
 pub use recorder::RecordError;
-pub use registers::BAR_BYTES;
 pub use tap::TapError;
+pub use uenic_regs::BAR_BYTES;
 pub use vfio_user::VfioUserServer;
 pub use world::World;

@@ -15,8 +15,6 @@ use uenic_regs::{REGISTERS, admin};
 
 use crate::{CardId, VECTORS, link};
 
-/// The size of BAR 0, with the pages that the PCIe shell keeps for MSI-X.
-pub const BAR_BYTES: u32 = 16 << 10;
 pub(crate) const DOORBELLS: usize = RING::NUMBER.mask as usize + 1;
 
 const SIMULATOR_BOARD: u32 = 1;
@@ -113,6 +111,8 @@ impl Registers {
             mac: self.mac(),
             ip: Ipv4Addr::from_bits(self.get(port::IPV4_OFFSET)),
             mtu_bytes: self.mtu_bytes(),
+            prefix_len: 0,
+            gateway: None,
             port_block: None,
         }
     }

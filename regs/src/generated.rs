@@ -3,7 +3,7 @@
 // `register_bitfields!` cannot document all the items that it makes.
 #![allow(missing_docs)]
 
-use crate::{Bus, RegisterInfo, Registers};
+use crate::{Bus, FieldInfo, RegisterInfo, Registers};
 
 /// What the card is. Works with no firmware running.
 pub mod identity {
@@ -25,7 +25,7 @@ pub mod identity {
         ],
         /// Which board this is.
         pub BOARD [
-            /// 1 is the simulator.
+            /// Word 0 of the write-once storage. 1 is the simulator.
             ID OFFSET(0) NUMBITS(32) [],
         ],
         /// What the hardware offers.
@@ -34,11 +34,25 @@ pub mod identity {
             VECTORS OFFSET(0) NUMBITS(8) [],
             /// The datapath adds and checks the CRC-32C trailer.
             CRC OFFSET(8) NUMBITS(1) [],
+            /// The port adds and strips a VLAN tag.
+            VLAN OFFSET(9) NUMBITS(1) [],
+            /// The port can show the firmware the frames that it sends, for a capture.
+            MIRROR OFFSET(10) NUMBITS(1) [],
         ],
         /// Holds what was written, to prove that the bus works.
         pub SCRATCH [
             /// Any value.
             VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The size of the core's memory.
+        pub MEMORY [
+            /// In bytes.
+            BYTES OFFSET(0) NUMBITS(32) [],
+        ],
+        /// Which build of the hardware this is.
+        pub BUILD [
+            /// The first 32 bits of its source's hash; 0 in the simulator.
+            HASH OFFSET(0) NUMBITS(32) [],
         ],
     }
 
@@ -62,6 +76,14 @@ pub mod identity {
     pub const SCRATCH_OFFSET: u32 = 0x0010;
     /// [`SCRATCH`] at power-on, with 0 in the fields that the board fills in.
     pub const SCRATCH_RESET: u32 = 0x0000_0000;
+    /// Where [`MEMORY`] is in the BAR.
+    pub const MEMORY_OFFSET: u32 = 0x0014;
+    /// [`MEMORY`] at power-on, with 0 in the fields that the board fills in.
+    pub const MEMORY_RESET: u32 = 0x0000_0000;
+    /// Where [`BUILD`] is in the BAR.
+    pub const BUILD_OFFSET: u32 = 0x0018;
+    /// [`BUILD`] at power-on, with 0 in the fields that the board fills in.
+    pub const BUILD_RESET: u32 = 0x0000_0000;
 
     /// The `identity` registers of one card.
     pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
@@ -91,6 +113,16 @@ pub mod identity {
         pub fn scratch(&self) -> crate::Rw<'a, B, SCRATCH::Register> {
             crate::Rw::at(self.0, SCRATCH_OFFSET)
         }
+
+        /// The size of the core's memory.
+        pub fn memory(&self) -> crate::Ro<'a, B, MEMORY::Register> {
+            crate::Ro::at(self.0, MEMORY_OFFSET)
+        }
+
+        /// Which build of the hardware this is.
+        pub fn build(&self) -> crate::Ro<'a, B, BUILD::Register> {
+            crate::Ro::at(self.0, BUILD_OFFSET)
+        }
     }
 }
 
@@ -100,7 +132,7 @@ pub mod control {
 
     tock_registers::register_bitfields! {
         u32,
-        /// Stops all DMA, empties the datapath and restarts the firmware, whatever state the card is in.
+        /// Stops all DMA, empties the datapath and restarts the firmware that is loaded, whatever state it is in. It disturbs neither the boot ROM, a trial's deadline nor a flash operation. A function-level reset does the same.
         pub RESET [
             /// Write 1 to reset.
             REQUEST OFFSET(0) NUMBITS(1) [],
@@ -115,6 +147,10 @@ pub mod control {
             DMA_FAULT OFFSET(2) NUMBITS(1) [],
             /// The port has a link.
             LINK_UP OFFSET(3) NUMBITS(1) [],
+            /// The boot ROM is running. Meanwhile the host's writes to the `flash` and `otp` blocks and to the flash page are ignored.
+            BOOTING OFFSET(4) NUMBITS(1) [],
+            /// The core has stopped; `STOP` says why. DMA has ended, and every vector has been raised.
+            STOPPED OFFSET(5) NUMBITS(1) [],
         ],
         /// The host interface of the running firmware. Valid while `READY` is set.
         pub INTERFACE [
@@ -122,6 +158,13 @@ pub mod control {
             MINOR OFFSET(0) NUMBITS(16) [],
             /// Rises when a driver for the old interface would go wrong.
             MAJOR OFFSET(16) NUMBITS(16) [],
+        ],
+        /// The last time that the card stopped by itself.
+        pub STOP [
+            /// 0: it never has. 1: the program asked, after a panic or a trap, or as the boot ROM found no image. 2: the watchdog. 3: the core accessed an address that it may not, or gave an impossible command. 4: a DMA fault.
+            CAUSE OFFSET(0) NUMBITS(3) [],
+            /// How often it has. Wraps.
+            COUNT OFFSET(16) NUMBITS(16) [],
         ],
         /// The address behind `DMA_FAULT`.
         pub FAULT_ADDRESS_LOW [
@@ -147,6 +190,10 @@ pub mod control {
     pub const INTERFACE_OFFSET: u32 = 0x0048;
     /// [`INTERFACE`] at power-on, with 0 in the fields that the board fills in.
     pub const INTERFACE_RESET: u32 = 0x0000_0000;
+    /// Where [`STOP`] is in the BAR.
+    pub const STOP_OFFSET: u32 = 0x004C;
+    /// [`STOP`] at power-on, with 0 in the fields that the board fills in.
+    pub const STOP_RESET: u32 = 0x0000_0000;
     /// Where [`FAULT_ADDRESS_LOW`] is in the BAR.
     pub const FAULT_ADDRESS_LOW_OFFSET: u32 = 0x0050;
     /// [`FAULT_ADDRESS_LOW`] at power-on, with 0 in the fields that the board fills in.
@@ -160,7 +207,7 @@ pub mod control {
     pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
 
     impl<'a, B: Bus + ?Sized> Block<'a, B> {
-        /// Stops all DMA, empties the datapath and restarts the firmware, whatever state the card is in.
+        /// Stops all DMA, empties the datapath and restarts the firmware that is loaded, whatever state it is in. It disturbs neither the boot ROM, a trial's deadline nor a flash operation. A function-level reset does the same.
         pub fn reset(&self) -> crate::Wo<'a, B, RESET::Register> {
             crate::Wo::at(self.0, RESET_OFFSET)
         }
@@ -173,6 +220,11 @@ pub mod control {
         /// The host interface of the running firmware. Valid while `READY` is set.
         pub fn interface(&self) -> crate::Ro<'a, B, INTERFACE::Register> {
             crate::Ro::at(self.0, INTERFACE_OFFSET)
+        }
+
+        /// The last time that the card stopped by itself.
+        pub fn stop(&self) -> crate::Ro<'a, B, STOP::Register> {
+            crate::Ro::at(self.0, STOP_OFFSET)
         }
 
         /// The address behind `DMA_FAULT`.
@@ -268,6 +320,21 @@ pub mod port {
             /// Wraps.
             FRAMES OFFSET(0) NUMBITS(32) [],
         ],
+        /// The router for addresses outside the subnet.
+        pub GATEWAY [
+            /// As a big-endian number. With 0, every address is taken to be on the link.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The port's VLAN. Its tag, with priority 0, is added to each frame that goes to the wire and stripped from each that comes; frames of any other VLAN, or of none, are dropped. The MTU does not count it.
+        pub VLAN [
+            /// 0 for no tag: frames then pass as they are.
+            ID OFFSET(0) NUMBITS(12) [],
+        ],
+        /// Frames from the wire that were dropped as shorter than an Ethernet header, over the MTU, damaged or of another VLAN.
+        pub DISCARDS [
+            /// Wraps.
+            FRAMES OFFSET(0) NUMBITS(32) [],
+        ],
     }
 
     /// Where [`MAC_LOW`] is in the BAR.
@@ -294,6 +361,18 @@ pub mod port {
     pub const OVERRUNS_OFFSET: u32 = 0x00D4;
     /// [`OVERRUNS`] at power-on, with 0 in the fields that the board fills in.
     pub const OVERRUNS_RESET: u32 = 0x0000_0000;
+    /// Where [`GATEWAY`] is in the BAR.
+    pub const GATEWAY_OFFSET: u32 = 0x00D8;
+    /// [`GATEWAY`] at power-on, with 0 in the fields that the board fills in.
+    pub const GATEWAY_RESET: u32 = 0x0000_0000;
+    /// Where [`VLAN`] is in the BAR.
+    pub const VLAN_OFFSET: u32 = 0x00DC;
+    /// [`VLAN`] at power-on, with 0 in the fields that the board fills in.
+    pub const VLAN_RESET: u32 = 0x0000_0000;
+    /// Where [`DISCARDS`] is in the BAR.
+    pub const DISCARDS_OFFSET: u32 = 0x00E0;
+    /// [`DISCARDS`] at power-on, with 0 in the fields that the board fills in.
+    pub const DISCARDS_RESET: u32 = 0x0000_0000;
 
     /// The `port` registers of one card.
     pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
@@ -328,6 +407,351 @@ pub mod port {
         pub fn overruns(&self) -> crate::Ro<'a, B, OVERRUNS::Register> {
             crate::Ro::at(self.0, OVERRUNS_OFFSET)
         }
+
+        /// The router for addresses outside the subnet.
+        pub fn gateway(&self) -> crate::Rw<'a, B, GATEWAY::Register> {
+            crate::Rw::at(self.0, GATEWAY_OFFSET)
+        }
+
+        /// The port's VLAN. Its tag, with priority 0, is added to each frame that goes to the wire and stripped from each that comes; frames of any other VLAN, or of none, are dropped. The MTU does not count it.
+        pub fn vlan(&self) -> crate::Rw<'a, B, VLAN::Register> {
+            crate::Rw::at(self.0, VLAN_OFFSET)
+        }
+
+        /// Frames from the wire that were dropped as shorter than an Ethernet header, over the MTU, damaged or of another VLAN.
+        pub fn discards(&self) -> crate::Ro<'a, B, DISCARDS::Register> {
+            crate::Ro::at(self.0, DISCARDS_OFFSET)
+        }
+    }
+}
+
+/// The transport's parameters. The card only stores them: the driver hands them to whichever firmware runs the transport.
+pub mod param {
+    use crate::Bus;
+
+    tock_registers::register_bitfields! {
+        u32,
+        /// The most that may be in flight to one peer.
+        pub WINDOW [
+            /// In bytes.
+            BYTES OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The retransmission timeout until a round trip has been measured.
+        pub INITIAL_TIMEOUT [
+            /// In nanoseconds.
+            NS OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The shortest retransmission timeout. Tail-loss probes may go sooner.
+        pub MIN_TIMEOUT [
+            /// In nanoseconds.
+            NS OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The longest that an ACK is held back to cover more packets.
+        pub ACK_DELAY [
+            /// In nanoseconds.
+            NS OFFSET(0) NUMBITS(32) [],
+        ],
+        /// An ACK goes at once when this much is unacknowledged.
+        pub ACK_BYTES [
+            /// In bytes.
+            BYTES OFFSET(0) NUMBITS(32) [],
+        ],
+        /// How many entropy values to spray over.
+        pub PATHS [
+            /// A power of two.
+            COUNT OFFSET(0) NUMBITS(16) [],
+        ],
+        /// The DSCP of the packets sent.
+        pub DSCP [
+            /// Of data packets.
+            DATA OFFSET(0) NUMBITS(6) [],
+            /// Of ACKs, NACKs and control packets.
+            CONTROL OFFSET(8) NUMBITS(6) [],
+        ],
+        /// How long a new image has to be confirmed. The boot ROM reads it.
+        pub TRIAL_DEADLINE [
+            /// In milliseconds.
+            MS OFFSET(0) NUMBITS(32) [],
+        ],
+    }
+
+    /// Where [`WINDOW`] is in the BAR.
+    pub const WINDOW_OFFSET: u32 = 0x0100;
+    /// [`WINDOW`] at power-on, with 0 in the fields that the board fills in.
+    pub const WINDOW_RESET: u32 = 0x0008_0000;
+    /// Where [`INITIAL_TIMEOUT`] is in the BAR.
+    pub const INITIAL_TIMEOUT_OFFSET: u32 = 0x0104;
+    /// [`INITIAL_TIMEOUT`] at power-on, with 0 in the fields that the board fills in.
+    pub const INITIAL_TIMEOUT_RESET: u32 = 0x0003_0D40;
+    /// Where [`MIN_TIMEOUT`] is in the BAR.
+    pub const MIN_TIMEOUT_OFFSET: u32 = 0x0108;
+    /// [`MIN_TIMEOUT`] at power-on, with 0 in the fields that the board fills in.
+    pub const MIN_TIMEOUT_RESET: u32 = 0x0000_C350;
+    /// Where [`ACK_DELAY`] is in the BAR.
+    pub const ACK_DELAY_OFFSET: u32 = 0x010C;
+    /// [`ACK_DELAY`] at power-on, with 0 in the fields that the board fills in.
+    pub const ACK_DELAY_RESET: u32 = 0x0000_07D0;
+    /// Where [`ACK_BYTES`] is in the BAR.
+    pub const ACK_BYTES_OFFSET: u32 = 0x0110;
+    /// [`ACK_BYTES`] at power-on, with 0 in the fields that the board fills in.
+    pub const ACK_BYTES_RESET: u32 = 0x0000_4000;
+    /// Where [`PATHS`] is in the BAR.
+    pub const PATHS_OFFSET: u32 = 0x0114;
+    /// [`PATHS`] at power-on, with 0 in the fields that the board fills in.
+    pub const PATHS_RESET: u32 = 0x0000_0100;
+    /// Where [`DSCP`] is in the BAR.
+    pub const DSCP_OFFSET: u32 = 0x0118;
+    /// [`DSCP`] at power-on, with 0 in the fields that the board fills in.
+    pub const DSCP_RESET: u32 = 0x0000_0000;
+    /// Where [`TRIAL_DEADLINE`] is in the BAR.
+    pub const TRIAL_DEADLINE_OFFSET: u32 = 0x011C;
+    /// [`TRIAL_DEADLINE`] at power-on, with 0 in the fields that the board fills in.
+    pub const TRIAL_DEADLINE_RESET: u32 = 0x0001_D4C0;
+
+    /// The `param` registers of one card.
+    pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
+
+    impl<'a, B: Bus + ?Sized> Block<'a, B> {
+        /// The most that may be in flight to one peer.
+        pub fn window(&self) -> crate::Rw<'a, B, WINDOW::Register> {
+            crate::Rw::at(self.0, WINDOW_OFFSET)
+        }
+
+        /// The retransmission timeout until a round trip has been measured.
+        pub fn initial_timeout(&self) -> crate::Rw<'a, B, INITIAL_TIMEOUT::Register> {
+            crate::Rw::at(self.0, INITIAL_TIMEOUT_OFFSET)
+        }
+
+        /// The shortest retransmission timeout. Tail-loss probes may go sooner.
+        pub fn min_timeout(&self) -> crate::Rw<'a, B, MIN_TIMEOUT::Register> {
+            crate::Rw::at(self.0, MIN_TIMEOUT_OFFSET)
+        }
+
+        /// The longest that an ACK is held back to cover more packets.
+        pub fn ack_delay(&self) -> crate::Rw<'a, B, ACK_DELAY::Register> {
+            crate::Rw::at(self.0, ACK_DELAY_OFFSET)
+        }
+
+        /// An ACK goes at once when this much is unacknowledged.
+        pub fn ack_bytes(&self) -> crate::Rw<'a, B, ACK_BYTES::Register> {
+            crate::Rw::at(self.0, ACK_BYTES_OFFSET)
+        }
+
+        /// How many entropy values to spray over.
+        pub fn paths(&self) -> crate::Rw<'a, B, PATHS::Register> {
+            crate::Rw::at(self.0, PATHS_OFFSET)
+        }
+
+        /// The DSCP of the packets sent.
+        pub fn dscp(&self) -> crate::Rw<'a, B, DSCP::Register> {
+            crate::Rw::at(self.0, DSCP_OFFSET)
+        }
+
+        /// How long a new image has to be confirmed. The boot ROM reads it.
+        pub fn trial_deadline(&self) -> crate::Rw<'a, B, TRIAL_DEADLINE::Register> {
+            crate::Rw::at(self.0, TRIAL_DEADLINE_OFFSET)
+        }
+    }
+}
+
+/// Which image runs. A trial lives only here, so a loss of power ends it.
+pub mod boot {
+    use crate::Bus;
+
+    tock_registers::register_bitfields! {
+        u32,
+        /// Resets the card, ends any trial and runs the boot ROM, whatever state the card is in.
+        pub REBOOT [
+            /// What to boot. 0: the confirmed image. 1, 2: slot A or B, on trial unless it holds the confirmed image. 3: the recovery image.
+            SLOT OFFSET(0) NUMBITS(2) [],
+            /// Any value but 0xB007 does nothing.
+            KEY OFFSET(16) NUMBITS(16) [],
+        ],
+        /// Why the boot ROM last ran.
+        pub CAUSE [
+            /// 0: power-on. 1: the host asked. 2: a trial's deadline passed. 3: the card stopped during a trial, for any cause in `control.STOP`.
+            REASON OFFSET(0) NUMBITS(2) [],
+            /// `REBOOT.SLOT` if the host asked, else 0.
+            SLOT OFFSET(4) NUMBITS(2) [],
+            /// Reboots since power-on. Wraps.
+            COUNT OFFSET(16) NUMBITS(16) [],
+        ],
+        /// What the boot ROM launched.
+        pub STATE [
+            /// 0: nothing yet. 1: slot A. 2: slot B. 3: the recovery image.
+            SLOT OFFSET(0) NUMBITS(2) [],
+            /// The card reboots if it stops, or when `TRIAL_LEFT` runs out.
+            ON_TRIAL OFFSET(2) NUMBITS(1) [],
+        ],
+        /// What is left of the trial.
+        pub TRIAL_LEFT [
+            /// In milliseconds; 0 outside a trial.
+            MS OFFSET(0) NUMBITS(32) [],
+        ],
+        /// Ends the trial, and programs the word of write-once storage that the boot ROM staged. Outside a trial it does nothing.
+        pub CONFIRM [
+            /// Any value but 0xC0F1 does nothing.
+            KEY OFFSET(16) NUMBITS(16) [],
+        ],
+    }
+
+    /// Where [`REBOOT`] is in the BAR.
+    pub const REBOOT_OFFSET: u32 = 0x0180;
+    /// [`REBOOT`] at power-on, with 0 in the fields that the board fills in.
+    pub const REBOOT_RESET: u32 = 0x0000_0000;
+    /// Where [`CAUSE`] is in the BAR.
+    pub const CAUSE_OFFSET: u32 = 0x0184;
+    /// [`CAUSE`] at power-on, with 0 in the fields that the board fills in.
+    pub const CAUSE_RESET: u32 = 0x0000_0000;
+    /// Where [`STATE`] is in the BAR.
+    pub const STATE_OFFSET: u32 = 0x0188;
+    /// [`STATE`] at power-on, with 0 in the fields that the board fills in.
+    pub const STATE_RESET: u32 = 0x0000_0000;
+    /// Where [`TRIAL_LEFT`] is in the BAR.
+    pub const TRIAL_LEFT_OFFSET: u32 = 0x018C;
+    /// [`TRIAL_LEFT`] at power-on, with 0 in the fields that the board fills in.
+    pub const TRIAL_LEFT_RESET: u32 = 0x0000_0000;
+    /// Where [`CONFIRM`] is in the BAR.
+    pub const CONFIRM_OFFSET: u32 = 0x0190;
+    /// [`CONFIRM`] at power-on, with 0 in the fields that the board fills in.
+    pub const CONFIRM_RESET: u32 = 0x0000_0000;
+
+    /// The `boot` registers of one card.
+    pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
+
+    impl<'a, B: Bus + ?Sized> Block<'a, B> {
+        /// Resets the card, ends any trial and runs the boot ROM, whatever state the card is in.
+        pub fn reboot(&self) -> crate::Wo<'a, B, REBOOT::Register> {
+            crate::Wo::at(self.0, REBOOT_OFFSET)
+        }
+
+        /// Why the boot ROM last ran.
+        pub fn cause(&self) -> crate::Ro<'a, B, CAUSE::Register> {
+            crate::Ro::at(self.0, CAUSE_OFFSET)
+        }
+
+        /// What the boot ROM launched.
+        pub fn state(&self) -> crate::Ro<'a, B, STATE::Register> {
+            crate::Ro::at(self.0, STATE_OFFSET)
+        }
+
+        /// What is left of the trial.
+        pub fn trial_left(&self) -> crate::Ro<'a, B, TRIAL_LEFT::Register> {
+            crate::Ro::at(self.0, TRIAL_LEFT_OFFSET)
+        }
+
+        /// Ends the trial, and programs the word of write-once storage that the boot ROM staged. Outside a trial it does nothing.
+        pub fn confirm(&self) -> crate::Wo<'a, B, CONFIRM::Register> {
+            crate::Wo::at(self.0, CONFIRM_OFFSET)
+        }
+    }
+}
+
+/// The NOR flash: 256-byte pages, 4 KiB sectors. Programming only clears bits, and erasing sets a whole sector's. The first 256 KiB cannot be changed. Works with no firmware running, and the firmware cannot reach it.
+pub mod flash {
+    use crate::Bus;
+
+    tock_registers::register_bitfields! {
+        u32,
+        /// Starts an operation, unless one is under way.
+        pub COMMAND [
+            /// 1: read a page into the flash page. 2: program a page from it. 3: erase a sector.
+            OPERATION OFFSET(0) NUMBITS(2) [],
+            /// The page's number. An erase takes the sector that holds it.
+            PAGE OFFSET(8) NUMBITS(16) [],
+            /// Any value but 0xF1 does nothing.
+            KEY OFFSET(24) NUMBITS(8) [],
+        ],
+        /// How the last operation stands.
+        pub STATUS [
+            /// It is under way. Meanwhile the flash page reads as zero and ignores writes.
+            BUSY OFFSET(0) NUMBITS(1) [],
+            /// It was not carried out: its page is protected, or past the end.
+            REFUSED OFFSET(1) NUMBITS(1) [],
+        ],
+        /// The size of the flash.
+        pub SIZE [
+            /// In bytes.
+            BYTES OFFSET(0) NUMBITS(32) [],
+        ],
+    }
+
+    /// Where [`COMMAND`] is in the BAR.
+    pub const COMMAND_OFFSET: u32 = 0x01C0;
+    /// [`COMMAND`] at power-on, with 0 in the fields that the board fills in.
+    pub const COMMAND_RESET: u32 = 0x0000_0000;
+    /// Where [`STATUS`] is in the BAR.
+    pub const STATUS_OFFSET: u32 = 0x01C4;
+    /// [`STATUS`] at power-on, with 0 in the fields that the board fills in.
+    pub const STATUS_RESET: u32 = 0x0000_0000;
+    /// Where [`SIZE`] is in the BAR.
+    pub const SIZE_OFFSET: u32 = 0x01C8;
+    /// [`SIZE`] at power-on, with 0 in the fields that the board fills in.
+    pub const SIZE_RESET: u32 = 0x0000_0000;
+
+    /// The `flash` registers of one card.
+    pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
+
+    impl<'a, B: Bus + ?Sized> Block<'a, B> {
+        /// Starts an operation, unless one is under way.
+        pub fn command(&self) -> crate::Wo<'a, B, COMMAND::Register> {
+            crate::Wo::at(self.0, COMMAND_OFFSET)
+        }
+
+        /// How the last operation stands.
+        pub fn status(&self) -> crate::Ro<'a, B, STATUS::Register> {
+            crate::Ro::at(self.0, STATUS_OFFSET)
+        }
+
+        /// The size of the flash.
+        pub fn size(&self) -> crate::Ro<'a, B, SIZE::Register> {
+            crate::Ro::at(self.0, SIZE_OFFSET)
+        }
+    }
+}
+
+/// Programs the write-once storage, whose bits can only be set. Word 0 is never changed. Once bit 0 of word 1 is set, only the boot ROM and `boot.CONFIRM` can program it.
+pub mod otp {
+    use crate::Bus;
+
+    tock_registers::register_bitfields! {
+        u32,
+        /// The bits to set.
+        pub VALUE [
+            /// Any value.
+            BITS OFFSET(0) NUMBITS(32) [],
+        ],
+        /// Sets the bits of `VALUE` in a word, at once.
+        pub PROGRAM [
+            /// Which word.
+            WORD OFFSET(0) NUMBITS(6) [],
+            /// Any value but 0xF05E does nothing.
+            KEY OFFSET(16) NUMBITS(16) [],
+        ],
+    }
+
+    /// Where [`VALUE`] is in the BAR.
+    pub const VALUE_OFFSET: u32 = 0x0200;
+    /// [`VALUE`] at power-on, with 0 in the fields that the board fills in.
+    pub const VALUE_RESET: u32 = 0x0000_0000;
+    /// Where [`PROGRAM`] is in the BAR.
+    pub const PROGRAM_OFFSET: u32 = 0x0204;
+    /// [`PROGRAM`] at power-on, with 0 in the fields that the board fills in.
+    pub const PROGRAM_RESET: u32 = 0x0000_0000;
+
+    /// The `otp` registers of one card.
+    pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
+
+    impl<'a, B: Bus + ?Sized> Block<'a, B> {
+        /// The bits to set.
+        pub fn value(&self) -> crate::Rw<'a, B, VALUE::Register> {
+            crate::Rw::at(self.0, VALUE_OFFSET)
+        }
+
+        /// Sets the bits of `VALUE` in a word, at once.
+        pub fn program(&self) -> crate::Wo<'a, B, PROGRAM::Register> {
+            crate::Wo::at(self.0, PROGRAM_OFFSET)
+        }
     }
 }
 
@@ -360,6 +784,30 @@ pub mod doorbell {
     }
 }
 
+/// The page that a flash operation reads or programs, as little-endian words. It outlasts a reset.
+pub mod flash_page {
+    /// Where it starts.
+    pub const OFFSET: u32 = 0x0000_0800;
+    /// Its size.
+    pub const BYTES: u32 = 256;
+}
+
+/// The write-once storage. It outlasts a loss of power.
+pub mod otp_words {
+    /// Where it starts.
+    pub const OFFSET: u32 = 0x0000_0900;
+    /// Its size.
+    pub const BYTES: u32 = 256;
+}
+
+/// The core's retained memory: the boot report, the crash record, the counters and the log. It outlasts resets and reboots.
+pub mod retained {
+    /// Where it starts.
+    pub const OFFSET: u32 = 0x0000_4000;
+    /// Its size.
+    pub const BYTES: u32 = 8192;
+}
+
 impl<'a, B: Bus + ?Sized> Registers<'a, B> {
     /// What the card is. Works with no firmware running.
     pub fn identity(&self) -> identity::Block<'a, B> {
@@ -381,6 +829,26 @@ impl<'a, B: Bus + ?Sized> Registers<'a, B> {
         port::Block(self.bus)
     }
 
+    /// The transport's parameters. The card only stores them: the driver hands them to whichever firmware runs the transport.
+    pub fn param(&self) -> param::Block<'a, B> {
+        param::Block(self.bus)
+    }
+
+    /// Which image runs. A trial lives only here, so a loss of power ends it.
+    pub fn boot(&self) -> boot::Block<'a, B> {
+        boot::Block(self.bus)
+    }
+
+    /// The NOR flash: 256-byte pages, 4 KiB sectors. Programming only clears bits, and erasing sets a whole sector's. The first 256 KiB cannot be changed. Works with no firmware running, and the firmware cannot reach it.
+    pub fn flash(&self) -> flash::Block<'a, B> {
+        flash::Block(self.bus)
+    }
+
+    /// Programs the write-once storage, whose bits can only be set. Word 0 is never changed. Once bit 0 of word 1 is set, only the boot ROM and `boot.CONFIRM` can program it.
+    pub fn otp(&self) -> otp::Block<'a, B> {
+        otp::Block(self.bus)
+    }
+
     /// On a page of its own, so that it can be mapped alone.
     pub fn doorbell(&self) -> doorbell::Block<'a, B> {
         doorbell::Block(self.bus)
@@ -396,6 +864,8 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0x0000_0000,
         sticky: false,
+        description: "Tells a uenic card from anything else.",
+        fields: &[FieldInfo { name: "value", low_bit: 0, bits: 32, description: "ASCII `UENC`." }],
     },
     RegisterInfo {
         name: "identity.version",
@@ -404,6 +874,21 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0x0000_0000,
         sticky: false,
+        description: "The version of this register map.",
+        fields: &[
+            FieldInfo {
+                name: "minor",
+                low_bit: 0,
+                bits: 16,
+                description: "Rises when registers are added.",
+            },
+            FieldInfo {
+                name: "major",
+                low_bit: 16,
+                bits: 16,
+                description: "Rises when a driver for the old map would go wrong.",
+            },
+        ],
     },
     RegisterInfo {
         name: "identity.board",
@@ -412,14 +897,43 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0x0000_0000,
         sticky: false,
+        description: "Which board this is.",
+        fields: &[FieldInfo {
+            name: "id",
+            low_bit: 0,
+            bits: 32,
+            description: "Word 0 of the write-once storage. 1 is the simulator.",
+        }],
     },
     RegisterInfo {
         name: "identity.capabilities",
         offset: identity::CAPABILITIES_OFFSET,
         reset: identity::CAPABILITIES_RESET,
-        readable: 0x0000_01FF,
+        readable: 0x0000_07FF,
         writable: 0x0000_0000,
         sticky: false,
+        description: "What the hardware offers.",
+        fields: &[
+            FieldInfo { name: "vectors", low_bit: 0, bits: 8, description: "MSI-X vectors." },
+            FieldInfo {
+                name: "crc",
+                low_bit: 8,
+                bits: 1,
+                description: "The datapath adds and checks the CRC-32C trailer.",
+            },
+            FieldInfo {
+                name: "vlan",
+                low_bit: 9,
+                bits: 1,
+                description: "The port adds and strips a VLAN tag.",
+            },
+            FieldInfo {
+                name: "mirror",
+                low_bit: 10,
+                bits: 1,
+                description: "The port can show the firmware the frames that it sends, for a capture.",
+            },
+        ],
     },
     RegisterInfo {
         name: "identity.scratch",
@@ -428,6 +942,33 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0xFFFF_FFFF,
         sticky: false,
+        description: "Holds what was written, to prove that the bus works.",
+        fields: &[FieldInfo { name: "value", low_bit: 0, bits: 32, description: "Any value." }],
+    },
+    RegisterInfo {
+        name: "identity.memory",
+        offset: identity::MEMORY_OFFSET,
+        reset: identity::MEMORY_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0x0000_0000,
+        sticky: false,
+        description: "The size of the core's memory.",
+        fields: &[FieldInfo { name: "bytes", low_bit: 0, bits: 32, description: "In bytes." }],
+    },
+    RegisterInfo {
+        name: "identity.build",
+        offset: identity::BUILD_OFFSET,
+        reset: identity::BUILD_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0x0000_0000,
+        sticky: false,
+        description: "Which build of the hardware this is.",
+        fields: &[FieldInfo {
+            name: "hash",
+            low_bit: 0,
+            bits: 32,
+            description: "The first 32 bits of its source's hash; 0 in the simulator.",
+        }],
     },
     RegisterInfo {
         name: "control.reset",
@@ -436,14 +977,55 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0x0000_0000,
         writable: 0x0000_0001,
         sticky: false,
+        description: "Stops all DMA, empties the datapath and restarts the firmware that is loaded, whatever state it is in. It disturbs neither the boot ROM, a trial's deadline nor a flash operation. A function-level reset does the same.",
+        fields: &[FieldInfo {
+            name: "request",
+            low_bit: 0,
+            bits: 1,
+            description: "Write 1 to reset.",
+        }],
     },
     RegisterInfo {
         name: "control.status",
         offset: control::STATUS_OFFSET,
         reset: control::STATUS_RESET,
-        readable: 0x0000_000F,
+        readable: 0x0000_003F,
         writable: 0x0000_0000,
         sticky: false,
+        description: "The state of the card.",
+        fields: &[
+            FieldInfo {
+                name: "resetting",
+                low_bit: 0,
+                bits: 1,
+                description: "A reset is under way; DMA has stopped once this clears.",
+            },
+            FieldInfo {
+                name: "ready",
+                low_bit: 1,
+                bits: 1,
+                description: "The firmware has started and serves the admin queue.",
+            },
+            FieldInfo {
+                name: "dma_fault",
+                low_bit: 2,
+                bits: 1,
+                description: "A DMA access was refused. The card has stopped, and raised every vector, until a reset.",
+            },
+            FieldInfo { name: "link_up", low_bit: 3, bits: 1, description: "The port has a link." },
+            FieldInfo {
+                name: "booting",
+                low_bit: 4,
+                bits: 1,
+                description: "The boot ROM is running. Meanwhile the host's writes to the `flash` and `otp` blocks and to the flash page are ignored.",
+            },
+            FieldInfo {
+                name: "stopped",
+                low_bit: 5,
+                bits: 1,
+                description: "The core has stopped; `STOP` says why. DMA has ended, and every vector has been raised.",
+            },
+        ],
     },
     RegisterInfo {
         name: "control.interface",
@@ -452,6 +1034,44 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0x0000_0000,
         sticky: false,
+        description: "The host interface of the running firmware. Valid while `READY` is set.",
+        fields: &[
+            FieldInfo {
+                name: "minor",
+                low_bit: 0,
+                bits: 16,
+                description: "Rises when commands or fields are added.",
+            },
+            FieldInfo {
+                name: "major",
+                low_bit: 16,
+                bits: 16,
+                description: "Rises when a driver for the old interface would go wrong.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "control.stop",
+        offset: control::STOP_OFFSET,
+        reset: control::STOP_RESET,
+        readable: 0xFFFF_0007,
+        writable: 0x0000_0000,
+        sticky: true,
+        description: "The last time that the card stopped by itself.",
+        fields: &[
+            FieldInfo {
+                name: "cause",
+                low_bit: 0,
+                bits: 3,
+                description: "0: it never has. 1: the program asked, after a panic or a trap, or as the boot ROM found no image. 2: the watchdog. 3: the core accessed an address that it may not, or gave an impossible command. 4: a DMA fault.",
+            },
+            FieldInfo {
+                name: "count",
+                low_bit: 16,
+                bits: 16,
+                description: "How often it has. Wraps.",
+            },
+        ],
     },
     RegisterInfo {
         name: "control.fault_address_low",
@@ -460,6 +1080,8 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0x0000_0000,
         sticky: false,
+        description: "The address behind `DMA_FAULT`.",
+        fields: &[FieldInfo { name: "value", low_bit: 0, bits: 32, description: "Bits 31 to 0." }],
     },
     RegisterInfo {
         name: "control.fault_address_high",
@@ -468,6 +1090,8 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0x0000_0000,
         sticky: false,
+        description: "The address behind `DMA_FAULT`.",
+        fields: &[FieldInfo { name: "value", low_bit: 0, bits: 32, description: "Bits 63 to 32." }],
     },
     RegisterInfo {
         name: "admin.address_low",
@@ -476,6 +1100,8 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0xFFFF_FFFF,
         sticky: false,
+        description: "The IOVA of the admin block.",
+        fields: &[FieldInfo { name: "value", low_bit: 0, bits: 32, description: "Bits 31 to 0." }],
     },
     RegisterInfo {
         name: "admin.address_high",
@@ -484,6 +1110,8 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0xFFFF_FFFF,
         sticky: false,
+        description: "The IOVA of the admin block.",
+        fields: &[FieldInfo { name: "value", low_bit: 0, bits: 32, description: "Bits 63 to 32." }],
     },
     RegisterInfo {
         name: "port.mac_low",
@@ -492,6 +1120,13 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0xFFFF_FFFF,
         sticky: true,
+        description: "The MAC address.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "Its last four bytes, as a big-endian number.",
+        }],
     },
     RegisterInfo {
         name: "port.mac_high",
@@ -500,6 +1135,13 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0x0000_FFFF,
         writable: 0x0000_FFFF,
         sticky: true,
+        description: "The MAC address.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 16,
+            description: "Its first two bytes, as a big-endian number.",
+        }],
     },
     RegisterInfo {
         name: "port.ipv4",
@@ -508,6 +1150,13 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0xFFFF_FFFF,
         sticky: true,
+        description: "The IPv4 address.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "As a big-endian number; 0 when none is set.",
+        }],
     },
     RegisterInfo {
         name: "port.link",
@@ -516,6 +1165,21 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0x003F_FFFF,
         writable: 0x003F_FFFF,
         sticky: true,
+        description: "The link's settings.",
+        fields: &[
+            FieldInfo {
+                name: "mtu",
+                low_bit: 0,
+                bits: 16,
+                description: "The longest IP packet that the link carries, in bytes.",
+            },
+            FieldInfo {
+                name: "prefix_len",
+                low_bit: 16,
+                bits: 6,
+                description: "The length of the IPv4 subnet prefix.",
+            },
+        ],
     },
     RegisterInfo {
         name: "port.speed",
@@ -524,6 +1188,13 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0x0000_0000,
         sticky: false,
+        description: "The link's speed.",
+        fields: &[FieldInfo {
+            name: "mbps",
+            low_bit: 0,
+            bits: 32,
+            description: "In megabits a second.",
+        }],
     },
     RegisterInfo {
         name: "port.overruns",
@@ -532,6 +1203,336 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0x0000_0000,
         sticky: true,
+        description: "Frames dropped because the receive buffer was full.",
+        fields: &[FieldInfo { name: "frames", low_bit: 0, bits: 32, description: "Wraps." }],
+    },
+    RegisterInfo {
+        name: "port.gateway",
+        offset: port::GATEWAY_OFFSET,
+        reset: port::GATEWAY_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The router for addresses outside the subnet.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "As a big-endian number. With 0, every address is taken to be on the link.",
+        }],
+    },
+    RegisterInfo {
+        name: "port.vlan",
+        offset: port::VLAN_OFFSET,
+        reset: port::VLAN_RESET,
+        readable: 0x0000_0FFF,
+        writable: 0x0000_0FFF,
+        sticky: true,
+        description: "The port's VLAN. Its tag, with priority 0, is added to each frame that goes to the wire and stripped from each that comes; frames of any other VLAN, or of none, are dropped. The MTU does not count it.",
+        fields: &[FieldInfo {
+            name: "id",
+            low_bit: 0,
+            bits: 12,
+            description: "0 for no tag: frames then pass as they are.",
+        }],
+    },
+    RegisterInfo {
+        name: "port.discards",
+        offset: port::DISCARDS_OFFSET,
+        reset: port::DISCARDS_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0x0000_0000,
+        sticky: true,
+        description: "Frames from the wire that were dropped as shorter than an Ethernet header, over the MTU, damaged or of another VLAN.",
+        fields: &[FieldInfo { name: "frames", low_bit: 0, bits: 32, description: "Wraps." }],
+    },
+    RegisterInfo {
+        name: "param.window",
+        offset: param::WINDOW_OFFSET,
+        reset: param::WINDOW_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The most that may be in flight to one peer.",
+        fields: &[FieldInfo { name: "bytes", low_bit: 0, bits: 32, description: "In bytes." }],
+    },
+    RegisterInfo {
+        name: "param.initial_timeout",
+        offset: param::INITIAL_TIMEOUT_OFFSET,
+        reset: param::INITIAL_TIMEOUT_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The retransmission timeout until a round trip has been measured.",
+        fields: &[FieldInfo { name: "ns", low_bit: 0, bits: 32, description: "In nanoseconds." }],
+    },
+    RegisterInfo {
+        name: "param.min_timeout",
+        offset: param::MIN_TIMEOUT_OFFSET,
+        reset: param::MIN_TIMEOUT_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The shortest retransmission timeout. Tail-loss probes may go sooner.",
+        fields: &[FieldInfo { name: "ns", low_bit: 0, bits: 32, description: "In nanoseconds." }],
+    },
+    RegisterInfo {
+        name: "param.ack_delay",
+        offset: param::ACK_DELAY_OFFSET,
+        reset: param::ACK_DELAY_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The longest that an ACK is held back to cover more packets.",
+        fields: &[FieldInfo { name: "ns", low_bit: 0, bits: 32, description: "In nanoseconds." }],
+    },
+    RegisterInfo {
+        name: "param.ack_bytes",
+        offset: param::ACK_BYTES_OFFSET,
+        reset: param::ACK_BYTES_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "An ACK goes at once when this much is unacknowledged.",
+        fields: &[FieldInfo { name: "bytes", low_bit: 0, bits: 32, description: "In bytes." }],
+    },
+    RegisterInfo {
+        name: "param.paths",
+        offset: param::PATHS_OFFSET,
+        reset: param::PATHS_RESET,
+        readable: 0x0000_FFFF,
+        writable: 0x0000_FFFF,
+        sticky: true,
+        description: "How many entropy values to spray over.",
+        fields: &[FieldInfo {
+            name: "count",
+            low_bit: 0,
+            bits: 16,
+            description: "A power of two.",
+        }],
+    },
+    RegisterInfo {
+        name: "param.dscp",
+        offset: param::DSCP_OFFSET,
+        reset: param::DSCP_RESET,
+        readable: 0x0000_3F3F,
+        writable: 0x0000_3F3F,
+        sticky: true,
+        description: "The DSCP of the packets sent.",
+        fields: &[
+            FieldInfo { name: "data", low_bit: 0, bits: 6, description: "Of data packets." },
+            FieldInfo {
+                name: "control",
+                low_bit: 8,
+                bits: 6,
+                description: "Of ACKs, NACKs and control packets.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "param.trial_deadline",
+        offset: param::TRIAL_DEADLINE_OFFSET,
+        reset: param::TRIAL_DEADLINE_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "How long a new image has to be confirmed. The boot ROM reads it.",
+        fields: &[FieldInfo { name: "ms", low_bit: 0, bits: 32, description: "In milliseconds." }],
+    },
+    RegisterInfo {
+        name: "boot.reboot",
+        offset: boot::REBOOT_OFFSET,
+        reset: boot::REBOOT_RESET,
+        readable: 0x0000_0000,
+        writable: 0xFFFF_0003,
+        sticky: true,
+        description: "Resets the card, ends any trial and runs the boot ROM, whatever state the card is in.",
+        fields: &[
+            FieldInfo {
+                name: "slot",
+                low_bit: 0,
+                bits: 2,
+                description: "What to boot. 0: the confirmed image. 1, 2: slot A or B, on trial unless it holds the confirmed image. 3: the recovery image.",
+            },
+            FieldInfo {
+                name: "key",
+                low_bit: 16,
+                bits: 16,
+                description: "Any value but 0xB007 does nothing.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "boot.cause",
+        offset: boot::CAUSE_OFFSET,
+        reset: boot::CAUSE_RESET,
+        readable: 0xFFFF_0033,
+        writable: 0x0000_0000,
+        sticky: true,
+        description: "Why the boot ROM last ran.",
+        fields: &[
+            FieldInfo {
+                name: "reason",
+                low_bit: 0,
+                bits: 2,
+                description: "0: power-on. 1: the host asked. 2: a trial's deadline passed. 3: the card stopped during a trial, for any cause in `control.STOP`.",
+            },
+            FieldInfo {
+                name: "slot",
+                low_bit: 4,
+                bits: 2,
+                description: "`REBOOT.SLOT` if the host asked, else 0.",
+            },
+            FieldInfo {
+                name: "count",
+                low_bit: 16,
+                bits: 16,
+                description: "Reboots since power-on. Wraps.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "boot.state",
+        offset: boot::STATE_OFFSET,
+        reset: boot::STATE_RESET,
+        readable: 0x0000_0007,
+        writable: 0x0000_0000,
+        sticky: true,
+        description: "What the boot ROM launched.",
+        fields: &[
+            FieldInfo {
+                name: "slot",
+                low_bit: 0,
+                bits: 2,
+                description: "0: nothing yet. 1: slot A. 2: slot B. 3: the recovery image.",
+            },
+            FieldInfo {
+                name: "on_trial",
+                low_bit: 2,
+                bits: 1,
+                description: "The card reboots if it stops, or when `TRIAL_LEFT` runs out.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "boot.trial_left",
+        offset: boot::TRIAL_LEFT_OFFSET,
+        reset: boot::TRIAL_LEFT_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0x0000_0000,
+        sticky: true,
+        description: "What is left of the trial.",
+        fields: &[FieldInfo {
+            name: "ms",
+            low_bit: 0,
+            bits: 32,
+            description: "In milliseconds; 0 outside a trial.",
+        }],
+    },
+    RegisterInfo {
+        name: "boot.confirm",
+        offset: boot::CONFIRM_OFFSET,
+        reset: boot::CONFIRM_RESET,
+        readable: 0x0000_0000,
+        writable: 0xFFFF_0000,
+        sticky: true,
+        description: "Ends the trial, and programs the word of write-once storage that the boot ROM staged. Outside a trial it does nothing.",
+        fields: &[FieldInfo {
+            name: "key",
+            low_bit: 16,
+            bits: 16,
+            description: "Any value but 0xC0F1 does nothing.",
+        }],
+    },
+    RegisterInfo {
+        name: "flash.command",
+        offset: flash::COMMAND_OFFSET,
+        reset: flash::COMMAND_RESET,
+        readable: 0x0000_0000,
+        writable: 0xFFFF_FF03,
+        sticky: true,
+        description: "Starts an operation, unless one is under way.",
+        fields: &[
+            FieldInfo {
+                name: "operation",
+                low_bit: 0,
+                bits: 2,
+                description: "1: read a page into the flash page. 2: program a page from it. 3: erase a sector.",
+            },
+            FieldInfo {
+                name: "page",
+                low_bit: 8,
+                bits: 16,
+                description: "The page's number. An erase takes the sector that holds it.",
+            },
+            FieldInfo {
+                name: "key",
+                low_bit: 24,
+                bits: 8,
+                description: "Any value but 0xF1 does nothing.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "flash.status",
+        offset: flash::STATUS_OFFSET,
+        reset: flash::STATUS_RESET,
+        readable: 0x0000_0003,
+        writable: 0x0000_0000,
+        sticky: true,
+        description: "How the last operation stands.",
+        fields: &[
+            FieldInfo {
+                name: "busy",
+                low_bit: 0,
+                bits: 1,
+                description: "It is under way. Meanwhile the flash page reads as zero and ignores writes.",
+            },
+            FieldInfo {
+                name: "refused",
+                low_bit: 1,
+                bits: 1,
+                description: "It was not carried out: its page is protected, or past the end.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "flash.size",
+        offset: flash::SIZE_OFFSET,
+        reset: flash::SIZE_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0x0000_0000,
+        sticky: true,
+        description: "The size of the flash.",
+        fields: &[FieldInfo { name: "bytes", low_bit: 0, bits: 32, description: "In bytes." }],
+    },
+    RegisterInfo {
+        name: "otp.value",
+        offset: otp::VALUE_OFFSET,
+        reset: otp::VALUE_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The bits to set.",
+        fields: &[FieldInfo { name: "bits", low_bit: 0, bits: 32, description: "Any value." }],
+    },
+    RegisterInfo {
+        name: "otp.program",
+        offset: otp::PROGRAM_OFFSET,
+        reset: otp::PROGRAM_RESET,
+        readable: 0x0000_0000,
+        writable: 0xFFFF_003F,
+        sticky: true,
+        description: "Sets the bits of `VALUE` in a word, at once.",
+        fields: &[
+            FieldInfo { name: "word", low_bit: 0, bits: 6, description: "Which word." },
+            FieldInfo {
+                name: "key",
+                low_bit: 16,
+                bits: 16,
+                description: "Any value but 0xF05E does nothing.",
+            },
+        ],
     },
     RegisterInfo {
         name: "doorbell.ring",
@@ -540,5 +1541,12 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0x0000_0000,
         writable: 0x0000_03FF,
         sticky: false,
+        description: "Wakes the firmware. The card keeps one pending bit for each doorbell, so none is ever lost.",
+        fields: &[FieldInfo {
+            name: "number",
+            low_bit: 0,
+            bits: 10,
+            description: "Which doorbell.",
+        }],
     },
 ];

@@ -18,6 +18,8 @@
 
 mod generated;
 mod handle;
+/// What the card's own core sees, from `local.rdl`.
+pub mod local;
 pub mod pci;
 pub mod vfio_user;
 
@@ -61,4 +63,38 @@ pub struct RegisterInfo {
     pub writable: u32,
     /// The register keeps its value across a reset.
     pub sticky: bool,
+    /// What it is for.
+    pub description: &'static str,
+    /// Its fields, lowest first.
+    pub fields: &'static [FieldInfo],
+}
+
+/// One field of a [`RegisterInfo`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FieldInfo {
+    /// In lower case.
+    pub name: &'static str,
+    /// Where it starts.
+    pub low_bit: u32,
+    /// Its width.
+    pub bits: u32,
+    /// What it means.
+    pub description: &'static str,
+}
+
+/// The size of BAR 0, with the pages that the PCIe shell keeps for MSI-X.
+pub const BAR_BYTES: u32 = 32 << 10;
+
+/// What a write must carry to have an effect, so that a stray one has none.
+pub mod keys {
+    /// For `boot.REBOOT`.
+    pub const REBOOT: u32 = 0xB007;
+    /// For `boot.CONFIRM`.
+    pub const CONFIRM: u32 = 0xC0F1;
+    /// For `flash.COMMAND`.
+    pub const FLASH: u32 = 0xF1;
+    /// For `otp.PROGRAM`.
+    pub const OTP: u32 = 0xF05E;
+    /// For the core's `system.WATCHDOG`.
+    pub const WATCHDOG: u32 = 0x5AF;
 }

@@ -3,6 +3,9 @@
 mod card;
 mod device;
 mod dialogue;
+mod firmware;
+mod host;
+mod inspect;
 mod interrupt;
 mod output;
 mod perf;
@@ -56,15 +59,14 @@ enum Command {
     /// Run simulated cards on a faulty fabric
     #[command(subcommand)]
     Sim(sim::SimCommand),
-    /// List this host's cards
-    List,
+    #[command(flatten)]
+    Host(host::Command),
+    #[command(flatten)]
+    Firmware(firmware::Command),
+    #[command(flatten)]
+    Inspect(inspect::Command),
     /// Show which path the device has and why, and its limits
     Info(device::DeviceArgs),
-    /// Show or change the link and its addresses
-    #[command(subcommand)]
-    Port(card::PortCommand),
-    /// Show the device's counters
-    Stats,
 }
 
 /// A mistake on the command line that shows only after parsing.
@@ -87,10 +89,10 @@ fn run(Cli { global, command }: Cli) -> Result<()> {
         Command::Ping(args) => ping::run(&global, &args),
         Command::Perf(args) => perf::run(&global, &args),
         Command::Sim(command) => sim::run(&global, &command),
-        Command::List => card::list(&global),
+        Command::Host(command) => host::run(&global, &command),
+        Command::Firmware(command) => firmware::run(&global, &command),
+        Command::Inspect(command) => inspect::run(&global, &command),
         Command::Info(args) => card::info(&global, &args),
-        Command::Port(command) => card::port(&global, &command),
-        Command::Stats => card::stats(&global),
     }
 }
 

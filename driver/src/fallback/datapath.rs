@@ -26,6 +26,7 @@ pub(super) struct Inline<W> {
     /// The bytes of the fetches that the firmware has not taken yet.
     fetched: Vec<u8>,
     taken_bytes: usize,
+    retained: Box<uenic_firmware::iface::retained::Memory>,
     vectors: Arc<[OwnedFd]>,
     clock: Arc<dyn Clock>,
     tracer: Option<Tracer>,
@@ -41,6 +42,7 @@ impl<W> Inline<W> {
             interrupted: false,
             fetched: Vec::with_capacity(FETCH_SLOTS * FETCH_BYTES),
             taken_bytes: 0,
+            retained: Box::new([0; _]),
             vectors,
             tracer: clock.tracer(),
             clock,
@@ -117,6 +119,12 @@ impl<W: Wire> Datapath for Inline<W> {
 
     fn transmit(&mut self, head: &[u8], payload: HostSpan, egress: Egress) {
         self.wire.transmit(head, Lent::new(payload), egress);
+    }
+
+    fn set_mirror(&mut self, _is_on: bool) {}
+
+    fn retained(&mut self) -> &mut uenic_firmware::iface::retained::Memory {
+        &mut self.retained
     }
 
     fn reply(&mut self, head: &[u8], egress: Egress) {

@@ -111,6 +111,8 @@ impl Wire for RawQueue {
                 _ => Ipv4Addr::UNSPECIFIED,
             },
             mtu_bytes: port.map_or(0, |port| port.mtu),
+            prefix_len: 0,
+            gateway: None,
             port_block: None,
         }
     }
@@ -137,7 +139,7 @@ impl Wire for RawQueue {
         let frame = self.oldest().filter(|_| self.has_frames())?;
         let visible = frame.len().min(HEAD_BYTES);
         head[..visible].copy_from_slice(&frame[..visible]);
-        Some(Frame { len_bytes: frame.len(), crc_ok: frame_is_sealed(frame) })
+        Some(Frame { len_bytes: frame.len(), crc_ok: frame_is_sealed(frame), is_mirrored: false })
     }
 
     fn frame_from(&self, offset_bytes: usize) -> &[u8] {

@@ -157,7 +157,14 @@ mod tests {
         const ROUTED: bool = true;
 
         fn settings(&self) -> PortSettings {
-            PortSettings { mac: [0; 6], ip: Ipv4Addr::LOCALHOST, mtu_bytes: 9000, port_block: None }
+            PortSettings {
+                mac: [0; 6],
+                ip: Ipv4Addr::LOCALHOST,
+                mtu_bytes: 9000,
+                prefix_len: 0,
+                gateway: None,
+                port_block: None,
+            }
         }
 
         fn news(&self) -> BorrowedFd<'_> {

@@ -36,6 +36,7 @@ struct Host {
     doorbell: Option<Doorbell>,
     fetched: VecDeque<Vec<u8>>,
     frames_sent: usize,
+    retained: Box<uenic_firmware::iface::retained::Memory>,
     last_head: Vec<u8>,
     arrived: Option<Vec<u8>>,
 }
@@ -52,6 +53,8 @@ impl Datapath for Host {
             mac: [2; 6],
             ip: Ipv4Addr::new(192, 0, 2, 1),
             mtu_bytes: 9000,
+            prefix_len: 0,
+            gateway: None,
             port_block: None,
         }
     }
@@ -82,7 +85,7 @@ impl Datapath for Host {
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
         let arrived = self.arrived.as_ref()?;
         head[..arrived.len()].copy_from_slice(arrived);
-        Some(Frame { len_bytes: arrived.len() + TRAILER_BYTES, crc_ok: true })
+        Some(Frame { len_bytes: arrived.len() + TRAILER_BYTES, crc_ok: true, is_mirrored: false })
     }
 
     fn place(&mut self, _offset_bytes: usize, _to: HostSpan) {
@@ -108,6 +111,12 @@ impl Datapath for Host {
         );
         self.frames_sent += 1;
         self.last_head = head.to_vec();
+    }
+
+    fn set_mirror(&mut self, _is_on: bool) {}
+
+    fn retained(&mut self) -> &mut uenic_firmware::iface::retained::Memory {
+        &mut self.retained
     }
 
     fn reply(&mut self, _head: &[u8], _egress: Egress) {
@@ -136,6 +145,7 @@ impl Bench {
             doorbell: None,
             fetched: VecDeque::new(),
             frames_sent: 0,
+            retained: Box::new([0; _]),
             last_head: Vec::new(),
             arrived: None,
         };

@@ -1,7 +1,11 @@
 //! The `uenic` command, run as a user runs it. Nothing here needs root.
 
 mod card;
+mod firmware;
 mod harness;
+mod host;
+mod inspect;
+mod manage;
 mod perf;
 mod ping;
 mod recv_output;

@@ -8,26 +8,34 @@ use anyhow::{Context, Result, ensure};
 use crate::command::Run;
 use crate::{install, workspace};
 
-const MAP: &str = "regs/uenic.rdl";
-const GENERATED: &str = "regs/src/generated.rs";
+/// Each generated file, with its map and the form that the generator gives it.
+const OUTPUTS: [(&str, &str, &str); 2] = [
+    ("regs/src/generated.rs", "regs/uenic.rdl", "bus"),
+    ("regs/src/local.rs", "regs/local.rdl", "addresses"),
+];
 
-/// Rewrites the generated file.
+/// Rewrites the generated files.
 pub fn regenerate() -> Result<()> {
-    fs::write(workspace::root().join(GENERATED), generate()?).context(GENERATED)?;
-    eprintln!("Wrote {GENERATED}");
+    for (file, map, form) in OUTPUTS {
+        fs::write(workspace::root().join(file), generate(map, form)?).context(file)?;
+        eprintln!("Wrote {file}");
+    }
     Ok(())
 }
 
-/// Fails if the generated file is not what the map gives now.
+/// Fails if a generated file is not what its map gives now.
 pub fn check() -> Result<()> {
-    let committed = fs::read_to_string(workspace::root().join(GENERATED)).context(GENERATED)?;
-    ensure!(committed == generate()?, "{GENERATED} does not match {MAP}; run `cargo xtask regs`");
+    for (file, map, form) in OUTPUTS {
+        let committed = fs::read_to_string(workspace::root().join(file)).context(file)?;
+        let is_fresh = committed == generate(map, form)?;
+        ensure!(is_fresh, "{file} does not match {map}; run `cargo xtask regs`");
+    }
     Ok(())
 }
 
-fn generate() -> Result<String> {
+fn generate(map: &str, form: &str) -> Result<String> {
     let root = workspace::root();
-    let python = install::python_tools()?.join("python");
-    let rust = Command::new(python).current_dir(&root).args(["regs/generate.py", MAP]).read()?;
+    let mut python = Command::new(install::python_tools()?.join("python"));
+    let rust = python.current_dir(&root).args(["regs/generate.py", map, form]).read()?;
     Command::new("rustfmt").current_dir(&root).arg("--edition=2024").input(&rust)?.read()
 }

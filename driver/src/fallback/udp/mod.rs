@@ -58,6 +58,8 @@ pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)
             mac: Default::default(),
             ip,
             mtu_bytes: interface.mtu,
+            prefix_len: 0,
+            gateway: None,
             port_block,
         },
         local_addresses: LocalAddresses::new(ip),
@@ -111,7 +113,7 @@ impl Wire for Udp {
         if crc_ok {
             self.local_addresses.learn(*datagram.source.ip(), *datagram.destination.ip());
         }
-        Some(Frame { len_bytes: at + payload.len(), crc_ok })
+        Some(Frame { len_bytes: at + payload.len(), crc_ok, is_mirrored: false })
     }
 
     fn frame_from(&self, offset_bytes: usize) -> &[u8] {

@@ -1,0 +1,1 @@
+//! Setting this host up for a card.

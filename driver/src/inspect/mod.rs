@@ -1,0 +1,1 @@
+//! Looking into the transport while it runs, and tuning it.

@@ -1,0 +1,1 @@
+//! The card's RV32IM core.

@@ -1,0 +1,1 @@
+//! `image` and `fw`.

@@ -1,0 +1,1 @@
+//! `list`, `bind`, `unbind` and `doctor`.

@@ -1,0 +1,1 @@
+//! `port`, `param`, `stats`, `res`, `trace` and `capture`.

@@ -1,0 +1,1 @@
+//! `info`, `reset`, `selftest`, `reg`, `health` and `log`.
