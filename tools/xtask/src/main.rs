@@ -2,6 +2,7 @@
 
 mod bench;
 mod command;
+mod firmware;
 mod guest;
 mod install;
 mod lint;
@@ -30,6 +31,8 @@ enum Chore {
         #[arg(value_name = "NAME")]
         names: Vec<bench::Name>,
     },
+    /// Build the firmware and the boot ROM for the card's RISC-V core, in target/firmware
+    Firmware,
     /// Regenerate regs/src/generated.rs from regs/uenic.rdl
     Regs,
     /// The part of the `net` group that runs under sudo
@@ -37,14 +40,19 @@ enum Chore {
     NetAsRoot { uenic: PathBuf },
 }
 
-fn main() -> ExitCode {
-    let result = match Chore::parse() {
+fn run() -> anyhow::Result<()> {
+    firmware::rustc::exec_if_wrapping()?;
+    match Chore::parse() {
         Chore::Test { groups } => suite::run(&groups),
         Chore::Bench { names } => bench::run(&names),
+        Chore::Firmware => firmware::build().map(drop),
         Chore::Regs => regs::regenerate(),
         Chore::NetAsRoot { uenic } => net::run_as_root(&uenic),
-    };
-    match result {
+    }
+}
+
+fn main() -> ExitCode {
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

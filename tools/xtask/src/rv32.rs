@@ -1,4 +1,4 @@
-//! Builds the `no_std` crates for the card's RISC-V core.
+//! Sets up Rust for the card's RISC-V core.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,19 +9,22 @@ use anyhow::{Context, Result, ensure};
 use crate::command::{self, Run};
 use crate::workspace;
 
-const TARGET: &str = "riscv32im-unknown-none-elf";
-const PACKAGES: [&str; 4] =
-    ["uenic-regs", "uenic-firmware-iface", "uenic-transport", "uenic-firmware"];
+pub const TARGET: &str = "riscv32im-unknown-none-elf";
+/// The package of the core's programs, which is outside the workspace.
+pub const PACKAGE: &str = "firmware/riscv";
 
-/// Fails if one of them needs `std` or atomics, or has a warning on a 32-bit target.
-pub fn run() -> Result<()> {
-    let mut flags = vec!["-Dwarnings".to_owned()];
+/// A cargo subcommand for the programs whose source is in `root`.
+pub fn cargo(subcommand: &str, root: &Path, target_dir: &Path) -> Result<Command> {
+    // Where the library's source is installed, rustc names it by its real path.
+    let source = Path::new(rustc(&["--print=sysroot"])?.trim()).join("lib/rustlib/src/rust");
+    let commit = about_rustc("commit-hash")?;
+    let mut flags = vec![format!("--remap-path-prefix={}=/rustc/{commit}", source.display())];
     flags.extend(sysroot()?.map(|sysroot| format!("--sysroot={}", sysroot.display())));
-    workspace::cargo()
-        .args(["build", "--target", TARGET])
-        .args(PACKAGES.iter().flat_map(|package| ["--package", package]))
-        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        .run()
+    let mut cargo = workspace::cargo();
+    cargo.current_dir(root.join(PACKAGE));
+    cargo.args([subcommand, "--release", "--target", TARGET, "--target-dir"]).arg(target_dir);
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("CARGO_INCREMENTAL", "0");
+    Ok(cargo)
 }
 
 /// Makes `core` available for the target. Returns where, unless rustc has it in its own sysroot.
@@ -29,9 +32,7 @@ fn sysroot() -> Result<Option<PathBuf>> {
     if Path::new(rustc(&["--print=target-libdir", "--target", TARGET])?.trim()).is_dir() {
         return Ok(None);
     }
-    let about = rustc(&["--version", "--verbose"])?;
-    let release = about.lines().find_map(|line| line.strip_prefix("release: "));
-    let release = release.context("rustc does not state its release")?;
+    let release = about_rustc("release")?;
     let sysroot = workspace::target_dir()?.join(format!("rv32-sysroot-{release}"));
     if sysroot.is_dir() {
         return Ok(Some(sysroot));
@@ -49,8 +50,14 @@ fn sysroot() -> Result<Option<PathBuf>> {
         "Rust's {TARGET} target is missing; install rustup and run `rustup target add {TARGET}`, \
          or install micromamba, with which this builds the target from source"
     );
-    build_sysroot(release, &sysroot)?;
+    build_sysroot(&release, &sysroot)?;
     Ok(Some(sysroot))
+}
+
+fn about_rustc(key: &str) -> Result<String> {
+    let about = rustc(&["--version", "--verbose"])?;
+    let value = about.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+    Ok(value.with_context(|| format!("rustc does not state its {key}"))?.to_owned())
 }
 
 fn rustc(arguments: &[&str]) -> Result<String> {

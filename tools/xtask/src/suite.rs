@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::command::Run;
-use crate::{guest, lint, net, regs, rv32, workspace};
+use crate::{firmware, guest, lint, net, regs, workspace};
 
 /// Tests that share their set-up.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -20,7 +20,7 @@ pub enum Group {
     /// ruff, mypy and shellcheck on the scripts
     Lint,
     /// The `no_std` crates build for the card's RISC-V core
-    Rv32,
+    Firmware,
     /// Files cross lossy links between network namespaces (needs root or sudo)
     Net,
     /// The driver under Linux's vfio-pci, in a QEMU guest
@@ -36,7 +36,7 @@ impl Group {
             }
             Self::Regs => regs::check(),
             Self::Lint => lint::run(),
-            Self::Rv32 => rv32::run(),
+            Self::Firmware => firmware::build().map(drop),
             Self::Net => net::run(),
             Self::Guest => guest::run(),
         }

@@ -1,0 +1,94 @@
+//! Finds a crashed program's callers, with no frame pointers to slow it and no tables to enlarge it.
+//!
+//! A function that calls another saves `ra` at the top of its frame. So the nearest `sw ra, N(sp)`
+//! before an instruction tells where its caller's address is, and the stale addresses below are
+//! passed over. A frame of over 2 KiB is made in two steps; there the search goes on upward, and may
+//! meet a stale one.
+#![allow(unsafe_code)]
+
+use core::iter;
+use core::ops::Range;
+use core::ptr::with_exposed_provenance;
+
+use uenic_regs::local::ram;
+
+use crate::peripherals;
+
+/// How far a search goes, on the stack or in the code. The handler has 1 ms for all of them.
+const SEARCH_BYTES: u32 = 32 << 10;
+
+// An instruction's opcode and destination register.
+const KIND_MASK: u32 = 0xFFF;
+const JAL_RA: u32 = 0x0EF;
+const JALR_RA: u32 = 0x0E7;
+/// `sw ra, N(sp)`, less N.
+const SAVE_RA: u32 = 0x0011_2023;
+const SAVE_MASK: u32 = 0x01FF_F07F;
+
+unsafe extern "C" {
+    static __text_start: u8;
+    static __text_end: u8;
+}
+
+/// Return addresses, innermost first. `pc` is zero if the program called the handler.
+pub fn callers(pc: u32, return_address: u32, stack_pointer: u32) -> impl Iterator<Item = u32> {
+    let stack = ram::ADDRESS..peripherals::memory_end() as u32;
+    let is_live = pc == 0 || !text().contains(&pc) || is_unsaved(return_address, pc);
+    let innermost = (is_live && follows_call(return_address)).then_some(return_address);
+    let (mut pc, mut frame) = (innermost.unwrap_or(pc), stack_pointer);
+    innermost.into_iter().chain(iter::from_fn(move || {
+        let code = text().start.max(pc.saturating_sub(SEARCH_BYTES))..pc;
+        let from = frame.checked_add(saved_offset(code)?)?;
+        let slots = (from..from.saturating_add(SEARCH_BYTES)).step_by(4);
+        let mut words = slots.map_while(|slot| Some((slot, read(slot, &stack)?)));
+        // The program's start leaves zero.
+        let (slot, caller) =
+            words.find(|&(slot, word)| follows_call(word) || (slot == from && word == 0))?;
+        (pc, frame) = (caller, slot + 4);
+        (caller != 0).then_some(caller)
+    }))
+}
+
+fn text() -> Range<u32> {
+    (&raw const __text_start).addr() as u32..(&raw const __text_end).addr() as u32
+}
+
+fn read(address: u32, within: &Range<u32>) -> Option<u32> {
+    // SAFETY: each range that is given is in the ROM or in memory, and the program has stopped.
+    let word = || unsafe { with_exposed_provenance::<u32>(address as usize).read_volatile() };
+    (address.is_multiple_of(4) && within.contains(&address)).then(word)
+}
+
+fn follows_call(address: u32) -> bool {
+    read(address.wrapping_sub(4), &text())
+        .is_some_and(|call| matches!(call & KIND_MASK, JAL_RA | JALR_RA))
+}
+
+/// The N of the last `sw ra, N(sp)` in `code`.
+fn saved_offset(code: Range<u32>) -> Option<u32> {
+    let mut instructions = code.step_by(4).rev().map_while(|address| read(address, &text()));
+    let save = instructions.find(|instruction| instruction & SAVE_MASK == SAVE_RA)?;
+    Some(save >> 25 << 5 | save >> 7 & 0x1F)
+}
+
+/// Whether `pc` is in the function whose call returns to `return_address`, and it has no frame.
+fn is_unsaved(return_address: u32, pc: u32) -> bool {
+    called(return_address).is_some_and(|start| {
+        pc.wrapping_sub(start) < SEARCH_BYTES && saved_offset(start..pc).is_none()
+    })
+}
+
+/// Where the direct call before `return_address` goes.
+fn called(return_address: u32) -> Option<u32> {
+    const AUIPC_RA: u32 = 0x097;
+    let at = return_address.checked_sub(4)?;
+    let call = read(at, &text())?;
+    if call & KIND_MASK == JAL_RA {
+        let sign = (call as i32 >> 31 << 20) as u32;
+        let offset = sign | call & 0xF_F000 | call >> 9 & 0x800 | call >> 20 & 0x7FE;
+        return Some(at.wrapping_add(offset));
+    }
+    let at = at.checked_sub(4)?;
+    let upper = read(at, &text()).filter(|upper| upper & KIND_MASK == AUIPC_RA)?;
+    Some(at.wrapping_add(upper & !KIND_MASK).wrapping_add_signed(call as i32 >> 20))
+}

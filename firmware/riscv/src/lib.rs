@@ -1,0 +1,10 @@
+//! What the card's programs stand on: start-up, crashes, peripherals, and the firmware's main loop.
+#![no_std]
+
+mod arena;
+mod backtrace;
+mod crash;
+mod datapath;
+pub mod peripherals;
+pub mod run;
+pub mod start;

@@ -1,0 +1,51 @@
+//! Stands between cargo and rustc, and takes out what depends on where the source is.
+//!
+//! Cargo hashes a path dependency's location into `-C metadata`. That reaches symbol names, and
+//! through them the order of the code, so remapping paths is not enough.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+/// Holds the root of the source, when xtask is run as this wrapper.
+const ROOT_VARIABLE: &str = "UENIC_XTASK_WRAPS_RUSTC";
+
+/// Makes `cargo` use the wrapper, for the source in `root`.
+pub fn wrap(cargo: &mut Command, root: &Path) -> Result<()> {
+    cargo.env("RUSTC_WRAPPER", env::args_os().next().and_then(absolute).context("no xtask")?);
+    cargo.env(ROOT_VARIABLE, root);
+    Ok(())
+}
+
+/// Unlike `current_exe`, this stays right if xtask is rebuilt while it runs.
+fn absolute(program: OsString) -> Option<std::path::PathBuf> {
+    Path::new(&program).canonicalize().or_else(|_| env::current_exe()).ok()
+}
+
+/// Becomes rustc if cargo started this process as the wrapper; otherwise just returns.
+pub fn exec_if_wrapping() -> Result<()> {
+    let Ok(root) = env::var(ROOT_VARIABLE) else { return Ok(()) };
+    let mut arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let variable = |name| env::var(name).unwrap_or_default();
+    let folder = variable("CARGO_MANIFEST_DIR");
+    if !folder.is_empty() && arguments.iter().any(|argument| argument == "--target") {
+        let package = format!("{}-{}", variable("CARGO_PKG_NAME"), variable("CARGO_PKG_VERSION"));
+        for argument in &mut arguments {
+            if argument.as_encoded_bytes().starts_with(b"metadata=") {
+                *argument = format!("metadata={package}").into();
+            }
+        }
+        let name = match Path::new(&folder).strip_prefix(&root) {
+            Ok(inside) => format!("/uenic/{}", inside.display()),
+            Err(_) => format!("/crates/{package}"),
+        };
+        arguments.push(format!("--remap-path-prefix={folder}={name}").into());
+        arguments.push(format!("--remap-path-prefix=src={name}/src").into());
+    }
+    let (rustc, arguments) = arguments.split_first().context("cargo named no compiler")?;
+    Err(Command::new(rustc).args(arguments).exec()).context("cannot start rustc")
+}
