@@ -161,7 +161,8 @@ impl Device {
         self.shared.nic.port()
     }
 
-    /// Changes a card's addresses and link MTU, until it loses power. No endpoint may exist.
+    /// Changes a card's addresses, VLAN and link MTU, until it loses power. While an endpoint
+    /// exists, only the VLAN can change.
     pub fn set_port(&self, port: &Port) -> Result<()> {
         let mut settings = lock(&self.state.settings);
         let (before, options) = (self.port()?, &self.state.options);
@@ -170,6 +171,9 @@ impl Device {
         }
         port.validate()?;
         port.payload_mtu(options.payload_mtu)?;
+        if !before.differs_for_firmware(port) {
+            return self.shared.nic.set_port(port);
+        }
         // The firmware refuses this while an endpoint exists, before anything has changed.
         *settings = Settings::apply(&self.shared, options, &before, settings.random)?;
         self.shared.nic.set_port(port)?;
@@ -207,7 +211,7 @@ impl Settings {
         };
         shared.ask(&command)?.map_err(|status| match status {
             AdminStatus::Busy => Error::InvalidArgument(
-                "the port cannot change while an endpoint exists; drop them first".into(),
+                "only the port's VLAN can change while an endpoint exists; drop them, or stop the application, first".into(),
             ),
             status => refused::<Configure>(status),
         })?;

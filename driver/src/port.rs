@@ -1,8 +1,11 @@
 //! A device's place on the network.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 
-use uenic_firmware::wire::DATA_OVERHEAD_BYTES;
+use serde::{Deserialize, Serialize};
+use uenic_firmware::wire::{DATA_OVERHEAD_BYTES, UDP_PORT};
+use uenic_regs::{Bus, Readable, Registers, control, identity, port};
 
 use crate::{Error, Result};
 
@@ -10,15 +13,21 @@ const PAYLOAD_MTUS: [usize; 4] = [1024, 2048, 4096, 8192];
 const DEFAULT_PAYLOAD_MTU: usize = 4096;
 const SMALLEST_LINK_MTU: u16 = (PAYLOAD_MTUS[0] + DATA_OVERHEAD_BYTES) as u16;
 pub(crate) const LARGEST_LINK_MTU: u16 = 9216;
+/// 0 and 4095 are reserved.
+const VLANS: RangeInclusive<u16> = 1..=4094;
 
 /// A device's link and addresses.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Port {
     /// Its IP address; unspecified on a card that has none yet.
     pub ip: IpAddr,
     /// The length of its subnet's prefix.
     pub prefix_len: u8,
+    /// The router for addresses outside the subnet. With none, all are taken to be on the link.
+    pub gateway: Option<IpAddr>,
+    /// The VLAN whose tag a card adds and strips: 1 to 4094.
+    pub vlan: Option<u16>,
     /// Its Ethernet address; `None` where the kernel owns the link.
     pub mac: Option<[u8; 6]>,
     /// The longest IP packet that the link carries.
@@ -50,7 +59,53 @@ impl Port {
                 "a link MTU is {SMALLEST_LINK_MTU} to {LARGEST_LINK_MTU} bytes, not {mtu}"
             ));
         }
-        Ok(())
+        if let Some(vlan) = self.vlan.filter(|vlan| !VLANS.contains(vlan)) {
+            return refuse(format!("a VLAN is 1 to 4094, not {vlan}"));
+        }
+        match self.gateway {
+            Some(gateway) if !is_unicast(gateway) || gateway.is_loopback() || gateway == ip => {
+                refuse(format!("{gateway} cannot be the gateway of a port at {ip}"))
+            }
+            Some(gateway) if ip.is_unspecified() => refuse(format!(
+                "the gateway {gateway} needs the port to have an address; give it one"
+            )),
+            Some(gateway) if !self.is_in_subnet(gateway) => refuse(format!(
+                "the gateway {gateway} is outside the subnet of {ip}/{prefix_len}; give one inside it, or none"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_in_subnet(&self, other: IpAddr) -> bool {
+        matches!((self.ip, other), (IpAddr::V4(own), IpAddr::V4(other))
+            if (own.to_bits() ^ other.to_bits()).leading_zeros() >= self.prefix_len.into())
+    }
+
+    /// Whether a firmware that was configured for `self` must be configured again for `other`.
+    pub(crate) fn differs_for_firmware(&self, other: &Self) -> bool {
+        let seen = |port: &Self| (port.ip, port.prefix_len, port.gateway, port.mac, port.mtu);
+        seen(self) != seen(other)
+    }
+
+    /// The offset and the value of each register that holds a setting.
+    pub(crate) fn register_values(&self) -> Result<Vec<(u32, u32)>> {
+        let (IpAddr::V4(ip), Some([high @ .., a, b, c, d])) = (self.ip, self.mac) else {
+            return Err(Error::Unsupported("a card's port needs a MAC and an IPv4 address".into()));
+        };
+        let gateway = match self.gateway {
+            Some(IpAddr::V4(gateway)) => gateway,
+            _ => Ipv4Addr::UNSPECIFIED,
+        };
+        let link = port::LINK::MTU.val(self.mtu.into())
+            + port::LINK::PREFIX_LEN.val(self.prefix_len.into());
+        Ok(vec![
+            (port::MAC_HIGH_OFFSET, u16::from_be_bytes(high).into()),
+            (port::MAC_LOW_OFFSET, u32::from_be_bytes([a, b, c, d])),
+            (port::IPV4_OFFSET, ip.into()),
+            (port::LINK_OFFSET, link.into()),
+            (port::GATEWAY_OFFSET, gateway.into()),
+            (port::VLAN_OFFSET, self.vlan.unwrap_or(0).into()),
+        ])
     }
 
     /// The payload MTU to use on this link: `wanted`, or else the default or the largest that fits.
@@ -72,6 +127,54 @@ impl Port {
             )));
         }
         Ok(payload)
+    }
+}
+
+/// Reads a card's port. No firmware need run.
+pub(crate) fn read(bus: &dyn Bus) -> Result<Port> {
+    let regs = Registers::new(bus).port();
+    let [_, _, mac @ ..] =
+        (u64::from(regs.mac_high().get()) << 32 | u64::from(regs.mac_low().get())).to_be_bytes();
+    let link = regs.link().extract();
+    Ok(Port {
+        ip: Ipv4Addr::from(regs.ipv4().get()).into(),
+        prefix_len: link.read(port::LINK::PREFIX_LEN) as u8,
+        gateway: Some(regs.gateway().get())
+            .filter(|&ip| ip != 0)
+            .map(|ip| Ipv4Addr::from(ip).into()),
+        vlan: Some(regs.vlan().read(port::VLAN::ID) as u16).filter(|&id| id != 0),
+        mac: Some(mac),
+        mtu: link.read(port::LINK::MTU) as u16,
+        udp_port: UDP_PORT,
+        speed_mbps: Some(regs.speed().get()),
+        // Last, so that a card that left meanwhile gives an error and not nonsense.
+        link_up: control::STATUS::LINK_UP.is_set(status(bus)?),
+    })
+}
+
+/// Checks `settings`, and writes them to a card's port. No firmware need run.
+pub(crate) fn write(bus: &dyn Bus, settings: &Port) -> Result<()> {
+    settings.validate()?;
+    let can_tag =
+        Registers::new(bus).identity().capabilities().is_set(identity::CAPABILITIES::VLAN);
+    if settings.vlan.is_some() && !can_tag {
+        return Err(Error::Unsupported(
+            "this card cannot tag frames with a VLAN; the port is unchanged; have the switch tag them"
+                .into(),
+        ));
+    }
+    for (offset, value) in settings.register_values()? {
+        bus.write32(offset, value);
+    }
+    status(bus).map(drop)
+}
+
+fn status(bus: &dyn Bus) -> Result<u32> {
+    match Registers::new(bus).control().status().get() {
+        u32::MAX => Err(Error::DeviceFailed(
+            "the card reads as all ones, so it has left the bus or lost power".into(),
+        )),
+        status => Ok(status),
     }
 }
 

@@ -8,9 +8,11 @@ use uenic_firmware::datapath::{
     Egress, FETCH_BYTES, FETCH_SLOTS, Frame, HEAD_BYTES, HostSpan, PortSettings,
 };
 use uenic_firmware::{Datapath, Instant, trace};
+use uenic_firmware_iface::retained;
 
 use super::Wire;
 use super::memory::{self, Lent};
+use super::mirror::Mirror;
 use crate::clock::{Clock, Tracer};
 use crate::signal;
 
@@ -26,13 +28,14 @@ pub(super) struct Inline<W> {
     /// The bytes of the fetches that the firmware has not taken yet.
     fetched: Vec<u8>,
     taken_bytes: usize,
-    retained: Box<uenic_firmware::iface::retained::Memory>,
+    mirror: Option<Box<Mirror>>,
+    retained: Box<retained::Memory>,
     vectors: Arc<[OwnedFd]>,
     clock: Arc<dyn Clock>,
     tracer: Option<Tracer>,
 }
 
-impl<W> Inline<W> {
+impl<W: Wire> Inline<W> {
     pub(super) fn new(wire: W, vectors: Arc<[OwnedFd]>, clock: Arc<dyn Clock>) -> Self {
         Self {
             wire,
@@ -42,11 +45,21 @@ impl<W> Inline<W> {
             interrupted: false,
             fetched: Vec::with_capacity(FETCH_SLOTS * FETCH_BYTES),
             taken_bytes: 0,
+            mirror: None,
             retained: Box::new([0; _]),
             vectors,
             tracer: clock.tracer(),
             clock,
         }
+    }
+
+    pub(super) fn has_mirrored_frames(&self) -> bool {
+        self.mirror.as_ref().is_some_and(|mirror| mirror.has_frames())
+    }
+
+    /// Whether frames are waiting that the wire will not announce.
+    pub(super) fn has_frames(&self) -> bool {
+        self.wire.has_frames() || self.has_mirrored_frames()
     }
 }
 
@@ -97,11 +110,18 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
-        self.wire.peek_frame(head)
+        match &mut self.mirror {
+            None => self.wire.peek_frame(head),
+            Some(mirror) => mirror.peek_frame(&mut self.wire, head),
+        }
     }
 
     fn place(&mut self, offset_bytes: usize, to: HostSpan) {
-        memory::write(to.address, &self.wire.frame_from(offset_bytes)[..to.len_bytes as usize]);
+        let bytes = match self.mirror.as_ref().and_then(|mirror| mirror.oldest_copy()) {
+            None => self.wire.frame_from(offset_bytes),
+            Some(copy) => &copy[offset_bytes..],
+        };
+        memory::write(to.address, &bytes[..to.len_bytes as usize]);
         // The message's next packet most likely goes just behind. Copying into memory that is not in
         // the cache would otherwise take a third of the receiver's time.
         if to.len_bytes >= SMALLEST_FULL_PAYLOAD_BYTES {
@@ -110,25 +130,37 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn release_frame(&mut self) {
-        self.wire.release_frame();
+        match &mut self.mirror {
+            None => self.wire.release_frame(),
+            Some(mirror) => mirror.release_frame(&mut self.wire),
+        }
     }
 
     fn can_transmit(&mut self) -> bool {
         self.wire.can_transmit()
+            && self.mirror.as_ref().is_none_or(|mirror| mirror.has_room_for_data())
     }
 
     fn transmit(&mut self, head: &[u8], payload: HostSpan, egress: Egress) {
-        self.wire.transmit(head, Lent::new(payload), egress);
-    }
-
-    fn set_mirror(&mut self, _is_on: bool) {}
-
-    fn retained(&mut self) -> &mut uenic_firmware::iface::retained::Memory {
-        &mut self.retained
+        let payload = Lent::new(payload);
+        self.wire.transmit(head, payload, egress);
+        if let Some(mirror) = &mut self.mirror {
+            mirror.add(&mut self.wire, head, &payload, egress);
+        }
     }
 
     fn reply(&mut self, head: &[u8], egress: Egress) {
-        self.wire.transmit(head, Lent::default(), egress);
+        self.transmit(head, HostSpan::default(), egress);
+    }
+
+    fn set_mirror(&mut self, is_on: bool) {
+        if is_on != self.mirror.is_some() {
+            self.mirror = is_on.then(|| Box::new(Mirror::new()));
+        }
+    }
+
+    fn retained(&mut self) -> &mut retained::Memory {
+        &mut self.retained
     }
 
     fn trace(&mut self, event: trace::Event) {

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 use uenic_firmware::hosted::Heap;
-use uenic_firmware::{Firmware, Instant, Profile};
-use uenic_firmware_iface::{Counters, Doorbell};
+use uenic_firmware::{Datapath, Firmware, Instant, Profile};
+use uenic_firmware_iface::{Counters, Doorbell, retained};
 
 use super::Wire;
 use super::datapath::Inline;
@@ -90,6 +90,11 @@ impl<W: Wire> Engine<W> {
         self.with(|running| running.datapath.admin_address = address);
     }
 
+    /// `None` once the firmware has been stopped.
+    pub(super) fn retained(&self) -> Option<Box<retained::Memory>> {
+        self.with(|running| Box::new(*running.datapath.retained()))
+    }
+
     /// Has the firmware take what was posted, and send it, before this returns.
     pub(super) fn ring(&self, doorbell: Doorbell) {
         let is_sooner = self.with(|running| {
@@ -97,7 +102,11 @@ impl<W: Wire> Engine<W> {
             running.datapath.doorbell = Some(doorbell.number());
             let deadline = running.firmware.poll_host(&mut running.datapath);
             running.finish(deadline);
-            running.deadline < before || running.datapath.wire.has_frames()
+            // A captured frame is stamped when the firmware sees its copy.
+            if running.datapath.has_mirrored_frames() {
+                running.poll();
+            }
+            running.deadline < before || running.datapath.has_frames()
         });
         if is_sooner == Some(true) && self.thread_drives.load(SeqCst) {
             signal::raise(&self.kick);
@@ -119,8 +128,7 @@ impl<W: Wire> Engine<W> {
 
     fn await_work(&self, also: BorrowedFd<'_>, deadline: Duration) {
         let own_deadline = self.with(|running| {
-            let wire = &mut running.datapath.wire;
-            if !wire.has_frames() && wire.prepare_to_sleep() {
+            if !running.datapath.has_frames() && running.datapath.wire.prepare_to_sleep() {
                 running.deadline
             } else {
                 Duration::ZERO
@@ -202,9 +210,10 @@ impl<W: Wire> HostTask for Engine<W> {
         let mut running = self.running.try_lock().ok();
         let report = running.as_deref_mut().and_then(Option::as_mut).map(|running| {
             running.poll();
-            let Inline { published, interrupted, wire, .. } = &mut running.datapath;
+            let has_frames = running.datapath.has_frames();
+            let Inline { published, interrupted, .. } = &mut running.datapath;
             TaskReport {
-                next_deadline: if wire.has_frames() { Duration::ZERO } else { running.deadline },
+                next_deadline: if has_frames { Duration::ZERO } else { running.deadline },
                 published: std::mem::take(published),
                 interrupted: std::mem::take(interrupted),
             }

@@ -4,6 +4,7 @@
 mod datapath;
 mod engine;
 mod memory;
+mod mirror;
 mod raw;
 mod soft_nic;
 mod udp;
@@ -14,6 +15,7 @@ use memory::Lent;
 pub(crate) use raw::over_raw_queue;
 pub(crate) use udp::over_sockets;
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
+use uenic_regs::Bus;
 
 use crate::{HostCounters, Port, Result};
 
@@ -52,6 +54,9 @@ trait Wire: Send + 'static {
     /// The frame may wait for [`flush`](Self::flush).
     fn transmit(&mut self, head: &[u8], payload: Lent, egress: Egress);
 
+    /// Gives the copy of the frame last transmitted the source that it really left from.
+    fn address_as_sent(&mut self, _frame: &mut [u8]) {}
+
     /// Finishes with every payload that it still holds.
     fn return_payloads(&mut self) {}
 
@@ -60,6 +65,10 @@ trait Wire: Send + 'static {
 
 /// What lies under a [`Wire`], for the questions that are not about frames.
 trait Uplink: Send + Sync + 'static {
+    fn registers(&self) -> Option<&dyn Bus> {
+        None
+    }
+
     fn port(&self) -> Result<Port>;
 
     fn set_port(&self, port: &Port) -> Result<()>;

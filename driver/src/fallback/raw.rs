@@ -12,6 +12,7 @@ use uenic_firmware::hosted::{frame_is_sealed, seal_frame};
 use uenic_firmware::wire::TRAILER_BYTES;
 use uenic_firmware::wire::net::ETHERNET_BYTES;
 use uenic_firmware_iface::admin::Service;
+use uenic_regs::Bus;
 
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
@@ -104,15 +105,14 @@ impl Wire for RawQueue {
     fn settings(&self) -> PortSettings {
         // A card that does not answer gets no address, and is found out by the next `watch`.
         let port = self.card.nic.port().ok();
+        let ipv4 = |ip| if let IpAddr::V4(ip) = ip { Some(ip) } else { None };
+        let port = port.as_ref();
         PortSettings {
-            mac: port.as_ref().and_then(|port| port.mac).unwrap_or_default(),
-            ip: match port {
-                Some(Port { ip: IpAddr::V4(ip), .. }) => ip,
-                _ => Ipv4Addr::UNSPECIFIED,
-            },
+            mac: port.and_then(|port| port.mac).unwrap_or_default(),
+            ip: port.and_then(|port| ipv4(port.ip)).unwrap_or(Ipv4Addr::UNSPECIFIED),
             mtu_bytes: port.map_or(0, |port| port.mtu),
-            prefix_len: 0,
-            gateway: None,
+            prefix_len: port.map_or(0, |port| port.prefix_len),
+            gateway: port.and_then(|port| ipv4(port.gateway?)),
             port_block: None,
         }
     }
@@ -209,6 +209,10 @@ impl Drop for RawQueue {
 struct Card(Arc<Shared>);
 
 impl Uplink for Card {
+    fn registers(&self) -> Option<&dyn Bus> {
+        self.0.nic.registers()
+    }
+
     fn port(&self) -> Result<Port> {
         self.0.nic.port()
     }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use memmap2::MmapRaw;
 use uenic_firmware::Profile;
-use uenic_firmware_iface::Doorbell;
+use uenic_firmware_iface::{Doorbell, retained};
+use uenic_regs::Bus;
 
 use super::engine::Engine;
 use super::{Uplink, Wire, memory};
@@ -114,6 +115,14 @@ impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
 
     fn stop(&self) {
         self.shut_down();
+    }
+
+    fn registers(&self) -> Option<&dyn Bus> {
+        self.uplink.registers()
+    }
+
+    fn retained(&self) -> Option<Box<retained::Memory>> {
+        self.engine.retained()
     }
 
     fn port(&self) -> Result<Port> {

@@ -1,6 +1,5 @@
 //! A card, driven through its registers.
 
-use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,9 +8,8 @@ use std::time::Duration;
 use memmap2::MmapRaw;
 use tock_registers::LocalRegisterCopy;
 use tock_registers::interfaces::{Readable, Writeable};
-use uenic_firmware::wire::UDP_PORT;
 use uenic_firmware_iface::{self as iface, Doorbell};
-use uenic_regs::{Bus, Registers, control, doorbell, identity, port};
+use uenic_regs::{Bus, Registers, control, doorbell, identity};
 
 use super::Nic;
 use crate::clock::Clock;
@@ -21,8 +19,6 @@ use crate::{Error, HostCounters, Port, Result};
 const RESET_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RESET_POLL: Duration = Duration::from_micros(10);
 const LONGEST_RESET_POLL: Duration = Duration::from_millis(10);
-/// About three round trips of a 100 Gb/s, 10 µs fabric, so that reordering does not stall it.
-const WINDOW_BYTES: u32 = 512 << 10;
 const GONE: &str = "the card reads as all ones, so it has left the bus or lost power";
 
 type Status = LocalRegisterCopy<u32, control::STATUS::Register>;
@@ -185,41 +181,16 @@ impl Nic for Card {
         self.function.stop_dma();
     }
 
+    fn registers(&self) -> Option<&dyn Bus> {
+        Some(self)
+    }
+
     fn port(&self) -> Result<Port> {
-        let regs = self.regs().port();
-        let [_, _, mac @ ..] = (u64::from(regs.mac_high().get()) << 32
-            | u64::from(regs.mac_low().get()))
-        .to_be_bytes();
-        let link = regs.link().extract();
-        Ok(Port {
-            ip: Ipv4Addr::from(regs.ipv4().get()).into(),
-            prefix_len: link.read(port::LINK::PREFIX_LEN) as u8,
-            mac: Some(mac),
-            mtu: link.read(port::LINK::MTU) as u16,
-            udp_port: UDP_PORT,
-            speed_mbps: Some(regs.speed().get()),
-            // Last, so that a card that left meanwhile gives an error and not nonsense.
-            link_up: self.status().map_err(Error::DeviceFailed)?.is_set(control::STATUS::LINK_UP),
-        })
+        crate::port::read(self)
     }
 
     fn set_port(&self, settings: &Port) -> Result<()> {
-        let (IpAddr::V4(ip), Some([high @ .., a, b, c, d])) = (settings.ip, settings.mac) else {
-            return Err(Error::Unsupported("a card's port needs a MAC and an IPv4 address".into()));
-        };
-        let regs = self.regs().port();
-        regs.mac_high().set(u16::from_be_bytes(high).into());
-        regs.mac_low().set(u32::from_be_bytes([a, b, c, d]));
-        regs.ipv4().set(ip.into());
-        regs.link().write(
-            port::LINK::MTU.val(settings.mtu.into())
-                + port::LINK::PREFIX_LEN.val(settings.prefix_len.into()),
-        );
-        self.status().map(drop).map_err(Error::DeviceFailed)
-    }
-
-    fn window_bytes(&self) -> u32 {
-        WINDOW_BYTES
+        crate::port::write(self, settings)
     }
 
     fn count_bus_use(&self, counters: &mut HostCounters) {

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 pub(crate) use card::Card;
 use memmap2::MmapRaw;
-use uenic_firmware_iface::Doorbell;
+use uenic_firmware_iface::{Doorbell, retained};
+use uenic_regs::Bus;
 
 use crate::clock::Clock;
 use crate::{HostCounters, Port, Result};
@@ -54,12 +55,24 @@ pub(crate) trait Nic: Send + Sync {
     /// Ends all access to host memory, for good.
     fn stop(&self);
 
+    /// The registers of the card that carries the frames, if one does.
+    fn registers(&self) -> Option<&dyn Bus> {
+        None
+    }
+
+    /// The retained memory of a firmware that runs on the host.
+    fn retained(&self) -> Option<Box<retained::Memory>> {
+        None
+    }
+
     fn port(&self) -> Result<Port>;
 
     fn set_port(&self, port: &Port) -> Result<()>;
 
     /// The most payload that may be in flight to one peer.
-    fn window_bytes(&self) -> u32;
+    fn window_bytes(&self) -> u32 {
+        uenic_regs::param::WINDOW_RESET
+    }
 
     /// Fills in what the host has done on the bus.
     fn count_bus_use(&self, counters: &mut HostCounters);

@@ -13,6 +13,7 @@ use crate::{Error, Result};
 const REMEMBERED_PEERS: usize = 1 << 16;
 
 pub(super) struct Interface {
+    pub(super) name: String,
     pub(super) ip: Ipv4Addr,
     pub(super) prefix_len: u8,
     pub(super) mtu: u16,
@@ -55,6 +56,7 @@ fn list() -> io::Result<Vec<Interface>> {
             prefix_len: address.prefixlen,
             mtu,
             is_up: interface.is_oper_up(),
+            name: interface.name,
         })
     };
     Ok(if_addrs::get_if_addrs()?.into_iter().filter_map(describe).collect())

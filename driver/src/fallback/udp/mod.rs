@@ -3,6 +3,7 @@
 mod inbound;
 mod interfaces;
 mod outbound;
+mod routes;
 mod sockets;
 
 use std::net::{IpAddr, SocketAddrV4};
@@ -17,7 +18,7 @@ use sockets::Sockets;
 use uenic_firmware::Profile;
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
 use uenic_firmware::wire::UDP_PORT;
-use uenic_firmware::wire::net::{Datagram, Hop, UDP_PAYLOAD_OFFSET};
+use uenic_firmware::wire::net::{Datagram, ETHERNET_BYTES, Hop, UDP_PAYLOAD_OFFSET};
 
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
@@ -30,18 +31,23 @@ use crate::{Error, HostCounters, Port, Result};
 const LARGEST_WINDOW_BYTES: usize = 1 << 20;
 /// The kernel charges a datagram up to twice its size, and resends need room too.
 const BUFFER_PER_WINDOW: usize = 3;
+/// Where a frame has its DSCP and ECN bits.
+const TRAFFIC_CLASS_OFFSET: usize = ETHERNET_BYTES + 1;
 
 /// Opens the fallback on `local`, and returns it with its name.
 pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)> {
     let sockets = Sockets::bind(local)?;
     let (ip, udp_port) = (*local.ip(), sockets.listening_port());
     let interface = interfaces::describe(ip)?;
+    let gateway = routes::default_gateway(&interface.name);
     let port_block = Some(udp_port).filter(|&port| port != UDP_PORT);
     let send_errors = Arc::new(AtomicU64::new(0));
     let kernel = Kernel {
         port: Port {
             ip: IpAddr::V4(interface.ip),
             prefix_len: interface.prefix_len,
+            gateway: gateway.map(IpAddr::V4),
+            vlan: None,
             mac: None,
             mtu: interface.mtu,
             udp_port,
@@ -58,8 +64,8 @@ pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)
             mac: Default::default(),
             ip,
             mtu_bytes: interface.mtu,
-            prefix_len: 0,
-            gateway: None,
+            prefix_len: interface.prefix_len,
+            gateway,
             port_block,
         },
         local_addresses: LocalAddresses::new(ip),
@@ -128,7 +134,15 @@ impl Wire for Udp {
         // On a routed datapath the firmware sends nothing but sealed datagrams.
         if let Ok(mut datagram) = Datagram::from_own_frame(head) {
             datagram.source.set_ip(self.local_addresses.facing(datagram.destination));
-            self.outbound.push(&mut self.sockets, datagram, &head[UDP_PAYLOAD_OFFSET..], payload);
+            let (traffic_class, head) = (head[TRAFFIC_CLASS_OFFSET], &head[UDP_PAYLOAD_OFFSET..]);
+            self.outbound.push(&mut self.sockets, datagram, traffic_class, head, payload);
+        }
+    }
+
+    fn address_as_sent(&mut self, frame: &mut [u8]) {
+        if let Ok(datagram) = Datagram::from_own_frame(frame) {
+            Datagram { source: self.outbound.real_source(), ..datagram }
+                .emit(&Hop::default(), frame);
         }
     }
 

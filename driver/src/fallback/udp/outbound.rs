@@ -26,6 +26,7 @@ pub(super) struct Outbound {
     /// As the firmware addressed the batch.
     source: SocketAddrV4,
     destination: SocketAddrV4,
+    traffic_class: u8,
     /// The port that it really leaves from, which the CRC covers.
     source_port: u16,
     segment_bytes: usize,
@@ -43,6 +44,7 @@ impl Outbound {
             in_place: Vec::with_capacity(MAX_PIECES / 2),
             source: nowhere,
             destination: nowhere,
+            traffic_class: 0,
             source_port: 0,
             segment_bytes: 0,
             room: 0,
@@ -56,15 +58,18 @@ impl Outbound {
         &mut self,
         sockets: &mut Sockets,
         mut datagram: Datagram,
+        traffic_class: u8,
         head: &[u8],
         payload: Lent,
     ) {
         let len_bytes = usize::from(datagram.payload_bytes);
-        let same_path = (datagram.source, datagram.destination) == (self.source, self.destination);
+        let same_path = (datagram.source, datagram.destination, traffic_class)
+            == (self.source, self.destination, self.traffic_class);
         if self.room == 0 || !same_path || len_bytes > self.segment_bytes {
             self.flush(sockets);
             (self.source, self.destination, self.segment_bytes) =
                 (datagram.source, datagram.destination, len_bytes);
+            self.traffic_class = traffic_class;
             self.source_port = sockets.source_port(datagram.source.port());
             self.room = sockets.max_segments().min(BATCH_BYTES / len_bytes);
         }
@@ -84,6 +89,11 @@ impl Outbound {
         }
     }
 
+    /// Where the last datagram leaves from.
+    pub(super) fn real_source(&self) -> SocketAddrV4 {
+        SocketAddrV4::new(*self.source.ip(), self.source_port)
+    }
+
     #[inline]
     pub(super) fn holds_payloads(&self) -> bool {
         !self.in_place.is_empty()
@@ -94,7 +104,7 @@ impl Outbound {
         if self.bytes.is_empty() {
             return;
         }
-        let source = SocketAddrV4::new(*self.source.ip(), self.source_port);
+        let source = self.real_source();
         let mut pieces = [IoSlice::new(&[]); MAX_PIECES];
         let mut start = 0;
         for (pair, (end, payload)) in pieces.chunks_exact_mut(2).zip(&self.in_place) {
@@ -103,8 +113,13 @@ impl Outbound {
         }
         let last = 2 * self.in_place.len();
         pieces[last] = IoSlice::new(&self.bytes[start..]);
-        let refused =
-            sockets.send_batch(source, self.destination, &pieces[..=last], self.segment_bytes);
+        let refused = sockets.send_batch(
+            source,
+            self.destination,
+            self.traffic_class,
+            &pieces[..=last],
+            self.segment_bytes,
+        );
         if refused > 0 {
             self.send_errors.fetch_add(refused as u64, Relaxed);
         }

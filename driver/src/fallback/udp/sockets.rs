@@ -136,18 +136,26 @@ impl Sockets {
         &mut self,
         from: SocketAddrV4,
         to: SocketAddrV4,
+        traffic_class: u8,
         pieces: &[IoSlice<'_>],
         segment_bytes: usize,
     ) -> usize {
         let count = pieces.iter().map(|piece| piece.len()).sum::<usize>().div_ceil(segment_bytes);
-        match self.send(from, to, pieces, (count > 1).then_some(segment_bytes as u16)) {
+        match self.send(
+            from,
+            to,
+            traffic_class,
+            pieces,
+            (count > 1).then_some(segment_bytes as u16),
+        ) {
             Ok(()) => return 0,
             Err(Errno::EIO | Errno::EINVAL) if count > 1 => {}
             Err(_) => return count,
         }
         let bytes: Vec<u8> = pieces.iter().flat_map(|piece| piece.iter().copied()).collect();
-        let is_refused =
-            |datagram: &&[u8]| self.send(from, to, &[IoSlice::new(datagram)], None).is_err();
+        let is_refused = |datagram: &&[u8]| {
+            self.send(from, to, traffic_class, &[IoSlice::new(datagram)], None).is_err()
+        };
         let refused = bytes.chunks(segment_bytes).filter(is_refused).count();
         // If single datagrams fail too, the fault is this peer's route and not GSO.
         if refused == 0 {
@@ -160,6 +168,7 @@ impl Sockets {
         &self,
         from: SocketAddrV4,
         to: SocketAddrV4,
+        traffic_class: u8,
         pieces: &[IoSlice<'_>],
         segment_bytes: Option<u16>,
     ) -> nix::Result<()> {
@@ -169,12 +178,17 @@ impl Sockets {
         let ipi_spec_dst = libc::in_addr { s_addr: from.ip().to_bits().to_be() };
         let source_address =
             libc::in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr: ipi_spec_dst };
-        let both = [
-            ControlMessage::UdpGsoSegments(&segment_bytes.unwrap_or(0)),
-            ControlMessage::Ipv4PacketInfo(&source_address),
-        ];
-        let needed = &both
-            [usize::from(segment_bytes.is_none())..=usize::from(self.local.ip().is_unspecified())];
+        let segment = segment_bytes.unwrap_or(0);
+        let mut messages = [ControlMessage::UdpGsoSegments(&segment); 3];
+        let mut count = usize::from(segment_bytes.is_some());
+        for (is_needed, message) in [
+            (self.local.ip().is_unspecified(), ControlMessage::Ipv4PacketInfo(&source_address)),
+            (traffic_class != 0, ControlMessage::Ipv4Tos(&traffic_class)),
+        ] {
+            messages[count] = message;
+            count += usize::from(is_needed);
+        }
+        let needed = &messages[..count];
         sendmsg(socket.as_raw_fd(), pieces, needed, MsgFlags::empty(), Some(&SockaddrIn::from(to)))
             .map(drop)
     }
@@ -239,6 +253,7 @@ mod tests {
             sockets.send_batch(
                 own,
                 port_zero,
+                0,
                 &[IoSlice::new(&[0; 3 * SEGMENT_BYTES])],
                 SEGMENT_BYTES
             ),
@@ -252,7 +267,13 @@ mod tests {
         let (mut sockets, own) = on_loopback();
         // More segments than any kernel takes in one send.
         assert_eq!(
-            sockets.send_batch(own, own, &[IoSlice::new(&[0; 600 * SEGMENT_BYTES])], SEGMENT_BYTES),
+            sockets.send_batch(
+                own,
+                own,
+                0,
+                &[IoSlice::new(&[0; 600 * SEGMENT_BYTES])],
+                SEGMENT_BYTES
+            ),
             0
         );
         assert_eq!(sockets.max_segments(), 1);

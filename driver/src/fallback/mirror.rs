@@ -1,0 +1,89 @@
+//! Copies of the frames that were sent, which the firmware receives while it captures.
+
+use std::collections::VecDeque;
+
+use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES};
+use uenic_firmware::hosted::seal_frame;
+use uenic_firmware::wire::TRAILER_BYTES;
+
+use super::Wire;
+
+/// Data waits while this many copies do, so that none is lost.
+const BACKLOG_FRAMES: usize = 256;
+/// Replies cannot wait. This leaves room for one on every context.
+const MAX_FRAMES: usize = BACKLOG_FRAMES + 4096;
+
+pub(super) struct Mirror {
+    copies: VecDeque<Vec<u8>>,
+    oldest: Oldest,
+}
+
+/// Whose frame the firmware has seen and not released. Copies never overtake it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Oldest {
+    Undecided,
+    FromWire,
+    Copy,
+}
+
+impl Mirror {
+    pub(super) fn new() -> Self {
+        // The firmware may be holding a frame already.
+        Self { copies: VecDeque::new(), oldest: Oldest::FromWire }
+    }
+
+    pub(super) fn has_frames(&self) -> bool {
+        !self.copies.is_empty()
+    }
+
+    pub(super) fn has_room_for_data(&self) -> bool {
+        self.copies.len() < BACKLOG_FRAMES
+    }
+
+    /// Keeps a copy of the frame that `wire` has just been given.
+    #[cold]
+    pub(super) fn add(&mut self, wire: &mut impl Wire, head: &[u8], rest: &[u8], egress: Egress) {
+        if egress.loop_back || self.copies.len() >= MAX_FRAMES {
+            return;
+        }
+        let trailer: &[u8] = if egress.seal { &[0; TRAILER_BYTES] } else { &[] };
+        let mut frame = [head, rest, trailer].concat();
+        wire.address_as_sent(&mut frame);
+        if egress.seal {
+            seal_frame(&mut frame);
+        }
+        self.copies.push_back(frame);
+    }
+
+    #[cold]
+    pub(super) fn peek_frame(
+        &mut self,
+        wire: &mut impl Wire,
+        head: &mut [u8; HEAD_BYTES],
+    ) -> Option<Frame> {
+        if (self.oldest == Oldest::FromWire || self.copies.is_empty())
+            && let Some(frame) = wire.peek_frame(head)
+        {
+            self.oldest = Oldest::FromWire;
+            return Some(frame);
+        }
+        let copy = self.copies.front()?;
+        self.oldest = Oldest::Copy;
+        let visible = copy.len().min(HEAD_BYTES);
+        head[..visible].copy_from_slice(&copy[..visible]);
+        Some(Frame { len_bytes: copy.len(), crc_ok: true, is_mirrored: true })
+    }
+
+    /// The oldest frame, if it is a copy.
+    pub(super) fn oldest_copy(&self) -> Option<&[u8]> {
+        self.copies.front().filter(|_| self.oldest == Oldest::Copy).map(Vec::as_slice)
+    }
+
+    #[cold]
+    pub(super) fn release_frame(&mut self, wire: &mut impl Wire) {
+        match std::mem::replace(&mut self.oldest, Oldest::Undecided) {
+            Oldest::Copy => drop(self.copies.pop_front()),
+            Oldest::FromWire | Oldest::Undecided => wire.release_frame(),
+        }
+    }
+}
