@@ -8,7 +8,7 @@ use uenic_regs::pci::{DEVICE_ID, VENDOR_ID};
 
 use crate::{Error, Result};
 
-pub(super) const SYSFS_ROOT: &str = "/sys";
+pub(crate) const SYSFS_ROOT: &str = "/sys";
 /// The kernel driver that a card must be bound to.
 pub(crate) const VFIO_DRIVER: &str = "vfio-pci";
 
@@ -78,7 +78,7 @@ pub fn cards() -> Result<Vec<CardListing>> {
     cards_under(Path::new(SYSFS_ROOT))
 }
 
-fn cards_under(sysfs: &Path) -> Result<Vec<CardListing>> {
+pub(crate) fn cards_under(sysfs: &Path) -> Result<Vec<CardListing>> {
     let folder = sysfs.join("bus/pci/devices");
     let mut functions = match SysfsFunction::all_in(&folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -95,14 +95,19 @@ fn cards_under(sysfs: &Path) -> Result<Vec<CardListing>> {
     Ok(functions.into_iter().map(listing).collect())
 }
 
+/// Whether `driver` is vfio-pci or a vendor's variant of it.
+pub(crate) fn is_vfio(driver: &str) -> bool {
+    driver.contains("vfio")
+}
+
 /// A function's folder in sysfs. It may be unplugged at any time, so any answer may be missing.
-pub(super) struct SysfsFunction {
-    pub(super) address: PciAddress,
-    pub(super) path: PathBuf,
+pub(crate) struct SysfsFunction {
+    pub(crate) address: PciAddress,
+    pub(crate) path: PathBuf,
 }
 
 impl SysfsFunction {
-    pub(super) fn at(sysfs: &Path, address: PciAddress) -> Self {
+    pub(crate) fn at(sysfs: &Path, address: PciAddress) -> Self {
         Self { address, path: sysfs.join(format!("bus/pci/devices/{address}")) }
     }
 
@@ -119,44 +124,84 @@ impl SysfsFunction {
     }
 
     /// The vendor id and the device id.
-    pub(super) fn identity(&self) -> Option<(u16, u16)> {
+    pub(crate) fn identity(&self) -> Option<(u16, u16)> {
         let id = |name| u16::from_str_radix(self.attribute(name)?.strip_prefix("0x")?, 16).ok();
         id("vendor").zip(id("device"))
     }
 
-    pub(super) fn driver(&self) -> Option<String> {
+    pub(crate) fn driver(&self) -> Option<String> {
         self.link_name("driver")
     }
 
-    pub(super) fn iommu_group(&self) -> Option<u32> {
+    pub(crate) fn iommu_group(&self) -> Option<u32> {
         self.link_name("iommu_group")?.parse().ok()
     }
 
-    /// Every function in its IOMMU group, itself included.
-    pub(super) fn group_members(&self) -> Vec<Self> {
-        Self::all_in(&self.path.join("iommu_group/devices")).unwrap_or_default()
+    /// The others in its IOMMU group whose drivers keep that group for the kernel, with those
+    /// drivers.
+    pub(crate) fn group_rivals(&self) -> Vec<(PciAddress, String)> {
+        let is_harmless =
+            |driver: &str| is_vfio(driver) || matches!(driver, "pci-stub" | "pcieport");
+        let members = Self::all_in(&self.path.join("iommu_group/devices")).unwrap_or_default();
+        let rival =
+            |member: Self| Some((member.address, member.driver().filter(|d| !is_harmless(d))?));
+        members
+            .into_iter()
+            .filter(|member| member.address != self.address)
+            .filter_map(rival)
+            .collect()
     }
 
-    fn attribute(&self, name: &str) -> Option<String> {
+    /// Fails unless it is there, and is a uenic card.
+    pub(crate) fn check_identity(&self) -> Result<()> {
+        let cause = match self.identity() {
+            Some((VENDOR_ID, DEVICE_ID)) => return Ok(()),
+            Some((vendor, device)) => format!(
+                "this is not a uenic card: its PCI id is {vendor:04x}:{device:04x}, \
+                 not {VENDOR_ID:04x}:{DEVICE_ID:04x}"
+            ),
+            None => "there is no such PCI device".into(),
+        };
+        let remedy = "`uenic list` shows this host's cards".into();
+        Err(Error::NotFound { device: self.address.to_string(), cause, remedy })
+    }
+
+    /// Its IOMMU group, without which VFIO cannot have it.
+    pub(crate) fn require_group(&self) -> Result<u32> {
+        self.iommu_group().ok_or_else(|| {
+            self.unavailable(
+                "the device is in no IOMMU group, so the IOMMU is off",
+                "turn on VT-d, AMD-Vi or the SMMU in the host's firmware, and on Intel boot with \
+                 intel_iommu=on; `uenic doctor` tells which is missing",
+            )
+        })
+    }
+
+    pub(crate) fn unavailable(&self, cause: impl Into<String>, remedy: impl Into<String>) -> Error {
+        let device = self.address.to_string();
+        Error::Unavailable { device, cause: cause.into(), remedy: remedy.into() }
+    }
+
+    pub(crate) fn attribute(&self, name: &str) -> Option<String> {
         Some(fs::read_to_string(self.path.join(name)).ok()?.trim().into())
     }
 
-    fn link_name(&self, name: &str) -> Option<String> {
+    pub(crate) fn link_name(&self, name: &str) -> Option<String> {
         Some(fs::read_link(self.path.join(name)).ok()?.file_name()?.to_str()?.into())
     }
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub(crate) mod tests {
     use std::os::unix::fs::symlink;
 
     use super::*;
 
-    pub(in crate::pci) const CARD: (u16, u16) = (VENDOR_ID, DEVICE_ID);
-    pub(in crate::pci) const OTHER: (u16, u16) = (0x8086, 0x10D3);
+    pub(crate) const CARD: (u16, u16) = (VENDOR_ID, DEVICE_ID);
+    pub(crate) const OTHER: (u16, u16) = (0x8086, 0x10D3);
 
     /// Adds a function to a made-up sysfs, and returns its folder.
-    pub(in crate::pci) fn plug(
+    pub(crate) fn plug(
         sysfs: &Path,
         address: &str,
         (vendor, device): (u16, u16),

@@ -23,6 +23,7 @@ use super::iova::{HUGE_PAGE_BYTES, IovaSpace};
 use super::sysfs::{PciAddress, SYSFS_ROOT};
 use super::{Function, new_vectors};
 use crate::clock::{Clock, WallClock};
+use crate::host::memlock_limit_bytes;
 use crate::{Error, Result, lock};
 
 /// The kernel resets the function when this opens it, and again when this is dropped.
@@ -114,7 +115,7 @@ impl Function for Vfio {
             Ok(()) => Ok((Arc::new(memory), iova)),
             Err(error) => {
                 iovas.cancel(iova);
-                Err(self.card.map_error(error, len_bytes, host::memlock_limit_bytes()))
+                Err(self.card.map_error(error, len_bytes, memlock_limit_bytes()))
             }
         }
     }

@@ -1,5 +1,8 @@
 //! Finding a card and setting this host up for it.
 
+mod binding;
+mod list;
+
 use anyhow::Result;
 use clap::Subcommand;
 
@@ -9,10 +12,16 @@ use crate::Global;
 pub enum Command {
     /// List this host's cards
     List,
+    /// Hand a card to the kernel's vfio-pci, so that it can be opened; needs root
+    Bind(binding::BindArgs),
+    /// Give a card back to the driver that it had before `bind`; needs root
+    Unbind(binding::UnbindArgs),
 }
 
 pub fn run(global: &Global, command: &Command) -> Result<()> {
     match command {
-        Command::List => crate::card::list(global),
+        Command::List => list::run(global),
+        Command::Bind(args) => binding::bind(global, args),
+        Command::Unbind(args) => binding::unbind(global, args),
     }
 }

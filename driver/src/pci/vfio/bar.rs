@@ -2,15 +2,19 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 use memmap2::{MmapOptions, MmapRaw};
-use uenic_regs::Bus;
-use uenic_regs::pci::MSIX_TABLE_OFFSET;
+use uenic_regs::pci::{MSIX_PENDING_OFFSET, MSIX_TABLE_OFFSET};
+use uenic_regs::{BAR_BYTES, Bus};
 use vfio_bindings::bindings::vfio::VFIO_PCI_BAR0_REGION_INDEX;
 use vfio_ioctls::VfioDevice;
 
-/// BAR 0 up to the MSI-X table, which is the kernel's to write.
+/// The MSI-X table and its pending bits, which are the kernel's.
+const MSIX: Range<u32> = MSIX_TABLE_OFFSET..MSIX_PENDING_OFFSET + 0x1000;
+
+/// BAR 0.
 pub(super) struct Bar(MmapRaw);
 
 impl Bar {
@@ -18,15 +22,14 @@ impl Bar {
     pub(super) fn map(device: &VfioDevice) -> io::Result<Self> {
         MmapOptions::new()
             .offset(device.get_region_offset(VFIO_PCI_BAR0_REGION_INDEX))
-            .len(MSIX_TABLE_OFFSET as usize)
+            .len(BAR_BYTES as usize)
             .map_raw(device.as_raw_fd())
             .map(Self)
     }
 
     fn register(&self, offset: u32) -> Option<*mut u32> {
-        let offset = offset as usize;
-        (offset.is_multiple_of(4) && offset < self.0.len())
-            .then(|| self.0.as_mut_ptr().wrapping_add(offset).cast())
+        (offset.is_multiple_of(4) && (offset as usize) < self.0.len() && !MSIX.contains(&offset))
+            .then(|| self.0.as_mut_ptr().wrapping_add(offset as usize).cast())
     }
 }
 
@@ -80,13 +83,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_aligned_words_inside_the_mapping_are_touched() {
-        let bar = Bar(memmap2::MmapMut::map_anon(0x2000).unwrap().into());
+    fn only_aligned_words_of_the_cards_own_are_touched() {
+        let bar = Bar(memmap2::MmapMut::map_anon(0x8000).unwrap().into());
         bar.write32(0x1FFC, 7);
-        for stray in [0x1FFB, 0x1FFE, 0x2000, u32::MAX - 3] {
+        bar.write32(0x4000, 8);
+        for stray in [0x1FFB, 0x1FFE, 0x2000, 0x3FFC, 0x8000, u32::MAX - 3] {
             bar.write32(stray, 0x5555_5555);
             assert_eq!(bar.read32(stray), u32::MAX);
         }
-        assert_eq!((bar.read32(0x1FF8), bar.read32(0x1FFC)), (0, 7));
+        assert_eq!([0x1FF8, 0x1FFC, 0x4000].map(|offset| bar.read32(offset)), [0, 7, 8]);
     }
 }

@@ -1,15 +1,15 @@
 //! Checks that the host is set up for a card, and turns each refusal into a cause and a remedy.
 
+use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::process::Resource;
-use rustix::thread::CapabilitySet;
-use uenic_regs::pci::{DEVICE_ID, VENDOR_ID};
 use vfio_ioctls::VfioError;
 
 use crate::pci::sysfs::{PciAddress, SysfsFunction, VFIO_DRIVER};
 use crate::{Error, Result};
+
+const SEE_DOCTOR: &str = "`uenic doctor` checks the whole set-up";
 
 /// A card that is bound to vfio-pci, and whose device nodes exist.
 pub(super) struct BoundCard {
@@ -25,30 +25,8 @@ impl BoundCard {
     pub(super) fn find(sysfs: &Path, dev: &Path, address: PciAddress) -> Result<Self> {
         let name = address.to_string();
         let function = SysfsFunction::at(sysfs, address);
-        let not_found = |cause| Error::NotFound {
-            device: name.clone(),
-            cause,
-            remedy: "`uenic list` shows this host's cards".into(),
-        };
-        match function.identity() {
-            Some((VENDOR_ID, DEVICE_ID)) => {}
-            Some((vendor, device)) => {
-                return Err(not_found(format!(
-                    "this is not a uenic card: its PCI id is {vendor:04x}:{device:04x}, \
-                     not {VENDOR_ID:04x}:{DEVICE_ID:04x}"
-                )));
-            }
-            None => return Err(not_found("there is no such PCI device".into())),
-        }
-        let Some(group) = function.iommu_group() else {
-            return Err(Error::Unavailable {
-                device: name,
-                cause: "the card is in no IOMMU group, so the IOMMU is off".into(),
-                remedy: "turn on VT-d, AMD-Vi or the SMMU in the host's firmware, and on Intel \
-                         boot with intel_iommu=on"
-                    .into(),
-            });
-        };
+        function.check_identity()?;
+        let group = function.require_group()?;
         let card = Self { name, function, group, nodes: dev.join("vfio") };
         card.check_driver()?;
         card.check_nodes()?;
@@ -56,27 +34,17 @@ impl BoundCard {
     }
 
     fn check_driver(&self) -> Result<()> {
-        let (name, path) = (&self.name, self.sysfs_path().display());
-        let (cause, unbind) = match self.function.driver().as_deref() {
+        let cause = match self.function.driver().as_deref() {
             Some(VFIO_DRIVER) => return Ok(()),
-            Some(other) => (
-                format!("the card is bound to {other}, not to {VFIO_DRIVER}"),
-                format!(" && echo {name} > {path}/driver/unbind"),
-            ),
-            None => (format!("the card is not bound to {VFIO_DRIVER}"), String::new()),
+            Some(other) => format!("the card is bound to {other}, not to {VFIO_DRIVER}"),
+            None => format!("the card is not bound to {VFIO_DRIVER}"),
         };
-        Err(self.unavailable(
-            cause,
-            format!(
-                "as root, run `modprobe {VFIO_DRIVER} && echo {VFIO_DRIVER} > {path}/driver_override\
-                 {unbind} && echo {name} > /sys/bus/pci/drivers_probe`"
-            ),
-        ))
+        Err(self.not_set_up(cause, format!("as root, run `uenic -d {} bind`", self.name)))
     }
 
     fn check_nodes(&self) -> Result<()> {
         if self.nodes.join(format!("noiommu-{}", self.group)).exists() {
-            return Err(self.unavailable(
+            return Err(self.not_set_up(
                 "VFIO is in no-IOMMU mode, where nothing confines the card's DMA",
                 "turn the IOMMU on, and load vfio without enable_unsafe_noiommu_mode",
             ));
@@ -84,7 +52,7 @@ impl BoundCard {
         // A node that we may not even look at is left for `open` to explain.
         let is_missing = |node: &PathBuf| matches!(node.try_exists(), Ok(false));
         match [self.container_node(), self.group_node()].into_iter().find(is_missing) {
-            Some(node) => Err(self.unavailable(
+            Some(node) => Err(self.not_set_up(
                 format!("{} is missing", node.display()),
                 format!(
                     "mount devtmpfs on /dev or, in a container, pass in {} and {}",
@@ -113,56 +81,57 @@ impl BoundCard {
     }
 
     pub(super) fn unavailable(&self, cause: impl Into<String>, remedy: impl Into<String>) -> Error {
-        Error::Unavailable { device: self.name.clone(), cause: cause.into(), remedy: remedy.into() }
+        self.function.unavailable(cause, remedy)
+    }
+
+    /// A host that lacks one thing often lacks the next as well.
+    fn not_set_up(&self, cause: impl Into<String>, remedy: impl Display) -> Error {
+        self.unavailable(cause, format!("{remedy}; {SEE_DOCTOR}"))
     }
 
     /// Explains why the container or the device would not open.
     pub(super) fn open_error(&self, error: VfioError) -> Error {
-        let forbidden = |node: PathBuf, command: &str| Error::Forbidden {
+        let forbidden = |node: PathBuf, command: String| Error::Forbidden {
             device: self.name.clone(),
             cause: format!("this user may not open {}", node.display()),
-            remedy: format!("as root, run `{command} {}`", node.display()),
+            remedy: format!("as root, run `{command}`; {SEE_DOCTOR}"),
         };
         match error {
             VfioError::OpenContainer(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
-                forbidden(self.container_node(), "chmod 666")
+                let command = format!("chmod 666 {}", self.container_node().display());
+                forbidden(self.container_node(), command)
             }
             VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::PermissionDenied => {
                 let user = rustix::process::geteuid().as_raw();
-                forbidden(self.group_node(), &format!("chown {user}"))
+                forbidden(self.group_node(), format!("uenic -d {} bind --user {user}", self.name))
             }
             VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::ResourceBusy => self
                 .unavailable(
                     format!("the card is in use: IOMMU group {} has an owner", self.group),
                     format!("stop the process that `fuser {}` names", self.group_node().display()),
                 ),
-            VfioError::GroupViable => self.unavailable(
+            VfioError::GroupViable => self.not_set_up(
                 format!("IOMMU group {} is not viable{}", self.group, self.group_rivals()),
                 "unbind the group's other devices or bind them to vfio-pci, or move the card to \
                  a slot with a group of its own",
             ),
-            VfioError::VfioExtension => self.unavailable(
+            VfioError::VfioExtension => self.not_set_up(
                 "the kernel offers no type 1 IOMMU to VFIO",
                 "as root, run `modprobe vfio_iommu_type1`",
             ),
-            VfioError::ContainerSetIOMMU(cause) if cause.errno() == libc::EPERM => self
-                .unavailable(
-                    "the IOMMU does not remap interrupts, so the kernel refuses VFIO",
-                    "turn on interrupt remapping in the host's firmware, and boot without \
+            VfioError::ContainerSetIOMMU(cause) if cause.errno() == libc::EPERM => self.not_set_up(
+                "the IOMMU does not remap interrupts, so the kernel refuses VFIO",
+                "turn on interrupt remapping in the host's firmware, and boot without \
                      intremap=off",
-                ),
+            ),
             other => Error::os(format!("open {} through VFIO", self.name))(io::Error::other(other)),
         }
     }
 
     /// Names the members of the group whose drivers keep it for the kernel.
     fn group_rivals(&self) -> String {
-        const HARMLESS: [&str; 3] = [VFIO_DRIVER, "pci-stub", "pcieport"];
-        let rival = |member: SysfsFunction| {
-            let driver = member.driver().filter(|driver| !HARMLESS.contains(&driver.as_str()))?;
-            Some(format!(", {} is bound to {driver}", member.address))
-        };
-        let rivals: String = self.function.group_members().into_iter().filter_map(rival).collect();
+        let rival = |(address, driver)| format!(", {address} is bound to {driver}");
+        let rivals: String = self.function.group_rivals().into_iter().map(rival).collect();
         rivals.replacen(',', ":", 1)
     }
 
@@ -178,7 +147,7 @@ impl BoundCard {
             _ => None,
         };
         match (errno, memlock_limit_bytes) {
-            (Some(libc::ENOMEM), Some(limit_bytes)) => self.unavailable(
+            (Some(libc::ENOMEM), Some(limit_bytes)) => self.not_set_up(
                 format!(
                     "pinning {} KiB more for DMA would pass the memlock limit of {} KiB",
                     len_bytes >> 10,
@@ -195,13 +164,6 @@ impl BoundCard {
             _ => Error::os(format!("map {len_bytes} bytes for DMA"))(io::Error::other(error)),
         }
     }
-}
-
-/// How much this process may pin, if anything limits it.
-pub(super) fn memlock_limit_bytes() -> Option<u64> {
-    let is_exempt = rustix::thread::capabilities(None)
-        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
-    rustix::process::getrlimit(Resource::Memlock).current.filter(|_| !is_exempt)
 }
 
 #[cfg(test)]
@@ -273,12 +235,12 @@ mod tests {
     }
 
     #[test]
-    fn a_card_without_vfio_pci_comes_with_the_commands_that_bind_it() {
+    fn a_card_without_vfio_pci_comes_with_the_command_that_binds_it() {
         let unbound = Host::with(CARD, None, Some(7), &[]).refusal();
-        let probe = "driver_override && echo 0000:03:00.0 > /sys/bus/pci/drivers_probe";
-        assert_explains(unbound, "unavailable", "not bound to vfio-pci", probe);
+        let bind = "as root, run `uenic -d 0000:03:00.0 bind`; `uenic doctor`";
+        assert_explains(unbound, "unavailable", "not bound to vfio-pci", bind);
         let taken = Host::with(CARD, Some("uio_pci_generic"), Some(7), &[]).refusal();
-        assert_explains(taken, "unavailable", "bound to uio_pci_generic", "driver/unbind");
+        assert_explains(taken, "unavailable", "bound to uio_pci_generic", bind);
     }
 
     #[test]
@@ -297,7 +259,7 @@ mod tests {
         let no_remapping = VfioError::ContainerSetIOMMU(os(libc::EPERM).into());
         for (error, kind, cause, remedy) in [
             (VfioError::OpenContainer(os(libc::EACCES)), "forbidden", "vfio/vfio", "chmod"),
-            (group(libc::EACCES), "forbidden", "vfio/7", "chown"),
+            (group(libc::EACCES), "forbidden", "vfio/7", "bind --user"),
             (group(libc::EBUSY), "unavailable", "in use", "fuser"),
             (VfioError::VfioExtension, "unavailable", "type 1", "modprobe vfio_iommu_type1"),
             (no_remapping, "unavailable", "remap interrupts", "interrupt remapping"),

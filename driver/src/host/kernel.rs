@@ -1,0 +1,89 @@
+//! Whatever is asked of the kernel that a tree of plain files could not answer.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, os};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::Resource;
+use rustix::thread::CapabilitySet;
+
+use super::routes::{self, Routes};
+
+pub(super) trait Kernel {
+    /// Writes a sysfs attribute.
+    fn store(&self, attribute: &Path, value: &str) -> io::Result<()>;
+
+    /// Runs one of the administrator's programs. The error quotes what it said.
+    fn run(&self, program: &str, arguments: &[&str]) -> io::Result<()>;
+
+    /// Opens an IOMMU group's node, which one process at a time can.
+    fn claim(&self, node: &Path) -> io::Result<File>;
+
+    fn owner(&self, node: &Path) -> io::Result<u32>;
+
+    fn set_owner(&self, node: &Path, user: u32) -> io::Result<()>;
+
+    /// An interface's index in this process's network namespace.
+    fn interface_index(&self, name: &str) -> Option<u32>;
+
+    fn routes(&self) -> io::Result<Routes>;
+}
+
+pub(super) struct Linux;
+
+impl Kernel for Linux {
+    fn store(&self, attribute: &Path, value: &str) -> io::Result<()> {
+        // In one write. The line's end also makes an empty value a write at all.
+        OpenOptions::new().write(true).open(attribute)?.write_all(format!("{value}\n").as_bytes())
+    }
+
+    fn run(&self, program: &str, arguments: &[&str]) -> io::Result<()> {
+        // `su` and cron leave the administrator's folders off the path.
+        let inherited = env::var("PATH").ok().filter(|path| !path.is_empty());
+        let path = inherited.unwrap_or_else(|| "/usr/bin:/bin".into()) + ":/usr/sbin:/sbin";
+        let output = Command::new(program)
+            .args(arguments)
+            .env("PATH", path)
+            .stdin(Stdio::null())
+            .output()
+            .map_err(|error| io::Error::other(format!("{program} did not start: {error}")))?;
+        match String::from_utf8_lossy(&output.stderr).trim() {
+            _ if output.status.success() => Ok(()),
+            "" => Err(io::Error::other(format!("{program} failed ({})", output.status))),
+            said => Err(io::Error::other(said.replace('\n', " "))),
+        }
+    }
+
+    fn claim(&self, node: &Path) -> io::Result<File> {
+        OpenOptions::new().read(true).write(true).open(node)
+    }
+
+    fn owner(&self, node: &Path) -> io::Result<u32> {
+        Ok(fs::metadata(node)?.uid())
+    }
+
+    fn set_owner(&self, node: &Path, user: u32) -> io::Result<()> {
+        os::unix::fs::chown(node, Some(user), None)
+    }
+
+    fn interface_index(&self, name: &str) -> Option<u32> {
+        let (family, kind) = (AddressFamily::UNIX, SocketType::DGRAM);
+        let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None).ok()?;
+        rustix::net::netdevice::name_to_index(socket, name).ok()
+    }
+
+    fn routes(&self) -> io::Result<Routes> {
+        routes::dump()
+    }
+}
+
+/// How much this process may pin, if anything limits it.
+pub(crate) fn memlock_limit_bytes() -> Option<u64> {
+    let is_exempt = rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    rustix::process::getrlimit(Resource::Memlock).current.filter(|_| !is_exempt)
+}
