@@ -1,203 +1,344 @@
-//! One card: its hardware, the firmware on it, and its life from power-on through resets.
+//! One card's life: power, boots, resets and stops, and which program runs in between.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use uenic_firmware::hosted::Heap;
-use uenic_firmware::iface::Counters;
-use uenic_firmware::{Firmware, Profile};
+use uenic_cpu::Cpu;
+use uenic_firmware::iface::image::PROGRAM_MAGIC;
+use uenic_regs::boot::{self, CAUSE, STATE};
+use uenic_regs::control::{self, STATUS, STOP};
+use uenic_regs::local::{ram, rom};
 
+use crate::bar::{Effect, NS_PER_MS, Writer};
 use crate::datapath::Moment;
 use crate::engine::{Engine, News};
 use crate::fabric::Fabric;
+use crate::flash::Flash;
+use crate::hardware::{Doorbells, Hardware, Phase, READ_DELAY_NS, Trial, WRITE_DELAY_NS};
 use crate::host::{Host, VECTORS};
 use crate::iommu::Refused;
-use crate::registers::{DOORBELLS, Effect, Health, Registers};
+use crate::native::{self, Native};
+use crate::processor::{Processor, Request};
+use crate::registers::{Registers, field};
+use crate::spec::CardSpec;
 
 pub(crate) const RESET_NS: u64 = 5_000;
-pub(crate) const READ_DELAY_NS: u64 = 1_000;
-pub(crate) const WRITE_DELAY_NS: u64 = 500;
+/// From a reboot to the end of the native boot ROM.
+pub(crate) const NATIVE_BOOT_NS: u64 = 20_000;
+const CODE_PAGE_BYTES: u32 = 256;
+const RECOVERY_SLOT: u32 = 3;
 
 /// Names a card. They are numbered from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CardId(pub usize);
 
-/// A pending bit for each doorbell. They are taken in the order they rang, so none starves.
-pub(crate) struct Doorbells {
-    is_pending: [bool; DOORBELLS],
-    order: VecDeque<u16>,
+/// As in `control.STOP`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StopCause {
+    Asked = 1,
+    Watchdog = 2,
+    Fault = 3,
+    DmaFault = 4,
 }
 
-impl Doorbells {
-    fn new() -> Self {
-        Self { is_pending: [false; DOORBELLS], order: VecDeque::new() }
-    }
-
-    fn ring(&mut self, number: u16) {
-        if !std::mem::replace(&mut self.is_pending[usize::from(number)], true) {
-            self.order.push_back(number);
-        }
-    }
-
-    pub(crate) fn take(&mut self) -> Option<u16> {
-        self.order.pop_front().inspect(|&number| self.is_pending[usize::from(number)] = false)
-    }
+/// As in `boot.CAUSE`.
+#[derive(Clone, Copy)]
+enum BootReason {
+    Host = 1,
+    Deadline = 2,
+    Stopped = 3,
 }
 
-/// All of a card but its firmware.
-pub(crate) struct Hardware {
-    pub(crate) id: CardId,
-    pub(crate) host: Host,
-    pub(crate) registers: Registers,
-    pub(crate) doorbells: Doorbells,
-    pub(crate) engine: Engine,
-    pub(crate) retained: Box<uenic_firmware::iface::retained::Memory>,
-    pub(crate) read_delay_ns: u64,
-    pub(crate) write_delay_ns: u64,
+/// What the boot ROM launched, and a reset restarts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Loaded {
+    Nothing,
+    Native,
+    Code { len_bytes: u32 },
 }
 
-enum State {
-    Off,
-    Resetting { until_ns: u64 },
-    Running { deadline_ns: u64 },
-    Faulted(Refused),
+pub(crate) enum Runner {
+    /// Also when a test has taken the firmware's place.
+    Nothing,
+    NativeRom {
+        due_ns: u64,
+    },
+    Restart {
+        due_ns: u64,
+    },
+    Native(Box<Native>),
+    Processor(Box<Processor>),
 }
 
 pub(crate) struct Card {
     pub(crate) hardware: Hardware,
-    /// There while the card is running, unless a test has taken its place.
-    pub(crate) firmware: Option<Box<Firmware<Heap>>>,
-    state: State,
-    /// What the last firmware had counted when it stopped.
-    counters: Counters,
+    pub(crate) runner: Runner,
+    pub(crate) loaded: Loaded,
+    /// Has no memory while nothing needs it, which keeps a large fabric small.
+    pub(crate) cpu: Option<Box<Cpu>>,
+    rom: Option<Arc<[u32]>>,
+    first_registers: Registers,
+    /// Executed by launched programs, through every reset, reboot and loss of power.
+    pub(crate) instructions: u64,
+    /// How many more of the host's register accesses the power lasts for.
+    pub(crate) accesses_left: Option<u64>,
 }
 
 impl Card {
-    /// A card without power.
-    pub(crate) fn new(id: CardId) -> Self {
+    /// One of `cards` cards, without power.
+    pub(crate) fn new(id: CardId, cards: usize, spec: &CardSpec, seed: u64) -> Self {
+        let first_registers = Registers::at_power_on(id, cards);
         let hardware = Hardware {
             id,
             host: Host::default(),
-            registers: Registers::at_power_on(id),
+            phase: Phase::Off,
+            powered_ns: 0,
+            memory_bytes: spec.memory_bytes,
+            registers: first_registers.clone(),
             doorbells: Doorbells::new(),
             engine: Engine::default(),
+            flash: Flash::new(spec.cells.clone(), u128::from(seed) << u64::BITS | id.0 as u128),
+            otp: spec.otp,
+            trial: Trial::default(),
             retained: Box::new([0; _]),
             read_delay_ns: READ_DELAY_NS,
             write_delay_ns: WRITE_DELAY_NS,
         };
-        Self { hardware, firmware: None, state: State::Off, counters: Counters::default() }
+        Self {
+            hardware,
+            runner: Runner::Nothing,
+            loaded: Loaded::Nothing,
+            cpu: None,
+            rom: spec.rom.clone(),
+            first_registers,
+            instructions: 0,
+            accesses_left: None,
+        }
     }
 
     pub(crate) fn power_off(&mut self) {
-        self.stop(State::Off);
+        self.halt(Phase::Off);
+        self.hardware.flash.lose_power();
+        self.hardware.trial = Trial::default();
+        (self.loaded, self.cpu, self.accesses_left) = (Loaded::Nothing, None, None);
     }
 
+    /// The native boot ROM has finished when this returns.
     pub(crate) fn power_on(&mut self, now_ns: u64, fabric: &mut Fabric) {
         self.power_off();
-        self.counters = Counters::default();
         let hardware = &mut self.hardware;
-        let old = std::mem::replace(&mut hardware.registers, Registers::at_power_on(hardware.id));
-        fabric.move_station(hardware.id, old.port().mac, hardware.registers.port().mac);
-        self.boot(now_ns, fabric);
+        let old = std::mem::replace(&mut hardware.registers, self.first_registers.clone());
+        fabric.move_station(hardware.id, old.mac(), hardware.registers.mac());
+        hardware.powered_ns = now_ns;
+        hardware.retained.fill(0);
+        self.start_rom(now_ns, now_ns);
+        if self.rom.is_none() {
+            self.step(now_ns, fabric);
+        }
     }
 
     pub(crate) fn reset(&mut self, now_ns: u64) {
-        if !matches!(self.state, State::Off) {
-            self.stop(State::Resetting { until_ns: now_ns + RESET_NS });
+        if self.hardware.phase != Phase::Off {
             self.hardware.registers.reset();
+        }
+        if self.loaded != Loaded::Nothing {
+            self.halt(Phase::Resetting);
+            self.runner = Runner::Restart { due_ns: now_ns + RESET_NS };
         }
     }
 
-    fn stop(&mut self, next: State) {
-        if let Some(firmware) = self.firmware.take() {
-            self.counters = firmware.counters();
+    fn reboot(&mut self, reason: BootReason, slot: u32, now_ns: u64) {
+        let registers = &mut self.hardware.registers;
+        let count = field(registers.get(boot::CAUSE_OFFSET), CAUSE::COUNT) + 1;
+        let cause = CAUSE::REASON.val(reason as u32) + CAUSE::SLOT.val(slot);
+        registers.reset();
+        registers.set(boot::CAUSE_OFFSET, (cause + CAUSE::COUNT.val(count)).value);
+        registers.set(boot::STATE_OFFSET, 0);
+        self.start_rom(now_ns, now_ns + NATIVE_BOOT_NS);
+    }
+
+    fn start_rom(&mut self, now_ns: u64, native_due_ns: u64) {
+        self.halt(Phase::Booting);
+        (self.loaded, self.hardware.trial) = (Loaded::Nothing, Trial::default());
+        self.runner = if self.rom.is_some() {
+            self.cpu().reset(rom::ADDRESS, 0);
+            Runner::Processor(Box::new(Processor::for_rom(now_ns)))
+        } else {
+            Runner::NativeRom { due_ns: native_due_ns }
+        };
+    }
+
+    pub(crate) fn cpu(&mut self) -> &mut Cpu {
+        let new = || Cpu::new(self.rom.clone().unwrap_or_default(), self.hardware.memory_bytes);
+        self.cpu.get_or_insert_with(|| Box::new(new()))
+    }
+
+    fn launch(&mut self, slot: u32, code_pages: u32, now_ns: u64, fabric: &mut Fabric) {
+        self.hardware.registers.set(boot::STATE_OFFSET, STATE::SLOT.val(slot).value);
+        let trial = &mut self.hardware.trial;
+        let length_ns = u64::from(trial.length_ms) * NS_PER_MS;
+        trial.deadline_ns = (length_ns > 0).then_some(now_ns + length_ns);
+        self.loaded = if self.cpu().ram().starts_with(&[0, PROGRAM_MAGIC]) {
+            self.cpu = None;
+            Loaded::Native
+        } else {
+            let len_bytes = self.hardware.memory_bytes.min(code_pages * CODE_PAGE_BYTES);
+            Loaded::Code { len_bytes }
+        };
+        self.start_program(now_ns, fabric);
+    }
+
+    fn start_program(&mut self, now_ns: u64, fabric: &mut Fabric) {
+        self.hardware.phase = Phase::Starting;
+        self.runner = match self.loaded {
+            Loaded::Nothing => Runner::Nothing,
+            Loaded::Native => {
+                let slot = field(self.hardware.registers.get(boot::STATE_OFFSET), STATE::SLOT);
+                let moment = Moment { now_ns, hardware: &mut self.hardware, fabric };
+                Runner::Native(Box::new(Native::start(slot == RECOVERY_SLOT, moment)))
+            }
+            Loaded::Code { len_bytes } => {
+                self.cpu().reset(ram::ADDRESS, len_bytes);
+                Runner::Processor(Box::new(Processor::for_program(now_ns)))
+            }
+        };
+    }
+
+    /// Ends whatever runs, and all DMA.
+    fn halt(&mut self, next: Phase) {
+        if let Runner::Native(native) = std::mem::replace(&mut self.runner, Runner::Nothing) {
+            native.save_counters(&mut self.hardware.retained);
         }
         self.hardware.engine = Engine::default();
         self.hardware.doorbells = Doorbells::new();
-        self.state = next;
+        self.hardware.phase = next;
     }
 
-    fn boot(&mut self, now_ns: u64, fabric: &mut Fabric) {
-        let datapath = Moment { now_ns, hardware: &mut self.hardware, fabric };
-        let firmware = Firmware::new(&mut Heap, &Profile::CARD, self.counters, &datapath);
-        self.firmware = Some(Box::new(firmware));
-        self.state = State::Running { deadline_ns: now_ns };
+    fn stop(&mut self, cause: StopCause, now_ns: u64, news: &mut News) {
+        self.halt(Phase::Stopped);
+        let registers = &mut self.hardware.registers;
+        let count = field(registers.get(control::STOP_OFFSET), STOP::COUNT) + 1;
+        let stop = STOP::CAUSE.val(cause as u32) + STOP::COUNT.val(count);
+        registers.set(control::STOP_OFFSET, stop.value);
+        (0..VECTORS).for_each(|vector| self.hardware.host.raise(vector));
+        news.interrupted = true;
+        if self.hardware.trial.deadline_ns.is_some() {
+            self.reboot(BootReason::Stopped, 0, now_ns);
+        }
     }
 
-    pub(crate) fn read32(&self, offset: u32) -> u32 {
-        let health = match self.state {
-            State::Off => return u32::MAX,
-            State::Resetting { .. } => Health::Resetting,
-            State::Running { .. } => Health::Ready,
-            State::Faulted(Refused(address)) => Health::DmaFault { address },
-        };
-        self.hardware.registers.read(offset, health)
+    /// Counts one of the host's accesses, and says whether the card answers it.
+    fn answers(&mut self) -> bool {
+        match &mut self.accesses_left {
+            Some(0) => self.power_off(),
+            Some(left) => *left -= 1,
+            None => {}
+        }
+        self.hardware.phase != Phase::Off
+    }
+
+    pub(crate) fn read32(&mut self, offset: u32, now_ns: u64) -> u32 {
+        if self.answers() { self.hardware.read_bar(offset, now_ns) } else { u32::MAX }
     }
 
     pub(crate) fn write32(&mut self, offset: u32, value: u32, now_ns: u64, fabric: &mut Fabric) {
-        if matches!(self.state, State::Off) {
-            return;
+        if self.answers()
+            && let Some(effect) = self.hardware.write_bar(offset, value, Writer::Host, now_ns)
+        {
+            self.take_effect(effect, now_ns, fabric);
         }
-        let hardware = &mut self.hardware;
-        match hardware.registers.write(offset, value) {
-            Effect::None => {}
+    }
+
+    fn take_effect(&mut self, effect: Effect, now_ns: u64, fabric: &mut Fabric) {
+        match effect {
             Effect::Reset => self.reset(now_ns),
-            Effect::NewMac { old, new } => fabric.move_station(hardware.id, old, new),
-            Effect::Doorbell(number) => {
-                hardware.doorbells.ring(number);
-                hardware.engine.has_news = true;
-            }
+            Effect::Reboot { slot } => self.reboot(BootReason::Host, slot, now_ns),
+            Effect::NewMac { old, new } => fabric.move_station(self.hardware.id, old, new),
+            Effect::PowerCut => self.power_off(),
         }
     }
 
     pub(crate) fn receive(&mut self, frame: Vec<u8>, fabric: &mut Fabric) {
-        match self.state {
-            State::Running { .. } => self.hardware.receive(frame, fabric),
+        match self.hardware.phase {
+            Phase::Ready => self.hardware.receive_from_wire(frame, fabric),
             _ => fabric.buffers.recycle(frame),
         }
     }
 
-    /// When the card next has something to do. A time in the past means at once.
-    pub(crate) fn next_event_ns(&self) -> Option<u64> {
-        match self.state {
-            State::Resetting { until_ns } => Some(until_ns),
-            _ => [self.hardware.next_job_ns(), self.next_poll_ns()].into_iter().flatten().min(),
-        }
+    pub(crate) fn profile(&self) -> BTreeMap<u32, u64> {
+        self.cpu.as_deref().map(Cpu::profile).unwrap_or_default()
     }
 
-    fn next_poll_ns(&self) -> Option<u64> {
-        let State::Running { deadline_ns } = self.state else { return None };
-        let engine = &self.hardware.engine;
-        if self.firmware.is_none() || engine.is_full() {
-            None
-        } else if engine.has_news {
-            Some(0)
-        } else if engine.awaits_wire {
-            Some(deadline_ns.min(self.hardware.transmit_room_ns()))
-        } else {
-            (deadline_ns < u64::MAX).then_some(deadline_ns)
+    /// When the card next has something to do. A time in the past means at once.
+    pub(crate) fn next_event_ns(&self) -> Option<u64> {
+        let Hardware { flash, trial, .. } = &self.hardware;
+        [self.hardware.next_job_ns(), self.next_run_ns(), flash.done_ns(), trial.deadline_ns]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn next_run_ns(&self) -> Option<u64> {
+        match &self.runner {
+            Runner::Nothing => None,
+            Runner::NativeRom { due_ns } | Runner::Restart { due_ns } => Some(*due_ns),
+            _ if self.hardware.engine.is_full() => None,
+            Runner::Native(native) => native.next_poll_ns(&self.hardware),
+            Runner::Processor(processor) => Some(processor.next_run_ns(&self.hardware)),
         }
     }
 
     /// Does what is due.
     pub(crate) fn step(&mut self, now_ns: u64, fabric: &mut Fabric) -> News {
         let mut news = News::default();
-        if matches!(self.state, State::Resetting { until_ns } if until_ns <= now_ns) {
-            self.boot(now_ns, fabric);
+        let is_due = |due_ns: Option<u64>| due_ns.is_some_and(|due_ns| due_ns <= now_ns);
+        if is_due(self.hardware.flash.done_ns()) {
+            self.hardware.flash.finish();
         }
-        if let Err(refused) = self.hardware.finish_due_jobs(now_ns, fabric, &mut news) {
-            self.stop(State::Faulted(refused));
-            (0..VECTORS).for_each(|vector| self.hardware.host.raise(vector));
-            news.interrupted = true;
+        if is_due(self.hardware.trial.deadline_ns) {
+            self.reboot(BootReason::Deadline, 0, now_ns);
         }
-        if self.next_poll_ns().is_some_and(|due_ns| due_ns <= now_ns)
-            && let Some(firmware) = &mut self.firmware
-        {
-            let hardware = &mut self.hardware;
-            (hardware.engine.has_news, hardware.engine.awaits_wire) = (false, false);
-            let deadline = firmware.poll(&mut Moment { now_ns, hardware, fabric });
-            // The firmware's time is free, but one that always has more to do must not stop the clock.
-            self.state = State::Running { deadline_ns: deadline.0.max(now_ns + 1) };
+        if let Err(Refused(address)) = self.hardware.finish_due_jobs(now_ns, fabric, &mut news) {
+            let registers = &mut self.hardware.registers;
+            registers.set(control::STATUS_OFFSET, STATUS::DMA_FAULT::SET.value);
+            registers.set(control::FAULT_ADDRESS_LOW_OFFSET, address as u32);
+            registers.set(control::FAULT_ADDRESS_HIGH_OFFSET, (address >> u32::BITS) as u32);
+            self.stop(StopCause::DmaFault, now_ns, &mut news);
+        }
+        if is_due(self.next_run_ns()) {
+            match self.run(now_ns, fabric) {
+                Some(Request::Launch { slot, code_pages }) => {
+                    self.launch(slot, code_pages, now_ns, fabric);
+                }
+                Some(Request::Stop(cause)) => self.stop(cause, now_ns, &mut news),
+                Some(Request::Bar(effect)) => self.take_effect(effect, now_ns, fabric),
+                None => {}
+            }
         }
         news
+    }
+
+    fn run(&mut self, now_ns: u64, fabric: &mut Fabric) -> Option<Request> {
+        match &mut self.runner {
+            Runner::Nothing => {}
+            Runner::Restart { .. } => self.start_program(now_ns, fabric),
+            Runner::NativeRom { .. } => {
+                self.cpu();
+                let moment = Moment { now_ns, hardware: &mut self.hardware, fabric };
+                return Some(native::boot(self.cpu.as_mut()?.ram_mut(), moment));
+            }
+            Runner::Native(native) => {
+                native.poll(Moment { now_ns, hardware: &mut self.hardware, fabric });
+            }
+            Runner::Processor(processor) => {
+                let moment = Moment { now_ns, hardware: &mut self.hardware, fabric };
+                let (executed, request) = processor.run(self.cpu.as_mut()?, moment);
+                if self.loaded != Loaded::Nothing {
+                    self.instructions += u64::from(executed);
+                }
+                return request;
+            }
+        }
+        None
     }
 }

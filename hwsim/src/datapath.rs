@@ -1,17 +1,18 @@
 //! The hardware as the firmware sees it. Each call works out when its job is due, and queues it.
 //!
 //! Jobs are ordered exactly as strongly as [`Datapath`] promises, so that firmware which counts on
-//! more goes wrong here first. A call that breaks the trait's limits is a bug in the firmware, and
-//! panics.
+//! more goes wrong here first. A call that breaks the trait's limits is a bug in the native
+//! firmware, and panics. An image's commands are checked before they come here.
 
 use uenic_firmware::datapath::{
     Egress, FETCH_BYTES, Frame, HEAD_BYTES, HostSpan, PUBLISH_BYTES, PortSettings,
 };
 use uenic_firmware::{Datapath, Instant, trace};
 
-use crate::card::Hardware;
-use crate::engine::{Job, trailer_bytes};
+use crate::engine::Job;
 use crate::fabric::Fabric;
+use crate::hardware::Hardware;
+use crate::port::trailer_bytes;
 
 /// How long before it must, the firmware is asked for the next frame.
 const TRANSMIT_SLACK_NS: u64 = 20;
@@ -54,7 +55,7 @@ fn in_turn(last_ns: &mut u64, earliest_ns: u64) -> u64 {
 
 impl Datapath for Moment<'_> {
     fn now(&self) -> Instant {
-        Instant(self.now_ns)
+        Instant(self.now_ns - self.hardware.powered_ns)
     }
 
     fn port(&self) -> PortSettings {
@@ -105,10 +106,14 @@ impl Datapath for Moment<'_> {
         if engine.pushes_back() {
             return None;
         }
-        let oldest = engine.received.get(engine.released)?;
+        let oldest = engine.oldest_frame()?;
         let seen_bytes = oldest.frame.len().min(HEAD_BYTES);
         head[..seen_bytes].copy_from_slice(&oldest.frame[..seen_bytes]);
-        Some(Frame { len_bytes: oldest.frame.len(), crc_ok: oldest.crc_ok, is_mirrored: false })
+        Some(Frame {
+            len_bytes: oldest.frame.len(),
+            crc_ok: oldest.crc_ok,
+            is_mirrored: oldest.is_mirrored,
+        })
     }
 
     fn place(&mut self, offset_bytes: usize, to: HostSpan) {
@@ -146,7 +151,9 @@ impl Datapath for Moment<'_> {
         engine.queue(due_ns, Job::Transmit { head, payload, egress });
     }
 
-    fn set_mirror(&mut self, _is_on: bool) {}
+    fn set_mirror(&mut self, is_on: bool) {
+        self.hardware.engine.mirrors = is_on;
+    }
 
     fn retained(&mut self) -> &mut uenic_firmware::iface::retained::Memory {
         &mut self.hardware.retained

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use uenic_firmware::datapath::{Egress, HostSpan, PUBLISH_BYTES};
 use uenic_firmware::hosted;
-use uenic_firmware::wire::net::ETHERNET_BYTES;
 
-use crate::card::Hardware;
-use crate::fabric::{Fabric, Port};
+use crate::fabric::Fabric;
+use crate::hardware::Hardware;
 use crate::iommu::Refused;
 use crate::link::{Link, MIN_FRAME_BYTES};
+use crate::port::trailer_bytes;
 
 pub(crate) const RECEIVE_BUFFER_BYTES: usize = 1 << 20;
 /// With this much queued, the firmware is offered no frame and no room to transmit.
@@ -64,6 +64,7 @@ impl Job {
 pub(crate) struct Received {
     pub(crate) frame: Vec<u8>,
     pub(crate) crc_ok: bool,
+    pub(crate) is_mirrored: bool,
 }
 
 /// When the last queued job of each kind is due.
@@ -86,7 +87,9 @@ pub(crate) struct Engine {
     pub(crate) received: VecDeque<Received>,
     /// How many of `received` the firmware has let go.
     pub(crate) released: usize,
-    received_bytes: usize,
+    pub(crate) received_bytes: usize,
+    /// Each frame for the wire is also copied to `received`.
+    pub(crate) mirrors: bool,
     /// The wire as it will be once all that is queued has been read from the host.
     pub(crate) bookings: Link,
     /// The firmware has something new to look at.
@@ -105,13 +108,32 @@ impl Engine {
 
     /// Whether to refuse the firmware new work. If so, it gets news when that ends.
     pub(crate) fn pushes_back(&mut self) -> bool {
-        let is_busy = self.jobs.len() >= BUSY_JOBS;
-        self.awaits_jobs |= is_busy;
-        is_busy
+        self.awaits_jobs |= self.is_busy();
+        self.is_busy()
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.jobs.len() >= BUSY_JOBS
     }
 
     pub(crate) fn is_full(&self) -> bool {
         self.jobs.len() >= FULL_JOBS
+    }
+
+    /// The oldest that the firmware has not let go.
+    pub(crate) fn oldest_frame(&self) -> Option<&Received> {
+        self.received.get(self.released)
+    }
+
+    pub(crate) fn has_room_for(&self, frame: &[u8]) -> bool {
+        self.received_bytes + buffer_share(frame) <= RECEIVE_BUFFER_BYTES
+    }
+
+    pub(crate) fn buffer(&mut self, frame: Vec<u8>, is_mirrored: bool) {
+        self.received_bytes += buffer_share(&frame);
+        let crc_ok = hosted::frame_is_sealed(&frame);
+        self.received.push_back(Received { frame, crc_ok, is_mirrored });
+        self.has_news = true;
     }
 
     pub(crate) fn free_oldest_frame(&mut self, fabric: &mut Fabric) {
@@ -146,7 +168,7 @@ impl Hardware {
         {
             self.finish(job, now_ns, fabric, news)?;
         }
-        if self.engine.awaits_jobs && self.engine.jobs.len() < BUSY_JOBS {
+        if self.engine.awaits_jobs && !self.engine.is_busy() {
             self.engine.awaits_jobs = false;
             self.engine.has_news = true;
         }
@@ -195,38 +217,4 @@ impl Hardware {
     fn append_from_host(&self, bytes: &mut Vec<u8>, from: HostSpan) -> Result<(), Refused> {
         self.host.iommu.append(from.address, from.len_bytes as usize, bytes)
     }
-
-    fn emit(&mut self, mut frame: Vec<u8>, egress: Egress, now_ns: u64, fabric: &mut Fabric) {
-        if egress.seal {
-            frame.resize(frame.len() + trailer_bytes(egress), 0);
-            hosted::seal_frame(&mut frame);
-        }
-        frame.resize(frame.len().max(MIN_FRAME_BYTES), 0);
-        if egress.loop_back {
-            self.receive(frame, fabric);
-        } else {
-            fabric.send(now_ns, Port::Card(self.id), frame);
-        }
-    }
-
-    pub(crate) fn fits_link(&self, frame_bytes: usize) -> bool {
-        frame_bytes <= ETHERNET_BYTES + usize::from(self.registers.mtu_bytes())
-    }
-
-    pub(crate) fn receive(&mut self, frame: Vec<u8>, fabric: &mut Fabric) {
-        if !self.fits_link(frame.len()) {
-            return fabric.buffers.recycle(frame);
-        }
-        if self.engine.received_bytes + buffer_share(&frame) > RECEIVE_BUFFER_BYTES {
-            self.registers.count_overrun();
-            return fabric.buffers.recycle(frame);
-        }
-        self.engine.received_bytes += buffer_share(&frame);
-        self.engine.received.push_back(Received { crc_ok: hosted::frame_is_sealed(&frame), frame });
-        self.engine.has_news = true;
-    }
-}
-
-pub(crate) fn trailer_bytes(egress: Egress) -> usize {
-    if egress.seal { uenic_firmware::wire::TRAILER_BYTES } else { 0 }
 }

@@ -11,6 +11,7 @@ use uenic_firmware::wire::net::{self, Content, Mac};
 use crate::CardId;
 use crate::faults::{FabricStats, Fate, Injector};
 use crate::link::{Buffers, Link};
+use crate::port::past_tag;
 use crate::recorder::Recorder;
 
 /// On average over the paths, before serialisation and queueing.
@@ -180,6 +181,7 @@ fn is_group(mac: Mac) -> bool {
 fn path_delay_ns(frame: &[u8]) -> u64 {
     /// 2^64 over the golden ratio, which spreads neighbouring numbers over the high bits.
     const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
+    let frame = past_tag(frame);
     let Ok((_, Content::Udp(datagram))) = net::parse(frame, frame.len()) else {
         return SHORTEST_PATH_NS;
     };

@@ -4,18 +4,26 @@
 //! [`Live`] makes one follow the wall clock. A host meets a card as it would over PCIe: through
 //! registers, mapped memory and interrupts. To test a program, use `uenic::sim` instead.
 
+mod bar;
 mod card;
+mod commands;
 mod datapath;
 mod engine;
 mod fabric;
 mod faults;
+mod flash;
+mod hardware;
 mod host;
 mod iommu;
 mod link;
 mod live;
+mod native;
 mod packet;
+mod port;
+mod processor;
 mod recorder;
 mod registers;
+mod spec;
 mod tap;
 #[cfg(test)]
 mod tests;
@@ -25,11 +33,14 @@ mod world;
 pub use card::CardId;
 pub use engine::News;
 pub use faults::{FabricStats, Faults, FaultsError};
+pub use flash::{FLASH_BYTES, FlashOperations, PowerCut};
 pub use host::VECTORS;
 pub use iommu::MapError;
 pub use live::Live;
 pub use packet::{Packet, PacketKind};
+pub use processor::INSTRUCTION_NS;
 pub use recorder::RecordError;
+pub use spec::{CardSpec, Otp, SpecError};
 pub use tap::TapError;
 pub use uenic_regs::BAR_BYTES;
 pub use vfio_user::VfioUserServer;

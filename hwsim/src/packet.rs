@@ -7,6 +7,8 @@ use uenic_firmware::wire::net::{self, Content, UDP_PAYLOAD_OFFSET};
 use uenic_firmware::wire::pds::{Header, Sequence};
 use uenic_firmware::wire::{TRAILER_BYTES, ses};
 
+use crate::port::past_tag;
+
 /// What a frame carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PacketKind {
@@ -34,7 +36,7 @@ pub struct Packet<'a> {
 
 impl<'a> Packet<'a> {
     pub(crate) fn new(frame: &'a [u8], from: Option<usize>, time_ns: u64) -> Self {
-        Self { frame, from, time_ns, pds: parse_pds(frame) }
+        Self { frame, from, time_ns, pds: parse_pds(past_tag(frame)) }
     }
 
     /// What it carries.

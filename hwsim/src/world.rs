@@ -1,6 +1,6 @@
 //! The cards and their fabric, in virtual time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
@@ -13,7 +13,8 @@ use uenic_firmware::trace;
 use crate::card::Card;
 use crate::fabric::{Fabric, Port};
 use crate::{
-    CardId, FabricStats, Faults, FaultsError, MapError, News, Packet, PacketKind, RecordError,
+    CardId, CardSpec, FLASH_BYTES, FabricStats, Faults, FaultsError, FlashOperations, MapError,
+    News, Otp, Packet, PacketKind, PowerCut, RecordError,
 };
 
 /// Times and delays stop here, after 146 years, so that no sum of them overflows.
@@ -35,12 +36,20 @@ pub struct World {
 }
 
 impl World {
-    /// Powers on `cards` cards. Card k is 192.0.2.(k+1)/24, and its bus mastering is off.
+    /// Powers on `cards` cards that run the native firmware.
     pub fn new(seed: u64, cards: usize) -> Self {
+        Self::with_cards(seed, &vec![CardSpec::default(); cards])
+    }
+
+    /// Powers on a card for each of `specs`, with its bus mastering off. Card k is
+    /// 192.0.2.(k+1)/24; with more than 254, the addresses count on and the subnet is wider.
+    pub fn with_cards(seed: u64, specs: &[CardSpec]) -> Self {
+        let cards = specs.len();
+        let new_card = |(index, spec)| Card::new(CardId(index), cards, spec, seed);
         let mut seeds = Rand64::new(seed.into());
         let mut world = Self {
             now_ns: 0,
-            cards: (0..cards).map(CardId).map(Card::new).collect(),
+            cards: specs.iter().enumerate().map(new_card).collect(),
             fabric: Fabric::new(seeds.rand_u64(), cards),
             agenda: BTreeSet::new(),
             planned_ns: vec![None; cards],
@@ -108,8 +117,8 @@ impl World {
 /// What a host does to its card.
 impl World {
     /// Reads a register of BAR 0. An offset that names none reads as zero.
-    pub fn read32(&self, card: CardId, offset: u32) -> u32 {
-        self.cards[card.0].read32(offset)
+    pub fn read32(&mut self, card: CardId, offset: u32) -> u32 {
+        self.change(card, |card, now_ns, _| card.read32(offset, now_ns))
     }
 
     /// Writes a register of BAR 0. An offset that names none is ignored.
@@ -165,12 +174,13 @@ impl World {
         self.seeds.rand_u64()
     }
 
-    /// Cuts the card's power: it is silent, does no DMA, and its registers read as all ones.
+    /// Cuts the card's power: it is silent, does no DMA, and its registers read as all ones. A
+    /// flash operation under way is torn.
     pub fn kill(&mut self, card: CardId) {
         self.change(card, |card, _, _| card.power_off());
     }
 
-    /// Powers the card on afresh, with its first addresses and no counts.
+    /// Powers the card on afresh, with only its flash and its write-once storage as they were.
     pub fn revive(&mut self, card: CardId) {
         self.change(card, Card::power_on);
     }
@@ -231,5 +241,60 @@ impl World {
     /// Flushes and closes the capture and the trace, and reports the first write that failed.
     pub fn finish(&mut self) -> Result<(), RecordError> {
         self.fabric.recorder.finish()
+    }
+}
+
+/// What a test does with a card's flash, write-once storage and core.
+impl World {
+    /// All that the card's flash holds.
+    pub fn flash(&self, card: CardId) -> Vec<u8> {
+        self.cards[card.0].hardware.flash.cells.to_vec()
+    }
+
+    /// Replaces bytes of the flash, protected or not. Panics if they go past its end.
+    pub fn overwrite_flash(&mut self, card: CardId, offset: usize, bytes: &[u8]) {
+        let fits = offset.checked_add(bytes.len()).is_some_and(|end| end <= FLASH_BYTES);
+        assert!(fits, "{} bytes at {offset} go past the end of the flash", bytes.len());
+        self.change(card, |card, _, _| card.hardware.flash.cells.overwrite(offset, bytes));
+    }
+
+    /// The card's write-once storage.
+    pub fn otp(&self, card: CardId) -> Otp {
+        self.cards[card.0].hardware.otp
+    }
+
+    /// Replaces the write-once storage, which no card could.
+    pub fn overwrite_otp(&mut self, card: CardId, words: Otp) {
+        self.change(card, |card, _, _| card.hardware.otp = words);
+    }
+
+    /// What the card's flash has been asked to do so far.
+    pub fn flash_operations(&self, card: CardId) -> FlashOperations {
+        self.cards[card.0].hardware.flash.operations
+    }
+
+    /// Cuts the power at the card's `n`th flash program or erase from now on, counting from 1.
+    pub fn cut_power_at(&mut self, card: CardId, n: u64, cut: PowerCut) {
+        self.cards[card.0].hardware.flash.cut = Some((n, cut));
+    }
+
+    /// Lets the card answer `accesses` more register reads and writes, and cuts its power at the next.
+    pub fn vanish_after(&mut self, card: CardId, accesses: u64) {
+        self.cards[card.0].accesses_left = Some(accesses);
+    }
+
+    /// How many instructions the card's images have executed. The boot ROM's are not counted.
+    pub fn firmware_instructions(&self, card: CardId) -> u64 {
+        self.cards[card.0].instructions
+    }
+
+    /// Starts counting, from zero, how often the card executes each instruction of its image.
+    pub fn start_profile(&mut self, card: CardId) {
+        self.cards[card.0].cpu().start_profile();
+    }
+
+    /// The counts since [`start_profile`](Self::start_profile), by address.
+    pub fn profile(&self, card: CardId) -> BTreeMap<u32, u64> {
+        self.cards[card.0].profile()
     }
 }

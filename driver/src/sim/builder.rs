@@ -1,28 +1,56 @@
 //! The choices that are made before a fabric exists.
 
-use uenic_hwsim::{Live, World};
+use std::collections::BTreeMap;
+use std::fmt;
+
+use uenic_hwsim::{CardSpec, Live, SpecError, World};
 
 use super::fabric::Mode;
 use super::stepped::Stepped;
 use super::{Fabric, Faults};
 use crate::{Error, Result};
 
-/// As many as 192.0.2.0/24 has addresses for.
-const MAX_CARDS: usize = 254;
+/// As many as the native firmware has room for as peers.
+const MAX_CARDS: usize = 1024;
 
-/// Describes a [`Fabric`]. By default it has seed 0, two cards, no faults and virtual time.
-#[derive(Clone, Debug)]
+/// Describes a [`Fabric`]. By default it has seed 0, two cards that run the native firmware, no
+/// faults and virtual time.
+#[derive(Clone)]
 #[must_use]
 pub struct FabricBuilder {
     seed: u64,
     cards: usize,
     faults: Faults,
     is_live: bool,
+    memory_bytes: Option<u32>,
+    rom: Option<Vec<u8>>,
+    image: Option<Vec<u8>>,
+    card_images: BTreeMap<usize, Vec<u8>>,
+}
+
+impl fmt::Debug for FabricBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FabricBuilder")
+            .field("seed", &self.seed)
+            .field("cards", &self.cards)
+            .field("faults", &self.faults)
+            .field("live", &self.is_live)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Default for FabricBuilder {
     fn default() -> Self {
-        Self { seed: 0, cards: 2, faults: Faults::default(), is_live: false }
+        Self {
+            seed: 0,
+            cards: 2,
+            faults: Faults::default(),
+            is_live: false,
+            memory_bytes: None,
+            rom: None,
+            image: None,
+            card_images: BTreeMap::new(),
+        }
     }
 }
 
@@ -32,7 +60,7 @@ impl FabricBuilder {
         Self { seed, ..self }
     }
 
-    /// How many cards there are, from 1 to 254.
+    /// How many cards there are, from 1 to 1,024.
     pub fn cards(self, cards: usize) -> Self {
         Self { cards, ..self }
     }
@@ -48,15 +76,45 @@ impl FabricBuilder {
         Self { is_live: true, ..self }
     }
 
-    /// Powers the cards on. It fails if their number or a fault's chance is out of range.
+    /// Puts an image, such as the `uenic.img` of `cargo xtask firmware`, in each card's flash as the
+    /// confirmed one. The card executes it, at 4 ns an instruction.
+    pub fn firmware(self, image: impl AsRef<[u8]>) -> Self {
+        Self { image: Some(image.as_ref().into()), ..self }
+    }
+
+    /// Like [`firmware`](Self::firmware), for one card only.
+    pub fn card_firmware(mut self, card: usize, image: impl AsRef<[u8]>) -> Self {
+        self.card_images.insert(card, image.as_ref().into());
+        self
+    }
+
+    /// Has each card execute this binary as its boot ROM, and not run the native build of it.
+    pub fn rom(self, binary: impl AsRef<[u8]>) -> Self {
+        Self { rom: Some(binary.as_ref().into()), ..self }
+    }
+
+    /// How much memory each card's core has, from 64 KiB to 1 MiB. The default is 512 KiB.
+    pub fn memory_bytes(self, memory_bytes: u32) -> Self {
+        Self { memory_bytes: Some(memory_bytes), ..self }
+    }
+
+    /// Powers the cards on. It fails if a number is out of range, or a card would refuse its image.
     pub fn build(self) -> Result<Fabric> {
-        let Self { seed, cards, faults, is_live } = self;
+        let Self { seed, cards, faults, is_live, .. } = self;
         if !(1..=MAX_CARDS).contains(&cards) {
             return Err(Error::InvalidArgument(format!(
                 "a simulated fabric cannot have {cards} cards; ask for 1 to {MAX_CARDS}"
             )));
         }
-        let world = World::new(seed, cards);
+        if let Some((card, _)) = self.card_images.range(cards..).next() {
+            return Err(Error::InvalidArgument(format!(
+                "there is firmware for card {card}, but the fabric's last card is number {}; \
+                 build it with more cards",
+                cards - 1
+            )));
+        }
+        let specs = self.specs().map_err(|error| Error::InvalidArgument(error.to_string()))?;
+        let world = World::with_cards(seed, &specs);
         let mode = if is_live {
             Mode::Live(Live::start(world))
         } else {
@@ -65,5 +123,23 @@ impl FabricBuilder {
         let fabric = Fabric::new(mode, seed, cards);
         fabric.set_faults(faults)?;
         Ok(fabric)
+    }
+
+    fn specs(&self) -> Result<Vec<CardSpec>, SpecError> {
+        let mut spec = CardSpec::default();
+        if let Some(memory_bytes) = self.memory_bytes {
+            spec = spec.with_memory(memory_bytes)?;
+        }
+        if let Some(rom) = &self.rom {
+            spec = spec.with_rom(rom)?;
+        }
+        if let Some(image) = &self.image {
+            spec = spec.with_firmware(image)?;
+        }
+        let of_card = |card| match self.card_images.get(&card) {
+            Some(image) => spec.clone().with_firmware(image),
+            None => Ok(spec.clone()),
+        };
+        (0..self.cards).map(of_card).collect()
     }
 }

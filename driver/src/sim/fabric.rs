@@ -12,6 +12,7 @@ use uenic_hwsim::{CardId, Live, RecordError, TapError, World};
 use super::function::SimFunction;
 use super::stepped::{Stepped, saturating_ns};
 use super::{FabricBuilder, FabricStats, Faults, Packet, PacketKind};
+use crate::pci::Function;
 use crate::{Backend, Device, Error, Options, Result};
 
 /// Simulated cards, numbered from 0, and the network between them. Clones share one fabric.
@@ -131,12 +132,12 @@ impl Fabric {
     }
 
     /// Cuts a card's power. It is silent on the wire, does no DMA, and its registers read as all
-    /// ones.
+    /// ones. A flash operation under way is torn.
     pub fn kill(&self, card: usize) {
         self.with_card(card, World::kill);
     }
 
-    /// Powers a card on afresh. It has its first address again, and remembers nothing.
+    /// Powers a card on afresh. It keeps only its flash and its write-once storage.
     pub fn revive(&self, card: usize) {
         self.with_card(card, World::revive);
     }
@@ -186,8 +187,12 @@ impl Fabric {
     }
 
     pub(super) fn open_as(&self, card: usize, name: String, options: &Options) -> Result<Device> {
-        let function = SimFunction::open(self.claim(card)?)?;
-        Device::on_function(Box::new(function), Backend::Simulator, name, options)
+        Device::on_function(self.function(card)?, Backend::Simulator, name, options)
+    }
+
+    /// Takes a card as a bare PCIe function, whatever its firmware does.
+    pub(crate) fn function(&self, card: usize) -> Result<Box<dyn Function>> {
+        Ok(Box::new(SimFunction::open(self.claim(card)?)?))
     }
 
     pub(super) fn claim(&self, card: usize) -> Result<Claim> {
@@ -229,7 +234,7 @@ impl Fabric {
         }
     }
 
-    fn with_card<R>(&self, card: usize, act: impl FnOnce(&mut World, CardId) -> R) -> R {
+    pub(super) fn with_card<R>(&self, card: usize, act: impl FnOnce(&mut World, CardId) -> R) -> R {
         let card = self.card_id(card).unwrap_or_else(|error| panic!("{error}"));
         self.with(|world| act(world, card))
     }
@@ -257,7 +262,7 @@ impl fmt::Debug for Fabric {
     }
 }
 
-fn card_name(card: usize) -> String {
+pub(crate) fn card_name(card: usize) -> String {
     format!("simulated card {card}")
 }
 

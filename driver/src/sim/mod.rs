@@ -47,6 +47,7 @@
 //! [`live`](FabricBuilder::live).
 
 mod builder;
+mod card;
 mod fabric;
 mod function;
 mod serve;
@@ -55,7 +56,7 @@ mod stepped;
 pub use builder::FabricBuilder;
 pub use fabric::Fabric;
 pub use serve::Server;
-pub use uenic_hwsim::{FabricStats, Faults, Packet, PacketKind};
+pub use uenic_hwsim::{FabricStats, Faults, FlashOperations, Packet, PacketKind, PowerCut};
 
 use crate::{Device, Options, Result, pci};
 
@@ -63,4 +64,12 @@ use crate::{Device, Options, Result, pci};
 pub(crate) fn open_standalone(name: &str, options: &Options) -> Result<Device> {
     let fabric = Fabric::builder().seed(pci::random_seed()).cards(1).live().build()?;
     fabric.open_as(0, name.into(), options)
+}
+
+/// The card of the device `sim`, or of `sim:DIR`, on a live fabric of its own.
+pub(crate) fn standalone(directory: Option<&std::path::Path>) -> Result<Box<dyn pci::Function>> {
+    if directory.is_some() {
+        return Err(crate::Error::Unsupported("a simulated card cannot be kept yet".into()));
+    }
+    Fabric::builder().seed(pci::random_seed()).cards(1).live().build()?.function(0)
 }

@@ -13,7 +13,7 @@ const ELSEWHERE: u64 = 0x1000;
 
 fn fault_address(bench: &mut Bench) -> Option<u64> {
     bench.run_for(SETTLE_NS);
-    let word = |offset| u64::from(bench.world.read32(A, offset));
+    let mut word = |offset| u64::from(bench.world.read32(A, offset));
     let address = word(control::FAULT_ADDRESS_HIGH_OFFSET) << 32;
     let address = address | word(control::FAULT_ADDRESS_LOW_OFFSET);
     bench.status(A).is_set(STATUS::DMA_FAULT).then_some(address)

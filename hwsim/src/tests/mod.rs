@@ -18,6 +18,7 @@ use uenic_firmware::wire::{TRAILER_BYTES, UDP_PORT};
 use uenic_regs::LocalRegisterCopy;
 use uenic_regs::control::{self, STATUS};
 
+use crate::card::Runner;
 use crate::datapath::Moment;
 use crate::iommu::Iommu;
 use crate::{CardId, World};
@@ -50,7 +51,7 @@ impl Bench {
         let (mut world, mut host) = (World::new(seed, 3), Iommu::default());
         host.map(BASE, memory.clone(), 0, MEMORY_BYTES, true).unwrap();
         for card in [A, B, C] {
-            world.change(card, |card, _, _| card.firmware = None);
+            world.change(card, |card, _, _| card.runner = Runner::Nothing);
             world.map(card, BASE, memory.clone(), 0, MEMORY_BYTES, true).unwrap();
             world.set_bus_master(card, true);
         }
@@ -86,7 +87,7 @@ impl Bench {
         self.host.write(address, bytes).unwrap();
     }
 
-    fn status(&self, card: CardId) -> LocalRegisterCopy<u32, STATUS::Register> {
+    fn status(&mut self, card: CardId) -> LocalRegisterCopy<u32, STATUS::Register> {
         LocalRegisterCopy::new(self.world.read32(card, control::STATUS_OFFSET))
     }
 

@@ -6,8 +6,8 @@ use uenic_firmware::wire::net::{Arp, BROADCAST, ETHERNET_BYTES};
 use uenic_regs::port::{self, LINK};
 
 use super::*;
-use crate::card::READ_DELAY_NS;
 use crate::fabric::ROUND_TRIP_NS;
+use crate::hardware::READ_DELAY_NS;
 use crate::{Faults, PacketKind};
 
 const COUNT: u32 = 4000;
@@ -75,7 +75,7 @@ fn the_switch_follows_addresses_and_floods_broadcasts() {
     assert_eq!(send_to(&mut bench, [0xA, 0xB, 0xC, 0xD, 0xE, 0xF]), [0, 1, 0]);
 
     bench.world.revive(B);
-    bench.world.change(B, |card, _, _| card.firmware = None);
+    bench.world.change(B, |card, _, _| card.runner = Runner::Nothing);
     assert_eq!(send_to(&mut bench, old_mac), [0, 1, 0]);
 }
 

@@ -1,7 +1,7 @@
 //! The three rules of `Datapath`, and the freedom that they leave.
 
 use super::*;
-use crate::card::{READ_DELAY_NS, WRITE_DELAY_NS};
+use crate::hardware::{READ_DELAY_NS, WRITE_DELAY_NS};
 
 const SLOW_NS: u64 = 50_000;
 const FLAG: u64 = BASE + 0x100;

@@ -4,7 +4,7 @@ use super::*;
 use crate::card::RESET_NS;
 use crate::{BAR_BYTES, Live};
 
-fn snapshot(world: &World) -> Vec<u32> {
+fn snapshot(world: &mut World) -> Vec<u32> {
     (0..BAR_BYTES).step_by(4).map(|offset| world.read32(A, offset)).collect()
 }
 
@@ -17,12 +17,12 @@ fn fill(world: &mut World, value: u32) {
 
 #[test]
 fn a_new_card_says_what_it_is() {
-    let world = World::new(0, 2);
+    let mut world = World::new(0, 2);
     for (offset, expected) in [
         (identity::MAGIC_OFFSET, u32::from_be_bytes(*b"UENC")),
         (identity::VERSION_OFFSET, 1 << 16),
         (identity::BOARD_OFFSET, 1),
-        (identity::CAPABILITIES_OFFSET, 0x110),
+        (identity::CAPABILITIES_OFFSET, 0x710),
         (control::STATUS_OFFSET, (STATUS::READY::SET + STATUS::LINK_UP::SET).value),
         (control::INTERFACE_OFFSET, 1 << 16),
         (port::MAC_HIGH_OFFSET, 0x0200),
@@ -39,26 +39,26 @@ fn a_new_card_says_what_it_is() {
 fn only_writable_bits_change() {
     for value in [u32::MAX, 0, 0xA5A5_5A5A] {
         let mut world = World::new(0, 1);
-        let mut expected = snapshot(&world);
+        let mut expected = snapshot(&mut world);
         for register in REGISTERS {
             let word = &mut expected[register.offset as usize / 4];
             *word = (*word & !register.writable | value & register.writable) & register.readable;
         }
         fill(&mut world, value);
-        assert_eq!(snapshot(&world), expected);
+        assert_eq!(snapshot(&mut world), expected);
     }
 }
 
 #[test]
 fn unmapped_and_unaligned_offsets_read_as_zero_and_ignore_writes() {
     let mut world = World::new(0, 1);
-    let before = snapshot(&world);
+    let before = snapshot(&mut world);
     let is_register = |offset| REGISTERS.iter().any(|register| register.offset == offset);
     for offset in (0..BAR_BYTES + 8).chain([u32::MAX]).filter(|&offset| !is_register(offset)) {
         world.write32(A, offset, u32::MAX);
         assert_eq!(world.read32(A, offset), 0, "at {offset:#x}");
     }
-    assert_eq!(snapshot(&world), before);
+    assert_eq!(snapshot(&mut world), before);
 }
 
 #[test]
@@ -67,14 +67,14 @@ fn either_reset_restores_all_but_the_sticky_registers() {
         [|world| world.reset(A), |world| world.write32(A, control::RESET_OFFSET, 1)];
     for reset in resets {
         let mut world = World::new(0, 1);
-        let mut expected = snapshot(&world);
+        let mut expected = snapshot(&mut world);
         fill(&mut world, 0x1234_5678);
         for register in REGISTERS.iter().filter(|register| register.sticky) {
             expected[register.offset as usize / 4] = world.read32(A, register.offset);
         }
         reset(&mut world);
         world.run_until(RESET_NS);
-        assert_eq!(snapshot(&world), expected);
+        assert_eq!(snapshot(&mut world), expected);
     }
 }
 
@@ -116,15 +116,15 @@ fn the_firmware_sees_the_admin_address() {
 #[test]
 fn a_killed_card_reads_as_all_ones_until_it_is_revived_afresh() {
     let mut world = World::new(0, 1);
-    let fresh = snapshot(&world);
+    let fresh = snapshot(&mut world);
     fill(&mut world, 0x1234_5678);
     world.kill(A);
     world.write32(A, control::RESET_OFFSET, 1);
     world.reset(A);
     world.run_until(SETTLE_NS);
-    assert!(snapshot(&world).iter().all(|&word| word == u32::MAX));
+    assert!(snapshot(&mut world).iter().all(|&word| word == u32::MAX));
     world.revive(A);
-    assert_eq!(snapshot(&world), fresh);
+    assert_eq!(snapshot(&mut world), fresh);
 }
 
 #[test]

@@ -1,0 +1,104 @@
+//! How a card leaves the factory.
+
+use std::sync::Arc;
+
+use uenic_firmware::iface::image::PROGRAM_MAGIC;
+use uenic_regs::local::{ram, rom};
+use uenic_regs::otp_words;
+use zerocopy::IntoBytes;
+
+use crate::flash::Cells;
+
+const SIMULATOR_BOARD: u32 = 1;
+const DEFAULT_MEMORY_BYTES: u32 = 512 << 10;
+const MIN_MEMORY_BYTES: u32 = 64 << 10;
+
+/// The words of a card's write-once storage.
+pub type Otp = [u32; otp_words::BYTES as usize / 4];
+
+/// Why a card cannot be made as asked.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SpecError {
+    /// The size of its memory.
+    #[error(
+        "a card cannot have {0} bytes of memory; ask for a multiple of 4 KiB from 64 KiB to 1 MiB"
+    )]
+    Memory(u32),
+    /// The size of its boot ROM.
+    #[error(
+        "a boot ROM has 1 to 65536 bytes, but this has {0}; use the rom.bin of `cargo xtask firmware`"
+    )]
+    Rom(usize),
+    /// Its boot ROM would refuse the image, for this reason.
+    #[error("the card would refuse the image: {0}")]
+    Image(String),
+}
+
+/// A card's memory size, boot ROM, flash and write-once storage. Clones share the flash's sectors.
+#[derive(Clone, Debug)]
+pub struct CardSpec {
+    pub(crate) memory_bytes: u32,
+    pub(crate) rom: Option<Arc<[u32]>>,
+    pub(crate) cells: Cells,
+    pub(crate) otp: Otp,
+}
+
+impl Default for CardSpec {
+    /// 512 KiB of memory, and the native builds of the boot ROM and the firmware.
+    fn default() -> Self {
+        let mut otp = [0; _];
+        otp[0] = SIMULATOR_BOARD;
+        let mut cells = Cells::erased();
+        cells.overwrite(0, &8u32.to_le_bytes());
+        cells.overwrite(256, [0, PROGRAM_MAGIC].as_bytes());
+        Self { memory_bytes: DEFAULT_MEMORY_BYTES, rom: None, cells, otp }
+    }
+}
+
+impl CardSpec {
+    /// With this much memory for its core.
+    pub fn with_memory(self, memory_bytes: u32) -> Result<Self, SpecError> {
+        let is_possible = (MIN_MEMORY_BYTES..=ram::BYTES).contains(&memory_bytes)
+            && memory_bytes.is_multiple_of(4 << 10);
+        is_possible.then_some(Self { memory_bytes, ..self }).ok_or(SpecError::Memory(memory_bytes))
+    }
+
+    /// With this RV32 binary as its boot ROM.
+    pub fn with_rom(self, binary: &[u8]) -> Result<Self, SpecError> {
+        if !(1..=rom::BYTES as usize).contains(&binary.len()) {
+            return Err(SpecError::Rom(binary.len()));
+        }
+        let mut words = vec![0; binary.len().div_ceil(4)];
+        words.as_mut_bytes()[..binary.len()].copy_from_slice(binary);
+        Ok(Self { rom: Some(words.into()), ..self })
+    }
+
+    /// With `image` in slot A, confirmed. It is checked against the memory set so far.
+    pub fn with_firmware(mut self, image: &[u8]) -> Result<Self, SpecError> {
+        let is_bare = image.get(4..8) == Some(&PROGRAM_MAGIC.to_le_bytes());
+        let number = |at: usize| {
+            image.get(at..)?.first_chunk().map(|&bytes| u32::from_le_bytes(bytes) as usize)
+        };
+        let payload = if is_bare {
+            Some(image)
+        } else {
+            (|| image.get(number(8)? & 0xFFFF..)?.get(..number(12)?))()
+        };
+        let payload = payload.filter(|payload| payload.len() <= self.memory_bytes as usize / 2);
+        let payload = payload.ok_or(SpecError::Image("it is no image, or too large".into()))?;
+        self.cells.overwrite(0, &(payload.len() as u32).to_le_bytes());
+        self.cells.overwrite(256, payload);
+        Ok(self)
+    }
+
+    /// All that its flash holds.
+    pub fn flash(&self) -> Vec<u8> {
+        self.cells.to_vec()
+    }
+
+    /// Its write-once storage.
+    pub fn otp(&self) -> Otp {
+        self.otp
+    }
+}
