@@ -11,8 +11,8 @@ use clap::{Args, ValueEnum};
 use uenic::sim::Fabric;
 use uenic::{Device, HostCounters, Offload};
 
-use super::FaultArgs;
 use super::report::{CopyReport, Side};
+use super::{CardArgs, FaultArgs};
 use crate::device::{ServiceArgs, WireArgs};
 use crate::transfer::{Pace, Receiver, Sender, Sink, Source, is_same_file};
 use crate::{BadUsage, Global, output};
@@ -48,15 +48,17 @@ pub struct CopyArgs {
     #[command(flatten)]
     wire: WireArgs,
     #[command(flatten)]
+    card: CardArgs,
+    #[command(flatten)]
     faults: FaultArgs,
 }
 
 pub fn run(global: &Global, args: &CopyArgs) -> Result<()> {
     check_recordings_overwrite_nothing(args)?;
+    let fabric = args.card.build(Fabric::builder().cards(2), &args.faults)?;
     let source = Source::open(&args.src, Pace::Virtual)?;
     let sink = Sink::create(&args.dst, Pace::Virtual)?;
     let uses_stdout = sink.is_stdout();
-    let fabric = args.faults.build(Fabric::builder().cards(2))?;
     if let Some(path) = &args.pcap {
         fabric.capture(create(path)?)?;
     }
@@ -98,6 +100,9 @@ fn copy(
     let mut sender = Sender::new(&devices[SENDING_CARD], service, peer, seed as u32, source)?;
 
     let after_set_up = devices.each_ref().map(Device::host_counters);
+    let instructions =
+        || [SENDING_CARD, RECEIVING_CARD].map(|card| fabric.firmware_instructions(card));
+    let instructions_in_set_up = instructions();
     let started_at = devices[RECEIVING_CARD].now();
     let (mut has_sent, mut has_received) = (false, false);
     let explain = |error: anyhow::Error| {
@@ -120,9 +125,12 @@ fn copy(
 
     // Before the admin commands that fetch the other counters add to them.
     let at_end = devices.each_ref().map(Device::host_counters);
+    let instructions_at_end = instructions();
     let side = |card: usize| -> Result<Side> {
         let host = since_set_up(at_end[card], &after_set_up[card]);
+        let instructions = instructions_at_end[card] - instructions_in_set_up[card];
         Ok(Side {
+            firmware_instructions: args.card.firmware.is_some().then_some(instructions),
             offload: devices[card].info().offload,
             transport: devices[card].counters()?,
             host,
@@ -148,6 +156,7 @@ fn since_set_up(mut counters: HostCounters, after_set_up: &HostCounters) -> Host
 
 fn check_recordings_overwrite_nothing(args: &CopyArgs) -> Result<()> {
     let mut taken = vec![&args.src, &args.dst];
+    taken.extend(args.card.files());
     for path in args.pcap.iter().chain(&args.trace) {
         ensure!(
             !taken.iter().any(|other| is_same_file(path, other)),

@@ -4,7 +4,11 @@ mod copy;
 mod report;
 mod serve;
 
-use anyhow::Result;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use uenic::sim::{Fabric, FabricBuilder, Faults, PacketKind};
 
@@ -39,6 +43,62 @@ struct FaultArgs {
     /// Decides every chance
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The cards")]
+struct CardArgs {
+    /// Execute this firmware image, at 4 ns an instruction, in place of the native build
+    #[arg(long, value_name = "IMAGE")]
+    firmware: Option<PathBuf>,
+    /// Execute this boot ROM, in place of the native build
+    #[arg(long, value_name = "FILE")]
+    rom: Option<PathBuf>,
+    /// The memory of each card's core, from 64K to 1M
+    #[arg(long, value_name = "SIZE", default_value = "512K", value_parser = memory_bytes)]
+    memory: u32,
+}
+
+fn memory_bytes(text: &str) -> Result<u32, String> {
+    let is_possible = |bytes: &u32| (64 << 10..=1 << 20).contains(bytes) && bytes % 4096 == 0;
+    let bytes = u32::try_from(units::size(text)?).ok().filter(is_possible);
+    bytes.ok_or_else(|| "write a multiple of 4K from 64K to 1M".into())
+}
+
+impl CardArgs {
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.firmware.iter().chain(&self.rom)
+    }
+
+    fn build(&self, builder: FabricBuilder, faults: &FaultArgs) -> Result<Fabric> {
+        let mut builder = builder.memory_bytes(self.memory);
+        if let Some(path) = &self.firmware {
+            builder = builder.firmware(read_binary(path)?);
+        }
+        if let Some(path) = &self.rom {
+            builder = builder.rom(read_binary(path)?);
+        }
+        let names: Vec<_> = self.files().map(|path| path.display().to_string()).collect();
+        faults.build(builder).map_err(|error| match &names[..] {
+            [] => error,
+            _ => error.context(format!("could not start the cards with {}", names.join(" and "))),
+        })
+    }
+}
+
+fn read_binary(path: &Path) -> Result<Vec<u8>> {
+    /// The whole flash.
+    const MAX_BYTES: u64 = 1 << 20;
+    let mut bytes = Vec::new();
+    let len_bytes = File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("could not read {}", path.display()))?;
+    ensure!(
+        len_bytes as u64 <= MAX_BYTES,
+        "{} is larger than a card's flash; use what `cargo xtask firmware` builds",
+        path.display()
+    );
+    Ok(bytes)
 }
 
 fn scripted_drop(text: &str) -> Result<(PacketKind, u64), String> {

@@ -12,6 +12,8 @@ pub struct Side {
     pub offload: bool,
     pub transport: Counters,
     pub host: HostCounters,
+    /// After set-up, if the card executes an image.
+    pub firmware_instructions: Option<u64>,
 }
 
 pub struct CopyReport {
@@ -35,7 +37,11 @@ impl CopyReport {
     }
 
     pub fn json(&self) -> Value {
-        let counters = |side: &Side| fields(side.transport.iter().chain(side.host.iter()));
+        let counters = |side: &Side| {
+            let instructions =
+                side.firmware_instructions.map(|count| ("firmware_instructions", count));
+            fields(side.transport.iter().chain(side.host.iter()).chain(instructions))
+        };
         json!({
             "bytes": self.bytes,
             "goodput_gbps": self.goodput_gbps(),
@@ -61,6 +67,10 @@ impl CopyReport {
                 self.goodput_gbps(),
                 self.elapsed_us()
             ),
+            match sender.firmware_instructions {
+                Some(_) => "That counts the firmware's time, at 4 ns an instruction.".into(),
+                None => "That takes the firmware's time as free; --firmware counts it.".into(),
+            },
             String::new(),
         ];
         lines.extend(fabric_lines(&self.fabric));
@@ -80,6 +90,20 @@ impl CopyReport {
             }),
             row("send descriptors posted by the host", |side| side.host.descriptors_posted),
         ]);
+        if let (Some(sent), Some(received)) =
+            (sender.firmware_instructions, receiver.firmware_instructions)
+        {
+            let packets = sender.transport.tx_data_pkts.max(1);
+            lines.extend([
+                format!("  {:<38}{sent:>10}{received:>10}", "firmware instructions"),
+                format!(
+                    "  {:<38}{:>10}{:>10}",
+                    "  for each data packet",
+                    sent / packets,
+                    received / packets
+                ),
+            ]);
+        }
         lines
     }
 }

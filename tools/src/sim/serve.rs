@@ -8,7 +8,7 @@ use clap::{Args, value_parser};
 use serde_json::json;
 use uenic::sim::Fabric;
 
-use super::{FaultArgs, report};
+use super::{CardArgs, FaultArgs, report};
 use crate::{Global, interrupt, output};
 
 #[derive(Args)]
@@ -23,12 +23,14 @@ pub struct ServeArgs {
     #[arg(long, value_name = "NAME")]
     tap: Option<String>,
     #[command(flatten)]
+    card: CardArgs,
+    #[command(flatten)]
     faults: FaultArgs,
 }
 
 pub fn run(global: &Global, args: &ServeArgs) -> Result<()> {
     let cards = args.cards.into();
-    let fabric = args.faults.build(Fabric::builder().cards(cards).live())?;
+    let fabric = args.card.build(Fabric::builder().cards(cards).live(), &args.faults)?;
     if let Some(name) = &args.tap {
         fabric.attach_tap(name)?;
     }
