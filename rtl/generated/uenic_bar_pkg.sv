@@ -1,0 +1,120 @@
+// Generated from uenic.rdl by `cargo xtask regs`. Edit that file, not this one.
+
+package uenic_bar_pkg;
+  /* verilator lint_off UNUSEDPARAM */
+  localparam logic [31:0] FLASH_PAGE = 32'h00000800;
+  localparam logic [31:0] FLASH_PAGE_BYTES = 32'h00000100;
+  localparam logic [31:0] OTP_WORDS = 32'h00000900;
+  localparam logic [31:0] OTP_WORDS_BYTES = 32'h00000100;
+  localparam logic [31:0] RETAINED = 32'h00004000;
+  localparam logic [31:0] RETAINED_BYTES = 32'h00002000;
+  localparam logic [31:0] IDENTITY_MAGIC = 32'h00000000;
+  localparam logic [31:0] IDENTITY_VERSION = 32'h00000004;
+  localparam logic [31:0] IDENTITY_BOARD = 32'h00000008;
+  localparam logic [31:0] IDENTITY_CAPABILITIES = 32'h0000000C;
+  localparam logic [31:0] IDENTITY_SCRATCH = 32'h00000010;
+  localparam logic [31:0] IDENTITY_MEMORY = 32'h00000014;
+  localparam logic [31:0] IDENTITY_BUILD = 32'h00000018;
+  localparam logic [31:0] CONTROL_RESET = 32'h00000040;
+  localparam logic [31:0] CONTROL_STATUS = 32'h00000044;
+  localparam logic [31:0] CONTROL_INTERFACE = 32'h00000048;
+  localparam logic [31:0] CONTROL_STOP = 32'h0000004C;
+  localparam logic [31:0] CONTROL_FAULT_ADDRESS_LOW = 32'h00000050;
+  localparam logic [31:0] CONTROL_FAULT_ADDRESS_HIGH = 32'h00000054;
+  localparam logic [31:0] ADMIN_ADDRESS_LOW = 32'h00000080;
+  localparam logic [31:0] ADMIN_ADDRESS_HIGH = 32'h00000084;
+  localparam logic [31:0] PORT_MAC_LOW = 32'h000000C0;
+  localparam logic [31:0] PORT_MAC_HIGH = 32'h000000C4;
+  localparam logic [31:0] PORT_IPV4 = 32'h000000C8;
+  localparam logic [31:0] PORT_LINK = 32'h000000CC;
+  localparam logic [31:0] PORT_SPEED = 32'h000000D0;
+  localparam logic [31:0] PORT_OVERRUNS = 32'h000000D4;
+  localparam logic [31:0] PORT_GATEWAY = 32'h000000D8;
+  localparam logic [31:0] PORT_VLAN = 32'h000000DC;
+  localparam logic [31:0] PORT_DISCARDS = 32'h000000E0;
+  localparam logic [31:0] PARAM_WINDOW = 32'h00000100;
+  localparam logic [31:0] PARAM_INITIAL_TIMEOUT = 32'h00000104;
+  localparam logic [31:0] PARAM_MIN_TIMEOUT = 32'h00000108;
+  localparam logic [31:0] PARAM_ACK_DELAY = 32'h0000010C;
+  localparam logic [31:0] PARAM_ACK_BYTES = 32'h00000110;
+  localparam logic [31:0] PARAM_PATHS = 32'h00000114;
+  localparam logic [31:0] PARAM_DSCP = 32'h00000118;
+  localparam logic [31:0] PARAM_TRIAL_DEADLINE = 32'h0000011C;
+  localparam logic [31:0] BOOT_REBOOT = 32'h00000180;
+  localparam logic [31:0] BOOT_CAUSE = 32'h00000184;
+  localparam logic [31:0] BOOT_STATE = 32'h00000188;
+  localparam logic [31:0] BOOT_TRIAL_LEFT = 32'h0000018C;
+  localparam logic [31:0] BOOT_CONFIRM = 32'h00000190;
+  localparam logic [31:0] FLASH_COMMAND = 32'h000001C0;
+  localparam logic [31:0] FLASH_STATUS = 32'h000001C4;
+  localparam logic [31:0] FLASH_SIZE = 32'h000001C8;
+  localparam logic [31:0] OTP_VALUE = 32'h00000200;
+  localparam logic [31:0] OTP_PROGRAM = 32'h00000204;
+  localparam logic [31:0] DOORBELL_RING = 32'h00001000;
+  /* verilator lint_on UNUSEDPARAM */
+
+  // What the card shows.
+  typedef struct packed {
+    logic [31:0] identity_board_id;
+    logic [7:0] identity_capabilities_vectors;
+    logic identity_capabilities_crc;
+    logic identity_capabilities_vlan;
+    logic identity_capabilities_mirror;
+    logic [31:0] identity_memory_bytes;
+    logic [31:0] identity_build_hash;
+    logic control_status_resetting;
+    logic control_status_ready;
+    logic control_status_dma_fault;
+    logic control_status_link_up;
+    logic control_status_booting;
+    logic control_status_stopped;
+    logic [15:0] control_interface_minor;
+    logic [15:0] control_interface_major;
+    logic [2:0] control_stop_cause;
+    logic [15:0] control_stop_count;
+    logic [31:0] control_fault_address_low_value;
+    logic [31:0] control_fault_address_high_value;
+    logic [31:0] port_speed_mbps;
+    logic [31:0] port_overruns_frames;
+    logic [31:0] port_discards_frames;
+    logic [1:0] boot_cause_reason;
+    logic [1:0] boot_cause_slot;
+    logic [15:0] boot_cause_count;
+    logic [1:0] boot_state_slot;
+    logic boot_state_on_trial;
+    logic [31:0] boot_trial_left_ms;
+    logic flash_status_busy;
+    logic flash_status_refused;
+    logic [31:0] flash_size_bytes;
+  } bar_inputs_t;
+
+  // What is written. A write-only field is valid while its register's `_written` is.
+  typedef struct packed {
+    logic control_reset_request;
+    logic [31:0] admin_address_low_value;
+    logic [31:0] admin_address_high_value;
+    logic [31:0] port_mac_low_value;
+    logic [15:0] port_mac_high_value;
+    logic [31:0] port_ipv4_value;
+    logic [15:0] port_link_mtu;
+    logic [5:0] port_link_prefix_len;
+    logic [31:0] port_gateway_value;
+    logic [11:0] port_vlan_id;
+    logic [1:0] boot_reboot_slot;
+    logic [15:0] boot_reboot_key;
+    logic [15:0] boot_confirm_key;
+    logic [1:0] flash_command_operation;
+    logic [15:0] flash_command_page;
+    logic [7:0] flash_command_key;
+    logic [31:0] otp_value_bits;
+    logic [5:0] otp_program_word;
+    logic [15:0] otp_program_key;
+    logic [9:0] doorbell_ring_number;
+    logic control_reset_written;
+    logic boot_reboot_written;
+    logic boot_confirm_written;
+    logic flash_command_written;
+    logic otp_program_written;
+    logic doorbell_ring_written;
+  } bar_outputs_t;
+endpackage

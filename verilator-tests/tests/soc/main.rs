@@ -1,0 +1,3 @@
+//! Benches for the blocks around the core.
+
+mod flash;
