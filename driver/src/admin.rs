@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use uenic_firmware_iface::admin::{self, AdminStatus, BODY_BYTES, Command, Reply, Request};
+use uenic_firmware_iface::admin::{self, AdminStatus, BODY_BYTES, Command, Opcode, Reply, Request};
 use uenic_firmware_iface::queue::phase_at;
 use uenic_firmware_iface::{Counters, Doorbell};
 use zerocopy::little_endian::U64;
@@ -18,6 +18,7 @@ use crate::{HostCounters, Result};
 /// The deadline is counted in slices, so that time when this process was stopped does not count.
 const SLICE: Duration = Duration::from_millis(100);
 const SLICES: u32 = 100;
+pub(crate) const REPORT_BYTES: usize = admin::BLOCK_BYTES - admin::COUNTERS_OFFSET;
 
 /// A command's results, or why the firmware refused it.
 pub(crate) type Answer = std::result::Result<[u8; BODY_BYTES], AdminStatus>;
@@ -41,29 +42,35 @@ impl AdminQueue {
 
     /// The outer error says why the device can no longer be trusted.
     pub(crate) fn run<C: Command>(&mut self, nic: &dyn Nic, command: &C) -> Result<Answer, String> {
+        self.submit(nic, C::OPCODE, command.as_bytes())
+    }
+
+    pub(crate) fn submit(
+        &mut self,
+        nic: &dyn Nic,
+        opcode: Opcode,
+        arguments: &[u8],
+    ) -> Result<Answer, String> {
         let id = self.submitted as u16;
         let mut request =
-            Request { opcode: C::OPCODE as u8, reserved: 0, id: id.into(), body: [0; BODY_BYTES] };
-        request.body[..size_of::<C>()].copy_from_slice(command.as_bytes());
+            Request { opcode: opcode as u8, reserved: 0, id: id.into(), body: [0; BODY_BYTES] };
+        request.body[..arguments.len()].copy_from_slice(arguments);
         self.submitted += 1;
         self.ring.push(request);
         self.ring.publish(nic);
 
-        let reply =
-            self.await_reply(nic).map_err(|cause| format!("{cause}, during {:?}", C::OPCODE))?;
+        let reply = self.await_reply(nic).map_err(|cause| format!("{cause}, during {opcode:?}"))?;
         self.completed += 1;
         match AdminStatus::from_code(reply.status).filter(|_| reply.id.get() == id) {
             Some(AdminStatus::Ok) => Ok(Ok(reply.body)),
             Some(refusal) => {
                 // Busy is how `Drain` says "not yet".
-                self.refused += u64::from(C::OPCODE != admin::Opcode::Drain);
+                self.refused += u64::from(opcode != Opcode::Drain);
                 Ok(Err(refusal))
             }
             None => Err(format!(
-                "the firmware answered command {id} ({:?}) with id {} and status {}",
-                C::OPCODE,
-                reply.id,
-                reply.status
+                "the firmware answered command {id} ({opcode:?}) with id {} and status {}",
+                reply.id, reply.status
             )),
         }
     }
@@ -105,6 +112,11 @@ impl AdminQueue {
     pub(crate) fn counters(&self) -> Counters {
         let words: [U64; Counters::COUNT] = self.ring.memory.read(admin::COUNTERS_OFFSET);
         Counters::from_values(words.into_iter().map(U64::get))
+    }
+
+    /// What the last command left in the report area.
+    pub(crate) fn report(&self) -> [u8; REPORT_BYTES] {
+        self.ring.memory.read(admin::COUNTERS_OFFSET)
     }
 
     pub(crate) fn count_commands(&self, counters: &mut HostCounters) {

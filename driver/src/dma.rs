@@ -79,6 +79,15 @@ impl RingMemory {
         unsafe { self.at::<T>(offset).read() }
     }
 
+    /// Like [`read`](Self::read), for as many bytes as `into` holds.
+    pub(crate) fn copy_out(&self, offset: usize, into: &mut [u8]) {
+        assert!(offset.checked_add(into.len()).is_some_and(|end| end <= self.mapping.len_bytes));
+        // SAFETY: in bounds, and no reference into the mapping exists, so `into` is elsewhere.
+        unsafe {
+            self.base.add(offset).as_ptr().copy_to_nonoverlapping(into.as_mut_ptr(), into.len())
+        }
+    }
+
     /// Copies an entry in. The device reads it only after a later [`store`](Self::store).
     #[inline]
     pub(crate) fn write<T: IntoBytes + Unaligned>(&mut self, offset: usize, entry: T) {

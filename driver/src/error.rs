@@ -31,7 +31,17 @@ pub enum Error {
         /// What to do.
         remedy: String,
     },
-    /// The device exists, but is in use or not set up.
+    /// The device, or the part of it that was asked for, has another owner.
+    #[error("{device}: {cause}; {remedy}")]
+    InUse {
+        /// As it was named.
+        device: String,
+        /// Who has it.
+        cause: String,
+        /// What to do.
+        remedy: String,
+    },
+    /// The device exists, but does not work or is not set up.
     #[error("{device}: {cause}; {remedy}")]
     Unavailable {
         /// As it was named.
@@ -81,6 +91,12 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn no_card(device: &str) -> Self {
+        Self::Unsupported(format!(
+            "{device} is the software fallback, which has no card; name one, or `sim`"
+        ))
+    }
+
     /// For `map_err`: `action` finishes the sentence "could not ...".
     pub(crate) fn os<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOnce(E) -> Self {
         move |cause| Self::Os { action: action.into(), cause: cause.into() }
@@ -145,7 +161,7 @@ impl From<Error> for io::Error {
         let kind = match &error {
             Error::NotFound { .. } => io::ErrorKind::NotFound,
             Error::Forbidden { .. } => io::ErrorKind::PermissionDenied,
-            Error::Unavailable { .. } => io::ErrorKind::ResourceBusy,
+            Error::InUse { .. } | Error::Unavailable { .. } => io::ErrorKind::ResourceBusy,
             Error::AddressInUse { .. } => io::ErrorKind::AddrInUse,
             Error::InvalidArgument(_) => io::ErrorKind::InvalidInput,
             Error::Unsupported(_) => io::ErrorKind::Unsupported,

@@ -23,6 +23,10 @@ impl Handles {
         self.limit
     }
 
+    pub(crate) fn in_use(&self) -> usize {
+        self.never_used - self.released.len()
+    }
+
     pub(crate) fn take(&mut self) -> Result<Handle> {
         if self.never_used < self.limit {
             self.never_used += 1;

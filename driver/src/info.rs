@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// How a device is reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Backend {
     /// A card, through the kernel's VFIO.
@@ -28,7 +30,7 @@ impl fmt::Display for Backend {
 }
 
 /// Which path a device has, and its limits.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Info {
     /// The device's name; for `auto`, the name of what was chosen.
@@ -56,15 +58,19 @@ pub struct Info {
 }
 
 macro_rules! host_counters {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
+    ($($(#[doc = $doc:literal])* $name:ident,)*) => {
         /// What the driver has counted since the device was opened.
         ///
         /// With offload off, the first five count the raw frames that the host gives the card.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(default)]
         #[non_exhaustive]
-        pub struct HostCounters { $($(#[$doc])* pub $name: u64,)* }
+        pub struct HostCounters { $($(#[doc = $doc])* pub $name: u64,)* }
 
         impl HostCounters {
+            /// What each counter means, in the order of [`iter`](Self::iter).
+            pub const DESCRIPTIONS: &[&str] = &[$(concat!($($doc),*).trim_ascii(),)*];
+
             /// Each counter's name and value.
             pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
                 [$((stringify!($name), self.$name),)*].into_iter()

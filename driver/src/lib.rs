@@ -55,6 +55,7 @@ mod admin;
 mod clock;
 mod completion;
 mod completion_queue;
+mod control;
 mod device;
 mod dma;
 mod endpoint;
@@ -77,6 +78,8 @@ mod shared;
 mod signal;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod status;
+mod target;
 pub mod update;
 
 pub use address::{Address, AddressHandle};

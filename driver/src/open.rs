@@ -1,18 +1,15 @@
 //! From a device's name to an open device.
 
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::SocketAddrV4;
 use std::sync::Arc;
 
-use uenic_firmware::wire::UDP_PORT;
 use uenic_firmware_iface::admin::Service;
 
-use crate::address::parse_socket;
+use crate::control::{self, Place};
 use crate::device::Identity;
 use crate::nic::Card;
-use crate::pci::sysfs::{CardListing, PciAddress, VFIO_DRIVER};
-use crate::pci::vfio::Vfio;
-use crate::pci::vfio_user::VfioUser;
 use crate::pci::{self, Function};
+use crate::target::{Medium, Target};
 use crate::{Backend, Device, Error, Offload, Options, Result, fallback};
 
 impl Device {
@@ -24,72 +21,48 @@ impl Device {
     /// | `0000:03:00.0` | that card, through VFIO |
     /// | `vfio-user:SOCKET` | a card that `uenic sim serve` exports |
     /// | `sim` | a simulated card, alone on its fabric |
+    /// | `sim:DIR` | the same, which keeps its flash and its log in that folder |
     /// | `udp:IP` | the software fallback on port 4793 of that local address; `0.0.0.0` for all |
     /// | `udp:IP:PORT` | the same with 16 ports of its own from `PORT` on; 0 for any |
     ///
-    /// A device that is named outright is never replaced by another.
+    /// A device that is named outright is never replaced by another. While it is open, a thread
+    /// lets a [`Manager`](crate::manage::Manager) of the same user, or root, look into it.
     pub fn open(name: &str) -> Result<Self> {
         Self::open_with(name, &Options::default())
     }
 
     /// Opens a device; see [`open`](Self::open).
     pub fn open_with(name: &str, options: &Options) -> Result<Self> {
-        match name.split_once(':') {
-            _ if name == "auto" => Self::open_auto(options),
-            #[cfg(feature = "sim")]
-            _ if name == "sim" => crate::sim::open_standalone(name, options),
-            #[cfg(not(feature = "sim"))]
-            _ if name == "sim" => Err(Error::Unsupported(
-                "sim: this build has no simulator; turn on the `sim` feature of uenic".into(),
-            )),
-            Some(("udp", local)) => match parse_socket(local) {
-                Some(SocketAddr::V4(local)) => {
-                    Self::on_sockets(local, "it was asked for by name", options)
-                }
-                Some(SocketAddr::V6(_)) => {
-                    Err(Error::Unsupported(format!("{name}: this release speaks IPv4")))
-                }
-                None => Err(Error::InvalidArgument(format!(
-                    "{name:?} is not a device; write udp:IP or udp:IP:PORT"
-                ))),
-            },
-            Some(("vfio-user", socket)) => {
-                let function = VfioUser::open(socket.as_ref())?;
-                Self::on_function(Box::new(function), Backend::VfioUser, name.into(), options)
+        let target = Target::parse(name)?;
+        let (device, card) = control::take_over(&target, || match target.open()? {
+            Medium::Function(function) => {
+                let card = Arc::new(Card::for_application(function, &target.name())?);
+                Ok((Self::on_card(&card, target.backend(), target.name(), options)?, Some(card)))
             }
-            _ => match name.parse() {
-                Ok(address) => Self::on_card(address, options),
-                Err(_) => Err(Error::InvalidArgument(format!(
-                    "{name:?} is not a device; use auto, a PCI address, sim, vfio-user:SOCKET or udp:IP[:PORT]"
-                ))),
-            },
-        }
+            Medium::Sockets { local, reason } => {
+                Ok((Self::on_sockets(local, reason, options)?, None))
+            }
+        })?;
+        let place = Place::of_open(&target, &device.info().name);
+        control::admit_managers(&device, card, place);
+        Ok(device)
     }
 
-    fn open_auto(options: &Options) -> Result<Self> {
-        let is_bound = |card: &CardListing| card.driver.as_deref() == Some(VFIO_DRIVER);
-        let bound = crate::cards()?.into_iter().filter(is_bound).map(|card| card.address);
-        match &bound.collect::<Vec<_>>()[..] {
-            [] => Self::on_sockets(
-                SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, UDP_PORT),
-                "no card is bound to vfio-pci",
-                options,
-            ),
-            [only] => Self::on_card(only.parse()?, options),
-            several => Err(Error::Unavailable {
-                device: "auto".into(),
-                cause: format!("several cards are bound to vfio-pci: {}", several.join(", ")),
-                remedy: "name one by its address".into(),
-            }),
-        }
+    /// Opens a card that has no name for other processes to find it by.
+    #[cfg_attr(not(feature = "sim"), allow(dead_code, reason = "only a fabric's cards have none"))]
+    pub(crate) fn on_function(
+        function: Box<dyn Function>,
+        backend: Backend,
+        name: String,
+        options: &Options,
+    ) -> Result<Self> {
+        let card = Arc::new(Card::for_application(function, &name)?);
+        let device = Self::on_card(&card, backend, name, options)?;
+        control::admit_managers(&device, Some(card), None);
+        Ok(device)
     }
 
-    fn on_card(address: PciAddress, options: &Options) -> Result<Self> {
-        let function = Vfio::open(address)?;
-        Self::on_function(Box::new(function), Backend::Vfio, address.to_string(), options)
-    }
-
-    fn on_sockets(local: SocketAddrV4, reason: &str, options: &Options) -> Result<Self> {
+    pub(crate) fn on_sockets(local: SocketAddrV4, reason: &str, options: &Options) -> Result<Self> {
         if options.offload == Offload::On {
             return Err(Error::Unsupported(format!(
                 "offload needs a card, but the device is the UDP fallback: {reason}"
@@ -101,33 +74,35 @@ impl Device {
         Self::start(nic, identity, options, pci::random_seed())
     }
 
-    pub(crate) fn on_function(
-        function: Box<dyn Function>,
+    /// Restarts the card's firmware, and runs the transport there or over its raw queue.
+    pub(crate) fn on_card(
+        card: &Arc<Card>,
         backend: Backend,
         name: String,
         options: &Options,
     ) -> Result<Self> {
-        let (card_seed, host_seed) = (function.seed(), function.seed());
-        let card = Arc::new(Card::open(function, &name)?);
+        let (card_seed, host_seed) = (card.function().seed(), card.function().seed());
+        card.restart().map_err(|trouble| trouble.on(&name))?;
         let identity = |fallback_reason| Identity { name: name.clone(), backend, fallback_reason };
-        let device = Self::start(card, identity(None), options, card_seed)?;
+        let device = Self::start(card.clone(), identity(None), options, card_seed)?;
 
         let offers = |service| device.shared.limits.offers(service);
+        let lack = || match card.runs_recovery_image() {
+            true => {
+                "the card runs its recovery image, which only passes frames (`uenic fw query` says why)"
+            }
+            false => "the card's firmware lacks RUD or SRD",
+        };
         let reason = match options.offload {
             Offload::Off => "offload was turned off",
             _ if offers(Service::Rud) && offers(Service::Srd) => return Ok(device),
-            Offload::Auto => "the card's firmware lacks RUD or SRD",
-            Offload::On => {
-                return Err(Error::Unsupported(format!(
-                    "{name}: the card's firmware lacks RUD or SRD"
-                )));
-            }
+            Offload::Auto => lack(),
+            Offload::On => return Err(Error::Unsupported(format!("{name}: {}", lack()))),
         };
-        Self::start(
-            fallback::over_raw_queue(device)?,
-            identity(Some(reason.into())),
-            options,
-            host_seed,
-        )
+        let beneath = Arc::downgrade(&device.shared);
+        let nic = fallback::over_raw_queue(device)?;
+        let device = Self::start(nic, identity(Some(reason.into())), options, host_seed)?;
+        device.shared.rest_on(beneath);
+        Ok(device)
     }
 }

@@ -1,14 +1,16 @@
 //! What all the objects of one device share: its admin queue, its tables and its health.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
-use uenic_firmware_iface::admin::{self, AdminStatus, Command, Limits};
+use uenic_firmware_iface::admin::{self, AdminStatus, Command, Limits, Opcode};
 use uenic_firmware_iface::{Counters, Handle};
 use zerocopy::FromBytes;
 
 use crate::admin::{AdminQueue, Answer};
+use crate::control::{Admission, Owner};
 use crate::handles::Handles;
 use crate::nic::Nic;
 use crate::{Error, HostCounters, Result, Table, lock, signal};
@@ -37,7 +39,14 @@ struct Watch {
     missed: u32,
 }
 
+/// Dropping it closes the device, unless it is a [view](Self::view).
 pub(crate) struct Shared {
+    state: Arc<State>,
+    is_view: bool,
+    admission: OnceLock<Admission>,
+}
+
+pub(crate) struct State {
     pub(crate) nic: Arc<dyn Nic>,
     pub(crate) limits: Limits,
     admin: Mutex<AdminQueue>,
@@ -49,6 +58,17 @@ pub(crate) struct Shared {
     watch: Mutex<Watch>,
     pub(crate) sends_posted: AtomicU64,
     pub(crate) receives_posted: AtomicU64,
+    /// With offload off, the card's device that carries this one's frames.
+    beneath: OnceLock<Weak<Shared>>,
+}
+
+impl Deref for Shared {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        &self.state
+    }
 }
 
 impl Shared {
@@ -66,7 +86,7 @@ impl Shared {
         let table = |table, limit: u32, bits: u32| {
             Mutex::new(Handles::new(table, limit.min(1 << bits) as usize))
         };
-        Ok(Arc::new(Self {
+        let state = Arc::new(State {
             nic,
             limits,
             admin: Mutex::new(admin),
@@ -81,7 +101,33 @@ impl Shared {
             watch: Mutex::default(),
             sends_posted: AtomicU64::new(0),
             receives_posted: AtomicU64::new(0),
-        }))
+            beneath: OnceLock::new(),
+        });
+        Ok(Arc::new(Self { state, is_view: false, admission: OnceLock::new() }))
+    }
+
+    /// The same device for its managers, who must not keep it open. They have all gone by the time
+    /// that it closes, which therefore happens on the thread that drops its last object.
+    pub(crate) fn view(&self) -> Self {
+        Self { state: Arc::clone(&self.state), is_view: true, admission: OnceLock::new() }
+    }
+
+    pub(crate) fn admit(&self, admission: Admission) {
+        let _ = self.admission.set(admission);
+    }
+
+    pub(crate) fn owner(&self) -> Option<Arc<Owner>> {
+        self.admission.get().map(|admission| Arc::clone(&admission.owner))
+    }
+}
+
+impl State {
+    pub(crate) fn rest_on(&self, beneath: Weak<Shared>) {
+        let _ = self.beneath.set(beneath);
+    }
+
+    pub(crate) fn in_use(&self, kind: Kind) -> usize {
+        lock(&self.handles[kind as usize]).in_use()
     }
 
     pub(crate) fn limit(&self, kind: Kind) -> usize {
@@ -110,6 +156,14 @@ impl Shared {
         });
         self.nic.vectors().iter().for_each(signal::raise);
         Error::DeviceFailed(cause.clone())
+    }
+
+    /// Fails the device, and the one beneath it, because their card is being restarted.
+    pub(crate) fn abort(&self, cause: &str) {
+        self.fail(cause.into());
+        if let Some(beneath) = self.beneath.get().and_then(Weak::upgrade) {
+            beneath.abort(cause);
+        }
     }
 
     /// Asks the hardware how it is.
@@ -150,6 +204,22 @@ impl Shared {
     fn ask_on<C: Command>(&self, admin: &mut AdminQueue, command: &C) -> Result<Answer> {
         self.healthy()?;
         admin.run(&*self.nic, command).map_err(|cause| self.fail(cause))
+    }
+
+    /// Runs a manager's command, and returns its results followed by the report area.
+    pub(crate) fn inspect(
+        &self,
+        opcode: Opcode,
+        arguments: &[u8],
+    ) -> Result<Result<Vec<u8>, AdminStatus>> {
+        if arguments.len() > admin::BODY_BYTES {
+            return Ok(Err(AdminStatus::IllegalParameter));
+        }
+        let mut admin = lock(&self.admin);
+        self.healthy()?;
+        let answer =
+            admin.submit(&*self.nic, opcode, arguments).map_err(|cause| self.fail(cause))?;
+        Ok(answer.map(|body| [&body[..], &admin.report()].concat()))
     }
 
     /// Runs a command whose arguments the driver has checked.
@@ -220,7 +290,11 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        if self.is_view {
+            return;
+        }
         self.linger();
+        drop(self.admission.take());
         if !self.has_failed() {
             self.nic.stop();
         }

@@ -236,7 +236,7 @@ fn a_card_has_one_owner_at_a_time_and_counts_on_across_them() {
     pair.transfer(b"gradient");
     let Pair { sender: Side { device, queue, endpoint }, peer, .. } = pair;
     drop((device, endpoint, peer));
-    assert!(matches!(fabric.open(0), Err(Error::Unavailable { .. })));
+    assert!(matches!(fabric.open(0), Err(Error::InUse { .. })));
     drop(queue);
     assert_eq!(fabric.open(0).unwrap().counters().unwrap().send_wrs, 1);
 }

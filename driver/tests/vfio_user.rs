@@ -76,7 +76,7 @@ fn a_card_has_one_owner_and_is_free_the_moment_that_one_drops_it() {
     for _ in 0..20 {
         let owner = open(&bench.socket).unwrap();
         let error = refusal(open(&bench.socket), "already has an owner");
-        assert!(matches!(error, Error::Unavailable { .. }));
+        assert!(matches!(error, Error::InUse { .. }));
         owner.counters().unwrap();
     }
     refusal(bench.fabric.open(0), "already has an owner");

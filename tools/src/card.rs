@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use uenic::{Options, Port};
 
 use crate::device::{self, DeviceArgs};
+use crate::output::{lines_of, plain};
 use crate::{Global, output, units};
 
 #[derive(Subcommand)]
@@ -127,18 +128,4 @@ pub fn stats(global: &Global) -> Result<()> {
     let counters = device.counters()?.iter().chain(device.host_counters().iter());
     let fields = Value::Object(output::fields(counters));
     global.report(&fields, &[vec!["NIC statistics:".into()], lines_of(&fields, "     ")].concat())
-}
-
-/// A line for each field of an object.
-fn lines_of(fields: &Value, indent: &str) -> Vec<String> {
-    let fields = fields.as_object().into_iter().flatten();
-    fields.map(|(name, value)| format!("{indent}{name}: {}", plain(value))).collect()
-}
-
-fn plain(value: &Value) -> String {
-    match value {
-        Value::Null => "-".into(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
 }

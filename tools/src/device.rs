@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
+use uenic::manage::Manager;
 use uenic::{Device, Offload, Options, Transport};
 
 use crate::station::Service;
@@ -133,4 +134,23 @@ pub fn open(global: &Global, options: &Options) -> Result<Device> {
         });
     }
     Ok(device)
+}
+
+/// Reaches the device that `-d` names, through its owner if it has one, and says what `auto` chose.
+pub fn manage(global: &Global) -> Result<Manager> {
+    manage_with(global, &Options::default())
+}
+
+pub fn manage_with(global: &Global, options: &Options) -> Result<Manager> {
+    let manager = Manager::open_with(&global.device, options)?;
+    if global.device == "auto" {
+        let name = manager.name();
+        output::note(match manager.is_card() {
+            true => format!("using {name}, the one card that is bound to vfio-pci"),
+            false => {
+                format!("using {name} with the software fallback: no card is bound to vfio-pci")
+            }
+        });
+    }
+    Ok(manager)
 }

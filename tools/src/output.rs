@@ -1,13 +1,16 @@
 //! Results on standard output; notes and progress on standard error.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value};
 
-use crate::Global;
+use crate::{Global, interrupt};
+
+const LONGEST_ANSWER_BYTES: u64 = 256;
 
 /// Standard output is a pipe whose reader has seen enough. That ends a command, and is no failure.
 #[derive(Debug)]
@@ -34,8 +37,42 @@ impl Global {
         }
     }
 
+    /// Asks `question` on standard error, and fails unless the answer is yes or `-y` was given.
+    pub fn confirm(&self, question: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        let _ = write!(io::stderr(), "{} [y/N] ", escape(question));
+        let answer = read_answer()?;
+        if !answer.ends_with('\n') {
+            let _ = writeln!(io::stderr());
+        }
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ if answer.is_empty() => bail!("nobody answered, so nothing was done; -y answers yes"),
+            _ => bail!("the answer was not yes, so nothing was done"),
+        }
+    }
+
     fn render(&self, json: &Value, lines: &[String]) -> Vec<String> {
         if self.json { vec![json.to_string()] } else { lines.iter().map(escape).collect() }
+    }
+}
+
+/// Reads a line on a thread of its own, since a signal does not end a read.
+fn read_answer() -> Result<String> {
+    let (sender, line) = mpsc::channel();
+    let read = move || {
+        let mut answer = Vec::new();
+        let _ = io::stdin().lock().take(LONGEST_ANSWER_BYTES).read_until(b'\n', &mut answer);
+        sender.send(String::from_utf8_lossy(&answer).into_owned())
+    };
+    std::thread::Builder::new().spawn(read).context("could not start a thread")?;
+    loop {
+        match line.recv_timeout(interrupt::CHECK_PERIOD) {
+            Err(RecvTimeoutError::Timeout) => interrupt::check()?,
+            answer => return Ok(answer.unwrap_or_default()),
+        }
     }
 }
 
@@ -54,7 +91,7 @@ pub fn note(text: impl Display) {
 }
 
 /// Spells out whatever a terminal would act on or hide.
-fn escape(text: impl Display) -> String {
+pub fn escape(text: impl Display) -> String {
     let mut escaped = String::new();
     for character in text.to_string().chars() {
         match character {
@@ -68,6 +105,44 @@ fn escape(text: impl Display) -> String {
 /// Named counters as the fields of a JSON object.
 pub fn fields(counters: impl IntoIterator<Item = (&'static str, u64)>) -> Map<String, Value> {
     counters.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+/// A line for each field of an object. An object or a list within it is indented beneath its name.
+pub fn lines_of(fields: &Value, indent: &str) -> Vec<String> {
+    let deeper = format!("{indent}  ");
+    let lines = |(name, value): (&String, &Value)| {
+        let within: Vec<String> = match value {
+            Value::Object(_) => lines_of(value, &deeper),
+            Value::Array(items) => items.iter().map(|item| deeper.clone() + &plain(item)).collect(),
+            _ => return vec![format!("{indent}{name}: {}", plain(value))],
+        };
+        let none = if within.is_empty() { " -" } else { "" };
+        [vec![format!("{indent}{name}:{none}")], within].concat()
+    };
+    fields.as_object().into_iter().flatten().flat_map(lines).collect()
+}
+
+/// A value as a person reads it: text without quotes, and a dash for nothing.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// Rows beneath their header, with each column as wide as it needs.
+pub fn table(header: &[&str], rows: &[Vec<String>]) -> Vec<String> {
+    let header: Vec<String> = header.iter().map(|&name| name.into()).collect();
+    let rows = || [&header].into_iter().chain(rows);
+    let width =
+        |column| rows().filter_map(|row| row.get(column)).map(|c: &String| c.chars().count()).max();
+    let widths: Vec<usize> = (0..header.len()).filter_map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows().map(line).collect()
 }
 
 /// A bar that counts bytes. It shows only on a terminal, and goes when it is dropped.

@@ -2,30 +2,28 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use memmap2::MmapRaw;
-use tock_registers::LocalRegisterCopy;
 use tock_registers::interfaces::{Readable, Writeable};
 use uenic_firmware_iface::{self as iface, Doorbell};
-use uenic_regs::{Bus, Registers, control, doorbell, identity};
+use uenic_regs::control::STATUS;
+use uenic_regs::{Bus, Registers, boot, control, doorbell, identity};
 
 use super::Nic;
 use crate::clock::Clock;
 use crate::pci::Function;
-use crate::{Error, HostCounters, Port, Result};
-
-const RESET_TIMEOUT: Duration = Duration::from_secs(5);
-const FIRST_RESET_POLL: Duration = Duration::from_micros(10);
-const LONGEST_RESET_POLL: Duration = Duration::from_millis(10);
-const GONE: &str = "the card reads as all ones, so it has left the bus or lost power";
-
-type Status = LocalRegisterCopy<u32, control::STATUS::Register>;
+use crate::status::{self, Trouble};
+use crate::{HostCounters, Port, Result};
 
 pub(crate) struct Card {
     function: Box<dyn Function>,
     clock: Arc<dyn Clock>,
+    /// A manager drives it with one device after another, so a stop is not for good.
+    is_reused: bool,
+    /// `boot.CAUSE.COUNT` when the firmware became ready.
+    reboots: AtomicU32,
+    pinned_bytes: AtomicU64,
     register_reads: AtomicU64,
     doorbell_writes: AtomicU64,
     arm_writes: AtomicU64,
@@ -43,100 +41,104 @@ impl Bus for Card {
 }
 
 impl Card {
-    /// Checks that `function` is a card that this driver knows, and resets it.
-    pub(crate) fn open(function: Box<dyn Function>, name: &str) -> Result<Self> {
+    /// Checks that `function` is a card that this driver knows. That needs no firmware.
+    pub(crate) fn for_application(function: Box<dyn Function>, name: &str) -> Result<Self> {
         let card = Self {
             clock: function.clock(),
             function,
+            is_reused: false,
+            reboots: AtomicU32::new(0),
+            pinned_bytes: AtomicU64::new(0),
             register_reads: AtomicU64::new(0),
             doorbell_writes: AtomicU64::new(0),
             arm_writes: AtomicU64::new(0),
         };
-        let unavailable = |(cause, remedy): (String, &str)| Error::Unavailable {
-            device: name.to_owned(),
-            cause,
-            remedy: remedy.to_owned(),
-        };
-        card.identify().and_then(|()| card.boot()).map_err(unavailable)?;
+        card.identify().map_err(|trouble| trouble.on(name))?;
         Ok(card)
+    }
+
+    pub(crate) fn for_manager(function: Box<dyn Function>, name: &str) -> Result<Self> {
+        Ok(Self { is_reused: true, ..Self::for_application(function, name)? })
+    }
+
+    /// Accesses through this are not counted as the driver's.
+    pub(crate) fn function(&self) -> &dyn Function {
+        &*self.function
+    }
+
+    pub(crate) fn pinned_bytes(&self) -> u64 {
+        self.pinned_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn runs_recovery_image(&self) -> bool {
+        self.regs().boot().state().read(boot::STATE::SLOT) == status::RECOVERY_IMAGE
     }
 
     fn regs(&self) -> Registers<'_, Self> {
         Registers::new(self)
     }
 
-    fn identify(&self) -> Result<(), (String, &'static str)> {
-        match self.regs().identity().magic().get() {
-            identity::MAGIC_RESET => {}
-            u32::MAX => return Err((GONE.into(), "check its power and its link")),
-            other => {
-                let cause =
-                    format!("its first register reads {other:#010x}, so it is no uenic card");
-                return Err((cause, "check the device's name and its bitstream"));
-            }
-        }
+    fn identify(&self) -> Result<(), Trouble> {
+        let identity = self.regs().identity();
+        let (magic, version) = (identity.magic().get(), identity.version().extract());
         let known = identity::VERSION::MAJOR.read(identity::VERSION_RESET);
-        match self.regs().identity().version().read(identity::VERSION::MAJOR) {
-            major if major == known => Ok(()),
-            major => {
-                let cause =
-                    format!("its register map is version {major}, but this driver knows {known}");
-                Err((cause, "use a driver of the card's release"))
-            }
-        }
+        let (cause, remedy) = match (magic, version.read(identity::VERSION::MAJOR)) {
+            (identity::MAGIC_RESET, major) if major == known => return Ok(()),
+            _ if version.get() == u32::MAX => return Err(Trouble::gone()),
+            (identity::MAGIC_RESET, major) => (
+                format!("its register map is version {major}, but this driver knows {known}"),
+                "use a driver of the card's release",
+            ),
+            (other, _) => (
+                format!("its first register reads {other:#010x}, so it is no uenic card"),
+                "check the device's name and its bitstream",
+            ),
+        };
+        Err(Trouble { cause, remedy })
     }
 
-    fn boot(&self) -> Result<(), (String, &'static str)> {
-        self.reset_until(|status| status.is_set(control::STATUS::READY))
-            .map_err(|cause| (cause, "power-cycle the card"))?;
-        match self.regs().control().interface().read(control::INTERFACE::MAJOR) {
-            major if major == u32::from(iface::VERSION_MAJOR) => Ok(()),
-            major => {
-                let known = iface::VERSION_MAJOR;
-                let cause =
-                    format!("its firmware speaks interface {major}, but this driver knows {known}");
-                Err((cause, "use a driver and firmware of one release"))
-            }
-        }
-    }
-
-    fn status(&self) -> Result<Status, String> {
-        match self.regs().control().status().extract() {
-            status if status.get() == u32::MAX => Err(GONE.into()),
-            status => Ok(status),
-        }
-    }
-
-    /// Resets the card, and waits until the reset is over and `done` holds.
-    fn reset_until(&self, done: impl Fn(Status) -> bool) -> Result<(), String> {
+    /// Resets the card, and waits until its DMA has ended.
+    pub(crate) fn reset(&self) -> Result<(), Trouble> {
         self.regs().control().reset().write(control::RESET::REQUEST::SET);
-        let deadline = self.clock.now() + RESET_TIMEOUT;
-        let mut pause = FIRST_RESET_POLL;
-        loop {
-            let now = self.clock.now();
-            let status = self.status()?;
-            if !status.is_set(control::STATUS::RESETTING) && done(status) {
-                return Ok(());
-            }
-            if now >= deadline {
-                let status = status.get();
-                return Err(format!(
-                    "it did not come out of reset within {RESET_TIMEOUT:?} (status {status:#x})"
-                ));
-            }
-            self.clock.sleep(&[], now + pause);
-            pause = LONGEST_RESET_POLL.min(pause * 2);
+        status::await_reset(self, &*self.clock).map(drop)
+    }
+
+    /// Waits for the firmware, also through a boot, and checks that this driver can talk to it.
+    pub(crate) fn await_firmware(&self) -> Result<(), Trouble> {
+        if !status::await_boot(self, &*self.clock)?.is_set(STATUS::READY) {
+            return Err(status::why_stopped(self));
         }
+        self.reboots.store(self.regs().boot().cause().read(boot::CAUSE::COUNT), Relaxed);
+        let major = self.regs().control().interface().read(control::INTERFACE::MAJOR);
+        let known = u32::from(iface::VERSION_MAJOR);
+        status::read(self)?;
+        if major == known {
+            return Ok(());
+        }
+        Err(Trouble {
+            cause: format!("its firmware speaks interface {major}, but this driver knows {known}"),
+            remedy: "use a driver and firmware of one release",
+        })
+    }
+
+    /// Leaves the firmware ready for a new admin queue.
+    pub(crate) fn restart(&self) -> Result<(), Trouble> {
+        self.reset()?;
+        self.await_firmware()
     }
 }
 
 impl Nic for Card {
     fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)> {
-        self.function.allocate(len_bytes)
+        let allocation = self.function.allocate(len_bytes)?;
+        self.pinned_bytes.fetch_add(len_bytes as u64, Relaxed);
+        Ok(allocation)
     }
 
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()> {
-        self.function.unmap(iova, len_bytes)
+        self.function.unmap(iova, len_bytes)?;
+        self.pinned_bytes.fetch_sub(len_bytes as u64, Relaxed);
+        Ok(())
     }
 
     fn vectors(&self) -> &[OwnedFd] {
@@ -162,23 +164,31 @@ impl Nic for Card {
     }
 
     fn check(&self) -> Result<(), String> {
-        let status = self.status()?;
-        if status.is_set(control::STATUS::DMA_FAULT) {
+        let boot_cause = self.regs().boot().cause().extract();
+        let status = status::read(self).map_err(|gone| gone.cause)?;
+        let cause = if status.is_set(STATUS::DMA_FAULT) {
             let control = self.regs().control();
             let high = u64::from(control.fault_address_high().get());
             let address = high << 32 | u64::from(control.fault_address_low().get());
-            return Err(format!("the IOMMU refused the card's access to {address:#x}"));
-        }
-        if !status.is_set(control::STATUS::READY) {
-            return Err("the card's firmware has stopped".into());
-        }
-        Ok(())
+            format!("the IOMMU refused the card's access to {address:#x}")
+        } else if boot_cause.read(boot::CAUSE::COUNT) != self.reboots.load(Relaxed) {
+            let reason = status::boot_reason(boot_cause.read(boot::CAUSE::REASON));
+            format!("the card has rebooted, because {reason}")
+        } else if status.is_set(STATUS::STOPPED) {
+            status::why_stopped(self).cause
+        } else if !status.is_set(STATUS::READY) {
+            "the card's firmware has stopped: the card was reset, or lost power".into()
+        } else {
+            return Ok(());
+        };
+        Err(cause + " (see `uenic health`)")
     }
 
     fn stop(&self) {
-        // Bus mastering goes off either way, which is all that a card that will not reset leaves us.
-        let _ = self.reset_until(|_| true);
-        self.function.stop_dma();
+        // Bus mastering is all that a card that will not reset leaves us.
+        if self.reset().is_err() || !self.is_reused {
+            self.function.stop_dma();
+        }
     }
 
     fn registers(&self) -> Option<&dyn Bus> {

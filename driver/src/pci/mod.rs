@@ -21,6 +21,13 @@ const MAX_VECTORS: u32 = 64;
 /// One PCIe function. It is ready when opened: memory decoding and bus mastering are on, and
 /// every MSI-X vector is bound. Dropping it ends all DMA.
 pub(crate) trait Function: Bus + Send + Sync {
+    /// Reads the registers from `offset` on, in one exchange where each is costly.
+    fn read_block(&self, offset: u32, words: &mut [u32]) {
+        for (word, offset) in words.iter_mut().zip((offset..).step_by(size_of::<u32>())) {
+            *word = self.read32(offset);
+        }
+    }
+
     /// Makes zeroed memory that the card can read and write. `len_bytes` is a multiple of the
     /// page size. Returns it with its IOVA.
     fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)>;

@@ -27,6 +27,9 @@ use crate::{Error, Result, lock};
 /// the narrowest IOMMU.
 const IOVAS: std::ops::RangeInclusive<u64> = 1 << 32..=(1 << 39) - 1;
 
+/// Few enough that a doorbell does not wait long behind them.
+const BLOCK_WORDS: usize = 256;
+
 /// A server that dies, stalls or talks nonsense becomes a card that has left the bus.
 pub(crate) struct VfioUser {
     name: String,
@@ -102,10 +105,13 @@ fn connect_error(name: &str, errno: Errno) -> Error {
 
 fn set_up_error(name: &str, error: LinkError) -> Error {
     let (cause, remedy) = match error {
-        LinkError::Refused(Errno::BUSY) => (
-            "the card is in use: it already has an owner".into(),
-            "stop the program that has it open, or use another card",
-        ),
+        LinkError::Refused(Errno::BUSY) => {
+            return Error::InUse {
+                device: name.into(),
+                cause: "the card is in use: it already has an owner".into(),
+                remedy: "stop the program that has it open, or use another card".into(),
+            };
+        }
         LinkError::Stalled | LinkError::Closed => {
             (error.to_string(), "start `uenic sim serve` again")
         }
@@ -163,6 +169,16 @@ impl Bus for VfioUser {
 }
 
 impl Function for VfioUser {
+    fn read_block(&self, offset: u32, words: &mut [u32]) {
+        let offsets = (offset..).step_by(BLOCK_WORDS * size_of::<u32>());
+        for (block, offset) in words.chunks_mut(BLOCK_WORDS).zip(offsets) {
+            match lock(&self.link).read_into(BAR0_REGION, offset, block.as_mut_bytes()) {
+                Ok(()) => block.iter_mut().for_each(|word| *word = u32::from_le(*word)),
+                Err(_) => block.fill(u32::MAX),
+            }
+        }
+    }
+
     fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)> {
         let (file, memory) = shared_memory(len_bytes)
             .map_err(Error::os(format!("allocate {len_bytes} bytes of DMA memory")))?;

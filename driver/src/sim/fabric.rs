@@ -12,6 +12,7 @@ use uenic_hwsim::{CardId, Live, RecordError, TapError, World};
 use super::function::SimFunction;
 use super::stepped::{Stepped, saturating_ns};
 use super::{FabricBuilder, FabricStats, Faults, Packet, PacketKind};
+use crate::manage::Manager;
 use crate::pci::Function;
 use crate::{Backend, Device, Error, Options, Result};
 
@@ -64,6 +65,12 @@ impl Fabric {
     /// Like [`open`](Self::open), with options.
     pub fn open_with(&self, card: usize, options: &Options) -> Result<Device> {
         self.open_as(card, card_name(card), options)
+    }
+
+    /// Takes a card to manage it, which needs no firmware. It then has an owner; a card that is
+    /// open already is reached with [`Device::manager`].
+    pub fn manage(&self, card: usize) -> Result<Manager> {
+        Manager::on_function(self.function(card)?, Backend::Simulator, card_name(card))
     }
 
     /// The card's IP address. Card k starts as 192.0.2.(k+1).
@@ -198,7 +205,7 @@ impl Fabric {
     pub(super) fn claim(&self, card: usize) -> Result<Claim> {
         let id = self.card_id(card)?;
         if self.shared.is_owned[card].swap(true, Ordering::Acquire) {
-            return Err(Error::Unavailable {
+            return Err(Error::InUse {
                 device: card_name(card),
                 cause: "it already has an owner".into(),
                 remedy: "drop that device and all that was made from it, or use another card"

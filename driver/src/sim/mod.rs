@@ -58,13 +58,7 @@ pub use fabric::Fabric;
 pub use serve::Server;
 pub use uenic_hwsim::{FabricStats, Faults, FlashOperations, Packet, PacketKind, PowerCut};
 
-use crate::{Device, Options, Result, pci};
-
-/// The device `sim`: one card, on a live fabric of its own.
-pub(crate) fn open_standalone(name: &str, options: &Options) -> Result<Device> {
-    let fabric = Fabric::builder().seed(pci::random_seed()).cards(1).live().build()?;
-    fabric.open_as(0, name.into(), options)
-}
+use crate::{Result, pci};
 
 /// The card of the device `sim`, or of `sim:DIR`, on a live fabric of its own.
 pub(crate) fn standalone(directory: Option<&std::path::Path>) -> Result<Box<dyn pci::Function>> {

@@ -206,7 +206,7 @@ fn explain(local: SocketAddrV4, cause: io::Error) -> Error {
     let (ip, port) = (local.ip(), local.port());
     let device = if port == UDP_PORT { format!("udp:{ip}") } else { format!("udp:{local}") };
     match cause.kind() {
-        ErrorKind::AddrInUse => Error::Unavailable {
+        ErrorKind::AddrInUse => Error::InUse {
             device,
             cause: match port {
                 0 => "no block of UDP ports is free".into(),

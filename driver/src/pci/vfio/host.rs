@@ -105,11 +105,16 @@ impl BoundCard {
                 let user = rustix::process::geteuid().as_raw();
                 forbidden(self.group_node(), format!("uenic -d {} bind --user {user}", self.name))
             }
-            VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::ResourceBusy => self
-                .unavailable(
-                    format!("the card is in use: IOMMU group {} has an owner", self.group),
-                    format!("stop the process that `fuser {}` names", self.group_node().display()),
-                ),
+            VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::ResourceBusy => {
+                Error::InUse {
+                    device: self.name.clone(),
+                    cause: format!("the card is in use: IOMMU group {} has an owner", self.group),
+                    remedy: format!(
+                        "stop the process that `fuser {}` names",
+                        self.group_node().display()
+                    ),
+                }
+            }
             VfioError::GroupViable => self.not_set_up(
                 format!("IOMMU group {} is not viable{}", self.group, self.group_rivals()),
                 "unbind the group's other devices or bind them to vfio-pci, or move the card to \
@@ -207,6 +212,7 @@ mod tests {
         let (kind, cause, remedy) = match &error {
             Error::NotFound { cause, remedy, .. } => ("not found", cause, remedy),
             Error::Forbidden { cause, remedy, .. } => ("forbidden", cause, remedy),
+            Error::InUse { cause, remedy, .. } => ("in use", cause, remedy),
             Error::Unavailable { cause, remedy, .. } => ("unavailable", cause, remedy),
             other => panic!("no remedy in {other:?}"),
         };
@@ -260,7 +266,7 @@ mod tests {
         for (error, kind, cause, remedy) in [
             (VfioError::OpenContainer(os(libc::EACCES)), "forbidden", "vfio/vfio", "chmod"),
             (group(libc::EACCES), "forbidden", "vfio/7", "bind --user"),
-            (group(libc::EBUSY), "unavailable", "in use", "fuser"),
+            (group(libc::EBUSY), "in use", "in use", "fuser"),
             (VfioError::VfioExtension, "unavailable", "type 1", "modprobe vfio_iommu_type1"),
             (no_remapping, "unavailable", "remap interrupts", "interrupt remapping"),
         ] {

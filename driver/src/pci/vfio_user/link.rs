@@ -64,12 +64,28 @@ impl Link {
         })
     }
 
-    pub(super) fn read<T: FromBytes>(&mut self, region: u32, offset: u32) -> Result<T, LinkError> {
-        let access = region_access(region, offset, size_of::<T>());
+    pub(super) fn read<T: FromBytes + IntoBytes>(
+        &mut self,
+        region: u32,
+        offset: u32,
+    ) -> Result<T, LinkError> {
+        let mut value = T::new_zeroed();
+        self.read_into(region, offset, value.as_mut_bytes()).map(|()| value)
+    }
+
+    pub(super) fn read_into(
+        &mut self,
+        region: u32,
+        offset: u32,
+        into: &mut [u8],
+    ) -> Result<(), LinkError> {
+        let access = region_access(region, offset, into.len());
         self.unless_broken(|link| {
             let reply = link.exchange(command::REGION_READ, access.as_bytes(), None)?;
-            let data = reply.strip_prefix(access.as_bytes()).ok_or(LinkError::Nonsense)?;
-            T::read_from_bytes(data).map_err(|_| LinkError::Nonsense)
+            let data =
+                reply.strip_prefix(access.as_bytes()).filter(|data| data.len() == into.len());
+            into.copy_from_slice(data.ok_or(LinkError::Nonsense)?);
+            Ok(())
         })
     }
 

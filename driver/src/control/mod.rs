@@ -1,0 +1,81 @@
+//! The control socket, through which other processes manage a device that has an owner.
+//!
+//! Every operation is a [`Request`] that a [`Session`] answers for the device's [`Owner`]. A
+//! manager in the owner's process calls its session itself; any other has a [`Client`], and the
+//! [`Server`] keeps a session for it. So both behave alike.
+
+mod channel;
+mod client;
+mod owner;
+mod place;
+mod protocol;
+mod server;
+mod session;
+mod tap;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use client::{Client, Lost};
+pub(crate) use owner::Owner;
+pub(crate) use place::Place;
+pub(crate) use protocol::{MAX_WRITE_WORDS, Progress, Refusal, Reply, Request, Welcome};
+pub(crate) use server::Server;
+pub(crate) use session::Session;
+
+use crate::nic::Card;
+use crate::target::Target;
+use crate::{Device, Error, Result};
+
+/// Between opening a device and serving, and again when it closes, an owner cannot be asked.
+pub(crate) const SILENT_OWNER_GRACE: Duration = Duration::from_secs(2);
+/// How long a manager that has agreed to leave may take.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// What an application's device keeps for its managers.
+pub(crate) struct Admission {
+    // First, so that its sessions have ended before the owner goes.
+    _server: Option<Server>,
+    pub(crate) owner: Arc<Owner>,
+}
+
+/// Makes `device` manageable: from this process, and at `place` from others.
+pub(crate) fn admit_managers(device: &Device, card: Option<Arc<Card>>, place: Option<Place>) {
+    let owner = Owner::application(device, card);
+    // An application that cannot be inspected must still run.
+    let server = place.and_then(|place| Server::start(&owner, &place).ok());
+    device.shared.admit(Admission { _server: server, owner });
+}
+
+/// Calls `open` until it finds the device free, asking any manager that holds it to leave.
+pub(crate) fn take_over<T>(target: &Target, open: impl Fn() -> Result<T>) -> Result<T> {
+    let (start, mut patience) = (Instant::now(), SILENT_OWNER_GRACE);
+    loop {
+        let is_last_try = start.elapsed() >= patience;
+        let (device, cause, remedy) = match open() {
+            Err(Error::InUse { device, cause, remedy }) => (device, cause, remedy),
+            opened => return opened,
+        };
+        let refusal = match Client::find(target) {
+            Ok(Some(client)) if client.welcome.is_application => {
+                let cause = format!("{cause} ({}, process {})", client.welcome.program, client.pid);
+                return Err(Error::InUse { device, cause, remedy });
+            }
+            Ok(Some(mut manager)) => match manager.call(&Request::Leave) {
+                Ok(Ok(_)) => {
+                    patience = HANDOVER_TIMEOUT;
+                    None
+                }
+                Ok(Err(refusal @ Refusal::InUse { .. })) => Some(refusal.into_error(&device)),
+                _ => None,
+            },
+            Ok(None) => None,
+            Err(_) => return Err(Error::InUse { device, cause, remedy }),
+        };
+        if is_last_try && start.elapsed() >= patience {
+            return Err(refusal.unwrap_or(Error::InUse { device, cause, remedy }));
+        }
+        std::thread::sleep(RETRY_PAUSE);
+    }
+}

@@ -1,0 +1,113 @@
+//! What a device's name stands for.
+
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::path::PathBuf;
+
+use uenic_firmware::wire::UDP_PORT;
+
+use crate::address::parse_socket;
+use crate::pci::Function;
+use crate::pci::sysfs::{CardListing, PciAddress, VFIO_DRIVER};
+use crate::pci::vfio::Vfio;
+use crate::pci::vfio_user::VfioUser;
+use crate::{Backend, Error, Result};
+
+pub(crate) enum Target {
+    Pci(PciAddress),
+    VfioUser(PathBuf),
+    /// With the folder that keeps its state, if it has one.
+    Simulator(Option<PathBuf>),
+    Udp {
+        local: SocketAddrV4,
+        reason: &'static str,
+    },
+}
+
+/// What a [`Target`] is, once it has been opened.
+pub(crate) enum Medium {
+    Function(Box<dyn Function>),
+    Sockets { local: SocketAddrV4, reason: &'static str },
+}
+
+impl Target {
+    pub(crate) fn parse(name: &str) -> Result<Self> {
+        match name.split_once(':') {
+            _ if name == "auto" => Self::choose(),
+            _ if name == "sim" => Ok(Self::Simulator(None)),
+            Some(("sim", "")) => Err(Error::InvalidArgument(
+                "\"sim:\" names no folder; write sim, or sim:DIR".into(),
+            )),
+            Some(("sim", folder)) => Ok(Self::Simulator(Some(folder.into()))),
+            Some(("vfio-user", socket)) => Ok(Self::VfioUser(socket.into())),
+            Some(("udp", local)) => match parse_socket(local) {
+                Some(SocketAddr::V4(local)) => {
+                    Ok(Self::Udp { local, reason: "it was asked for by name" })
+                }
+                Some(SocketAddr::V6(_)) => {
+                    Err(Error::Unsupported(format!("{name}: this release speaks IPv4")))
+                }
+                None => Err(Error::InvalidArgument(format!(
+                    "{name:?} is not a device; write udp:IP or udp:IP:PORT"
+                ))),
+            },
+            _ => name.parse().map(Self::Pci).map_err(|_| {
+                Error::InvalidArgument(format!(
+                    "{name:?} is not a device; use auto, a PCI address, sim[:DIR], vfio-user:SOCKET or udp:IP[:PORT]"
+                ))
+            }),
+        }
+    }
+
+    fn choose() -> Result<Self> {
+        let is_bound = |card: &CardListing| card.driver.as_deref() == Some(VFIO_DRIVER);
+        let bound = crate::cards()?.into_iter().filter(is_bound).map(|card| card.address);
+        match &bound.collect::<Vec<_>>()[..] {
+            [] => Ok(Self::Udp {
+                local: SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, UDP_PORT),
+                reason: "no card is bound to vfio-pci",
+            }),
+            [only] => only.parse().map(Self::Pci),
+            several => Err(Error::Unavailable {
+                device: "auto".into(),
+                cause: format!("several cards are bound to vfio-pci: {}", several.join(", ")),
+                remedy: "name one by its address".into(),
+            }),
+        }
+    }
+
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Pci(address) => address.to_string(),
+            Self::VfioUser(socket) => format!("vfio-user:{}", socket.display()),
+            Self::Simulator(None) => "sim".into(),
+            Self::Simulator(Some(folder)) => format!("sim:{}", folder.display()),
+            Self::Udp { local, .. } if local.port() == UDP_PORT => format!("udp:{}", local.ip()),
+            Self::Udp { local, .. } => format!("udp:{local}"),
+        }
+    }
+
+    pub(crate) fn backend(&self) -> Backend {
+        match self {
+            Self::Pci(_) => Backend::Vfio,
+            Self::VfioUser(_) => Backend::VfioUser,
+            Self::Simulator(_) => Backend::Simulator,
+            Self::Udp { .. } => Backend::Udp,
+        }
+    }
+
+    pub(crate) fn open(&self) -> Result<Medium> {
+        Ok(Medium::Function(match self {
+            Self::Pci(address) => Box::new(Vfio::open(*address)?),
+            Self::VfioUser(socket) => Box::new(VfioUser::open(socket)?),
+            #[cfg(feature = "sim")]
+            Self::Simulator(folder) => crate::sim::standalone(folder.as_deref())?,
+            #[cfg(not(feature = "sim"))]
+            Self::Simulator(_) => {
+                return Err(Error::Unsupported(
+                    "sim: this build has no simulator; turn on the `sim` feature of uenic".into(),
+                ));
+            }
+            &Self::Udp { local, reason } => return Ok(Medium::Sockets { local, reason }),
+        }))
+    }
+}
