@@ -34,7 +34,7 @@ impl Device {
     /// Opens a device; see [`open`](Self::open).
     pub fn open_with(name: &str, options: &Options) -> Result<Self> {
         let target = Target::parse(name)?;
-        let (device, card) = control::take_over(&target, || match target.open()? {
+        let ((device, card), taps) = control::take_over(&target, || match target.open()? {
             Medium::Function(function) => {
                 let card = Arc::new(Card::for_application(function, &target.name())?);
                 Ok((Self::on_card(&card, target.backend(), target.name(), options)?, Some(card)))
@@ -44,7 +44,7 @@ impl Device {
             }
         })?;
         let place = Place::of_open(&target, &device.info().name);
-        control::admit_managers(&device, card, place);
+        control::admit_managers(&device, card, place).claims.await_taps(taps);
         Ok(device)
     }
 

@@ -60,6 +60,24 @@ pub(crate) fn await_reset(bus: &dyn Bus, clock: &dyn Clock) -> Result<Status, Tr
 /// Waits until the firmware is ready, or the card has stopped and will stay so.
 pub(crate) fn await_boot(bus: &dyn Bus, clock: &dyn Clock) -> Result<Status, Trouble> {
     await_reset(bus, clock)?;
+    settle(bus, clock, BOOT_TIMEOUT)?.map_err(|status| match status.is_set(STATUS::BOOTING) {
+        true => Trouble {
+            cause: format!("its boot ROM has not finished within {BOOT_TIMEOUT:?}"),
+            remedy: "see `uenic log`, and power-cycle the card",
+        },
+        false => Trouble {
+            cause: format!("its firmware has not become ready within {BOOT_TIMEOUT:?}"),
+            remedy: SEE_HEALTH,
+        },
+    })
+}
+
+/// Like [`await_boot`]. The inner error is the last status, once time has run out.
+pub(crate) fn settle(
+    bus: &dyn Bus,
+    clock: &dyn Clock,
+    timeout: Duration,
+) -> Result<Result<Status, Status>, Trouble> {
     let will_reboot = || Registers::new(bus).boot().state().is_set(boot::STATE::ON_TRIAL);
     let is_over = |status: Status| {
         // A trial may end between two reads, so a stop counts only if it is still there afterwards.
@@ -68,21 +86,9 @@ pub(crate) fn await_boot(bus: &dyn Bus, clock: &dyn Clock) -> Result<Status, Tro
             && !status.is_set(STATUS::BOOTING)
             && (status.is_set(STATUS::READY) || status.is_set(STATUS::STOPPED) && stays())
     };
-    poll(bus, clock, BOOT_TIMEOUT, is_over)?.map_err(|status| {
-        match status.is_set(STATUS::BOOTING) {
-            true => Trouble {
-                cause: format!("its boot ROM has not finished within {BOOT_TIMEOUT:?}"),
-                remedy: "see `uenic log`, and power-cycle the card",
-            },
-            false => Trouble {
-                cause: format!("its firmware has not become ready within {BOOT_TIMEOUT:?}"),
-                remedy: SEE_HEALTH,
-            },
-        }
-    })
+    poll(bus, clock, timeout, is_over)
 }
 
-/// The inner error is the last status, once time has run out.
 fn poll(
     bus: &dyn Bus,
     clock: &dyn Clock,

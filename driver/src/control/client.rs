@@ -90,7 +90,7 @@ impl Client {
                     let welcome = reply.value().ok_or_else(|| Lost::Nonsense.into_error(&name))?;
                     return Ok(Some(Self { channel, welcome, pid: peer.pid }));
                 }
-                Ok(Err(Refusal::Leaving)) | Err(Lost::Gone | Lost::Died) => {}
+                Ok(Err(Refusal::Leaving { .. })) | Err(Lost::Gone | Lost::Died) => {}
                 Ok(Err(refusal)) => return Err(refusal.into_error(&name)),
                 Err(lost) => return Err(lost.into_error(&name)),
             }

@@ -5,6 +5,7 @@
 //! [`Server`] keeps a session for it. So both behave alike.
 
 mod channel;
+mod claims;
 mod client;
 mod owner;
 mod place;
@@ -40,22 +41,34 @@ pub(crate) struct Admission {
     pub(crate) owner: Arc<Owner>,
 }
 
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.owner.claims.await_tap_readers();
+    }
+}
+
 /// Makes `device` manageable: from this process, and at `place` from others.
-pub(crate) fn admit_managers(device: &Device, card: Option<Arc<Card>>, place: Option<Place>) {
+pub(crate) fn admit_managers(
+    device: &Device,
+    card: Option<Arc<Card>>,
+    place: Option<Place>,
+) -> Arc<Owner> {
     let owner = Owner::application(device, card);
     // An application that cannot be inspected must still run.
     let server = place.and_then(|place| Server::start(&owner, &place).ok());
-    device.shared.admit(Admission { _server: server, owner });
+    device.shared.admit(Admission { _server: server, owner: Arc::clone(&owner) });
+    owner
 }
 
-/// Calls `open` until it finds the device free, asking any manager that holds it to leave.
-pub(crate) fn take_over<T>(target: &Target, open: impl Fn() -> Result<T>) -> Result<T> {
-    let (start, mut patience) = (Instant::now(), SILENT_OWNER_GRACE);
+/// Calls `open` until it finds the device free, asking any manager that holds it to leave. Also
+/// returns how many taps that manager had.
+pub(crate) fn take_over<T>(target: &Target, open: impl Fn() -> Result<T>) -> Result<(T, usize)> {
+    let (start, mut patience, mut taps) = (Instant::now(), SILENT_OWNER_GRACE, 0);
     loop {
         let is_last_try = start.elapsed() >= patience;
         let (device, cause, remedy) = match open() {
             Err(Error::InUse { device, cause, remedy }) => (device, cause, remedy),
-            opened => return opened,
+            opened => return Ok((opened?, taps)),
         };
         let refusal = match Client::find(target) {
             Ok(Some(client)) if client.welcome.is_application => {
@@ -63,7 +76,8 @@ pub(crate) fn take_over<T>(target: &Target, open: impl Fn() -> Result<T>) -> Res
                 return Err(Error::InUse { device, cause, remedy });
             }
             Ok(Some(mut manager)) => match manager.call(&Request::Leave) {
-                Ok(Ok(_)) => {
+                Ok(Ok(reply)) => {
+                    taps = reply.value().unwrap_or(0).max(taps);
                     patience = HANDOVER_TIMEOUT;
                     None
                 }

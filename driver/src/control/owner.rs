@@ -1,8 +1,6 @@
 //! Whoever holds a device, as all of its sessions see it.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use uenic_regs::pci::MSIX_TABLE_OFFSET;
@@ -10,13 +8,10 @@ use uenic_regs::{
     BAR_BYTES, admin, boot, control, doorbell, flash, flash_page, keys, otp, param, port, retained,
 };
 
-use super::{RETRY_PAUSE, Welcome};
+use super::claims::Claims;
+use super::{Refusal, Welcome};
 use crate::nic::{Card, Nic};
 use crate::{Backend, Device, Error, Options, Port, Result};
-
-/// A lease that is left unused for this long does not keep a manager from exiting.
-const IDLE_LEASE: Duration = Duration::from_secs(5);
-const LONGEST_STAY: Duration = Duration::from_secs(600);
 
 pub(crate) struct Owner {
     name: String,
@@ -28,24 +23,7 @@ pub(crate) struct Owner {
     device: Mutex<Option<Device>>,
     /// How a manager starts one.
     options: Options,
-    claims: Mutex<Claims>,
-    sessions_begun: AtomicU64,
-    /// Makes a manager close the device, soon. It must not wait for that.
-    vacate: OnceLock<Box<dyn Fn() + Send + Sync>>,
-}
-
-#[derive(Default)]
-struct Claims {
-    lease: Option<Lease>,
-    taps: usize,
-    is_leaving: bool,
-}
-
-struct Lease {
-    session: u64,
-    /// Who has it, and what for.
-    description: String,
-    last_use: Instant,
+    pub(crate) claims: Claims,
 }
 
 /// # The device
@@ -72,9 +50,7 @@ impl Owner {
             is_application: false,
             device: Mutex::new(device),
             options,
-            claims: Mutex::default(),
-            sessions_begun: 0.into(),
-            vacate: OnceLock::new(),
+            claims: Claims::default(),
         }
     }
 
@@ -115,6 +91,15 @@ impl Owner {
                 act(vacant.insert(Device::on_card(card, self.backend, name, &self.options)?))
             }
         }
+    }
+
+    /// Lends a manager's card to `act`, with no device on it.
+    pub(crate) fn with_bare_card<T>(&self, act: impl FnOnce(&Arc<Card>) -> T) -> Result<T> {
+        let (card, mut slot) = (self.card()?, self.device.lock());
+        if let Some(device) = slot.take() {
+            device.shared.abort("the card was reset for a self-test");
+        }
+        Ok(act(card))
     }
 
     /// Runs `act` as the only session, without starting a device.
@@ -160,14 +145,13 @@ impl Owner {
         offset: u32,
         words: &[u32],
         force: bool,
-    ) -> Result<()> {
+    ) -> Result<(), Refusal> {
         let card = self.card()?;
         check_range(offset, words.len())?;
         let writes = || (offset..).step_by(size_of::<u32>()).zip(words.iter().copied());
         if self.is_application && !force && writes().any(|(offset, _)| is_the_drivers(offset)) {
             let Welcome { program, .. } = self.welcome();
-            return Err(Error::InUse {
-                device: self.name.clone(),
+            return Err(Refusal::InUse {
                 cause: format!(
                     "this would break the application that has the card open ({program}, process {}); nothing was done",
                     std::process::id()
@@ -178,105 +162,13 @@ impl Owner {
         let restart = writes().find_map(|(offset, value)| restart_by(offset, value));
         let device = restart.map(|_| self.device.lock());
         // Held throughout, so that the lease cannot pass on between the check and the write.
-        let claims = self.claims.lock();
-        if writes().any(|(offset, _)| is_leased(offset)) {
-            self.check_lease(&claims, Some(session))?;
-        }
+        let needs_lease = writes().any(|(offset, _)| is_leased(offset));
+        let _unleased = needs_lease.then(|| self.claims.unless_leased(session)).transpose()?;
         if let Some((cause, device)) = restart.zip(device.as_deref().and_then(Option::as_ref)) {
             device.shared.abort(cause);
         }
         writes().for_each(|(offset, value)| card.function().write32(offset, value));
         Ok(())
-    }
-}
-
-/// # The lease, and leaving
-impl Owner {
-    pub(super) fn next_session(&self) -> u64 {
-        self.sessions_begun.fetch_add(1, Relaxed)
-    }
-
-    /// Notes that a session is at work. Returns `false` if the owner takes no more requests.
-    pub(super) fn attend(&self, session: u64) -> bool {
-        let mut claims = self.claims.lock();
-        if let Some(lease) = claims.lease.as_mut().filter(|lease| lease.session == session) {
-            lease.last_use = Instant::now();
-        }
-        !claims.is_leaving
-    }
-
-    /// Fails if anyone but `session` has the lease.
-    fn check_lease(&self, claims: &Claims, session: Option<u64>) -> Result<()> {
-        match &claims.lease {
-            Some(lease) if Some(lease.session) != session => Err(Error::InUse {
-                device: self.name.clone(),
-                cause: format!("the card is in use by {}", lease.description),
-                remedy: "wait for that to end".into(),
-            }),
-            _ => Ok(()),
-        }
-    }
-
-    /// Returns `false` if the owner is leaving.
-    pub(super) fn take_lease(&self, session: u64, description: String) -> Result<bool> {
-        let mut claims = self.claims.lock();
-        self.check_lease(&claims, None)?;
-        let lease = Lease { session, description, last_use: Instant::now() };
-        claims.lease = (!claims.is_leaving).then_some(lease);
-        Ok(claims.lease.is_some())
-    }
-
-    pub(super) fn return_lease(&self, session: u64) {
-        self.claims.lock().lease.take_if(|lease| lease.session == session);
-    }
-
-    pub(super) fn count_taps(&self, change: isize) {
-        let taps = &mut self.claims.lock().taps;
-        *taps = taps.saturating_add_signed(change);
-    }
-
-    pub(crate) fn leave_by(&self, vacate: impl Fn() + Send + Sync + 'static) {
-        let _ = self.vacate.set(Box::new(vacate));
-    }
-
-    pub(crate) fn is_leaving(&self) -> bool {
-        self.claims.lock().is_leaving
-    }
-
-    /// Gives the device up, unless that would cut some work short.
-    pub(super) fn leave(&self) -> Result<()> {
-        let in_use = |cause: &str| Error::InUse {
-            device: self.name.clone(),
-            cause: format!("{cause} (process {})", std::process::id()),
-            remedy: "stop that first; a capture or a trace can join an application that runs"
-                .into(),
-        };
-        let vacate = self.vacate.get().ok_or_else(|| in_use("an application has it open"))?;
-        let mut claims = self.claims.lock();
-        self.check_lease(&claims, None)?;
-        if claims.taps > 0 {
-            return Err(in_use("it is in use by a capture or a trace"));
-        }
-        claims.is_leaving = true;
-        drop(claims);
-        vacate();
-        Ok(())
-    }
-
-    /// Lets another manager finish what it has the lease for, such as a flash.
-    pub(crate) fn stay_for_lease(&self) {
-        let start = Instant::now();
-        loop {
-            let mut claims = self.claims.lock();
-            let is_at_work =
-                claims.lease.as_ref().is_some_and(|l| l.last_use.elapsed() < IDLE_LEASE);
-            if !is_at_work || start.elapsed() >= LONGEST_STAY {
-                claims.is_leaving = true;
-                return;
-            }
-            drop(claims);
-            std::thread::sleep(RETRY_PAUSE);
-        }
     }
 }
 

@@ -40,6 +40,8 @@ pub(crate) struct Welcome {
 pub(crate) enum Request {
     Info,
     Usage,
+    /// Why the application's device has failed, if it has.
+    Failure,
     HostCounters,
     Counters,
     Port,
@@ -81,7 +83,8 @@ pub(crate) enum Request {
     FreeTap {
         tap: u8,
     },
-    /// Asks a manager to close the device, for an application's sake.
+    /// Asks a manager to close the device, for an application's sake. The value is how many taps
+    /// it had, whose readers will come to the application.
     Leave,
 }
 
@@ -116,7 +119,10 @@ impl Reply {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Refusal {
     /// The owner has ended the session, and did not look at the request.
-    Leaving,
+    Leaving {
+        /// An application is about to open the device.
+        has_successor: bool,
+    },
     Forbidden {
         cause: String,
         remedy: String,
@@ -160,7 +166,7 @@ impl Refusal {
     pub(crate) fn into_error(self, device: &str) -> Error {
         let device = device.into();
         match self {
-            Self::Leaving => Error::Unavailable {
+            Self::Leaving { .. } => Error::Unavailable {
                 device,
                 cause: "its owner has closed it".into(),
                 remedy: "run the command again".into(),

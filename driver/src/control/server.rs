@@ -100,7 +100,7 @@ fn accept_clients(listener: Listener, stopped: &UnixStream, owner: &Arc<Owner>) 
         };
         match thread::Builder::new().name("uenic-session".into()).spawn(serve) {
             Ok(thread) => clients.push((seat, thread)),
-            Err(_) => turn_away(&seat.channel, Refusal::Leaving),
+            Err(_) => turn_away(&seat.channel, Refusal::Leaving { has_successor: false }),
         }
     }
     drop(listener);
@@ -159,7 +159,7 @@ fn converse(seat: &Seat, owner: &Arc<Owner>, pid: u32, start: Instant) -> Result
         thread::sleep(busy.min(LONGEST_REST));
         channel.await_frame();
         if channel.is_ending() {
-            return respond(channel, Err(Refusal::Leaving));
+            return respond(channel, Err(owner.claims.farewell()));
         }
         let request = channel.receive(MAX_REQUEST_BYTES, PATIENCE)?;
         let began = Instant::now();

@@ -32,7 +32,13 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(owner: Arc<Owner>, pid: u32) -> Self {
-        Self { id: owner.next_session(), pid, has_lease: false, taps: BTreeMap::new(), owner }
+        Self {
+            id: owner.claims.next_session(),
+            pid,
+            has_lease: false,
+            taps: BTreeMap::new(),
+            owner,
+        }
     }
 
     pub(super) fn holds_something(&self) -> bool {
@@ -41,12 +47,13 @@ impl Session {
 
     pub(crate) fn answer(&mut self, request: &Request) -> Result<Reply, Refusal> {
         let owner = &*self.owner;
-        if !owner.attend(self.id) {
-            return Err(Refusal::Leaving);
-        }
+        owner.claims.attend(self.id)?;
         Ok(match *request {
             Request::Info => Reply::of(owner.with_device(|device| Ok(device.info()))?),
             Request::Usage => Reply::of(owner.with_device(|device| Ok(usage(owner, device)))?),
+            Request::Failure => Reply::of(owner.in_turn(|device| {
+                device.filter(|_| owner.is_application)?.shared.failure().map(str::to_owned)
+            })),
             Request::HostCounters => Reply::of(owner.with_device(|d| Ok(d.host_counters()))?),
             Request::Counters => {
                 let counters = owner.with_device(Device::counters)?;
@@ -76,15 +83,13 @@ impl Session {
                 }
             }
             Request::TakeLease { ref purpose } => {
-                if !owner.take_lease(self.id, format!("process {} ({purpose})", self.pid))? {
-                    return Err(Refusal::Leaving);
-                }
+                owner.claims.take_lease(self.id, format!("process {} ({purpose})", self.pid))?;
                 self.has_lease = true;
                 Reply::default()
             }
             Request::ReturnLease => {
                 self.has_lease = false;
-                Reply::of(owner.return_lease(self.id))
+                Reply::of(owner.claims.return_lease(self.id))
             }
             Request::StartTap { tap, .. } if self.taps.contains_key(&tap) => {
                 return Err(TapRing::taken(owner.name()).into());
@@ -93,13 +98,17 @@ impl Session {
                 let ring = owner.with_device(|device| {
                     TapRing::start(device, owner.name(), tap, slot_bytes, slots_log2)
                 })?;
-                owner.count_taps(1);
+                owner.claims.add_tap(self.id, tap);
                 self.taps.insert(tap, ring);
                 Reply::default()
             }
             Request::DrainTap { tap } => {
                 let ring = self.taps.get_mut(&tap).ok_or_else(no_tap)?;
+                let closings = owner.claims.closings();
                 let (progress, slots) = owner.in_turn(|_| ring.drain())?;
+                if ring.is_drained() {
+                    owner.claims.note_drained(self.id, tap, closings);
+                }
                 Reply::with_bytes(progress, slots)
             }
             Request::StopTap { tap } => {
@@ -108,18 +117,20 @@ impl Session {
             }
             Request::FreeTap { tap } => {
                 drop(self.taps.remove(&tap).ok_or_else(no_tap)?);
-                Reply::of(owner.count_taps(-1))
+                Reply::of(owner.claims.remove_tap(self.id, tap))
             }
-            Request::Leave => Reply::of(owner.leave()?),
+            Request::Leave => Reply::of(owner.claims.hand_over()?),
         })
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let taps = std::mem::take(&mut self.taps).into_iter().count();
-        self.owner.count_taps(-(taps as isize));
-        self.owner.return_lease(self.id);
+        for (tap, ring) in std::mem::take(&mut self.taps) {
+            drop(ring);
+            self.owner.claims.remove_tap(self.id, tap);
+        }
+        self.owner.claims.return_lease(self.id);
     }
 }
 

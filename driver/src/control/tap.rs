@@ -18,6 +18,8 @@ pub(super) struct TapRing {
     slot_bytes: usize,
     slots: u32,
     consumed: u32,
+    /// As the latest drain saw it.
+    written: u32,
     /// How it stood when it was stopped.
     end: Option<TapProgress>,
     memory: RingMemory,
@@ -45,7 +47,16 @@ impl TapRing {
         match device.ask(&StartTap { address, slot_bytes: slot_bytes.into(), slots_log2, tap })? {
             Ok(_) => {
                 let slot_bytes = slot_bytes.into();
-                Ok(Self { tap, slot_bytes, slots, consumed: 0, end: None, memory, device })
+                Ok(Self {
+                    tap,
+                    slot_bytes,
+                    slots,
+                    consumed: 0,
+                    written: 0,
+                    end: None,
+                    memory,
+                    device,
+                })
             }
             Err(AdminStatus::Busy) => Err(Self::taken(name)),
             Err(status) => Err(refused::<StartTap>(status)),
@@ -64,6 +75,10 @@ impl TapRing {
         self.end.is_none()
     }
 
+    pub(super) fn is_drained(&self) -> bool {
+        self.consumed == self.written
+    }
+
     /// Copies out the oldest records, whose slots the next call gives back to the firmware.
     pub(super) fn drain(&mut self) -> Result<(Progress, Vec<u8>)> {
         let poll = PollTap { consumed: self.consumed.into(), tap: self.tap, reserved: [0; 3] };
@@ -75,6 +90,7 @@ impl TapRing {
                 self.slots
             )));
         }
+        self.written = progress.written.get();
         let count = (waiting as usize).min(MAX_DATA_BYTES / self.slot_bytes);
         let mut records = vec![0; count * self.slot_bytes];
         for record in records.chunks_exact_mut(self.slot_bytes) {

@@ -11,6 +11,7 @@ use crate::{Error, Result, lock, status};
 
 /// Long enough for another manager's query, and far too short for its flash.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(2);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(3);
 const LEASE_POLL: Duration = Duration::from_millis(10);
 
 /// The card's BAR. After an access has failed, reads give all ones and writes are dropped, until
@@ -128,6 +129,11 @@ impl CardBus {
     /// Waits until the firmware is ready, or the card has stopped and will stay so.
     pub(crate) fn wait_until_booted(&self) -> Result<()> {
         self.report(status::await_boot(self, &**self.manager.clock()).map(drop))
+    }
+
+    /// Gives a reset or a boot that is under way a moment to end.
+    pub(super) fn settle(&self) -> Result<()> {
+        self.report(status::settle(self, &**self.manager.clock(), SETTLE_TIMEOUT).map(drop))
     }
 
     /// A failed access explains whatever was seen after it.

@@ -16,11 +16,19 @@ pub(crate) struct Answer {
     pub(crate) report: Vec<u8>,
 }
 
-/// A running tap. Dropping it stops it.
+/// A running tap, which follows the device from one owner to the next. Dropping it stops it.
 pub(crate) struct TapReader {
     manager: Manager,
     tap: u8,
-    slot_bytes: usize,
+    slot_bytes: u16,
+    slots_log2: u8,
+    /// The link's, when the tap was last started.
+    epoch: u64,
+    is_stopped: bool,
+    /// By former owners.
+    dropped_before: u32,
+    dropped: u32,
+    now_ns: u64,
 }
 
 pub(crate) struct Drained {
@@ -30,6 +38,8 @@ pub(crate) struct Drained {
     pub(crate) dropped: u32,
     /// The firmware's time, on the scale of the records.
     pub(crate) now_ns: u64,
+    /// The device has a new owner, whose firmware may keep another time.
+    pub(crate) restarted: bool,
 }
 
 impl Manager {
@@ -49,8 +59,22 @@ impl Manager {
     /// Starts a tap with a ring of `1 << slots_log2` slots, in the owner's memory.
     pub(crate) fn tap(&self, tap: Tap, slot_bytes: u16, slots_log2: u8) -> Result<TapReader> {
         let tap = tap as u8;
-        self.call(&Request::StartTap { tap, slot_bytes, slots_log2 })?;
-        Ok(TapReader { manager: self.clone(), tap, slot_bytes: slot_bytes.into() })
+        let epoch = self.start_tap(tap, slot_bytes, slots_log2)?;
+        Ok(TapReader {
+            manager: self.clone(),
+            tap,
+            slot_bytes,
+            slots_log2,
+            epoch,
+            is_stopped: false,
+            dropped_before: 0,
+            dropped: 0,
+            now_ns: 0,
+        })
+    }
+
+    fn start_tap(&self, tap: u8, slot_bytes: u16, slots_log2: u8) -> Result<u64> {
+        self.call(&Request::StartTap { tap, slot_bytes, slots_log2 }).map(|_| self.0.epoch())
     }
 
     /// The card's retained memory, or with no card, the fallback's.
@@ -77,15 +101,37 @@ impl Manager {
 impl TapReader {
     /// Takes the oldest records, up to a few megabytes of them. It does not wait for any.
     pub(crate) fn drain(&mut self) -> Result<Drained> {
-        let reply = self.manager.call(&Request::DrainTap { tap: self.tap })?;
-        let progress = reply.value().filter(|_| reply.bytes.len().is_multiple_of(self.slot_bytes));
+        let drain = Request::DrainTap { tap: self.tap };
+        let (reply, restarted) = match self.manager.call(&drain) {
+            Err(_) if self.has_lost_owner() && self.is_stopped => {
+                let (dropped, now_ns) = (self.dropped, self.now_ns);
+                return Ok(Drained { slots: Vec::new(), dropped, now_ns, restarted: false });
+            }
+            Err(_) if self.has_lost_owner() => {
+                self.epoch = self.manager.start_tap(self.tap, self.slot_bytes, self.slots_log2)?;
+                self.dropped_before = self.dropped;
+                (self.manager.call(&drain)?, true)
+            }
+            reply => (reply?, false),
+        };
+        let is_whole = reply.bytes.len().is_multiple_of(self.slot_bytes.into());
+        let progress = reply.value().filter(|_| is_whole);
         let Progress { dropped, now_ns } = progress.ok_or_else(|| self.manager.nonsense())?;
-        Ok(Drained { slots: reply.bytes, dropped, now_ns })
+        (self.dropped, self.now_ns) = (self.dropped_before.wrapping_add(dropped), now_ns);
+        Ok(Drained { slots: reply.bytes, dropped: self.dropped, now_ns, restarted })
     }
 
     /// Ends the recording. What was recorded can still be drained.
     pub(crate) fn stop(&mut self) -> Result<()> {
-        self.manager.call(&Request::StopTap { tap: self.tap }).map(drop)
+        self.is_stopped = true;
+        match self.manager.call(&Request::StopTap { tap: self.tap }) {
+            Err(_) if self.has_lost_owner() => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+
+    fn has_lost_owner(&self) -> bool {
+        self.epoch != self.manager.0.epoch()
     }
 }
 

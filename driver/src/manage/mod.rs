@@ -15,7 +15,9 @@
 
 mod bus;
 mod firmware;
+mod health;
 mod route;
+mod selftest;
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,6 +25,8 @@ use std::time::Duration;
 
 pub(crate) use bus::{CardBus, Lease};
 pub(crate) use firmware::{Answer, Drained, TapReader};
+pub use health::{FirmwareState, Health};
+pub use selftest::{Check, SelftestError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -38,8 +42,8 @@ use crate::{Backend, Counters, Device, Error, HostCounters, Info, Options, Port,
 /// If a program has the device open, requests go to its control socket; that takes the same user,
 /// or root. Otherwise the manager holds the device itself, and needs no firmware to run on it
 /// until it is asked for something that only firmware knows. It then serves other managers in
-/// turn, and gives way to an application that opens the device, unless a flash, a capture or a
-/// trace is under way.
+/// turn, and gives way to an application that opens the device, unless a flash or a
+/// self-test is under way. When its owner goes, a manager finds the next, or takes the device.
 #[derive(Clone)]
 pub struct Manager(Arc<Link>);
 

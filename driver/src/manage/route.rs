@@ -26,16 +26,18 @@ pub(super) struct Link {
     pub(super) clock: Arc<dyn Clock>,
     /// `None` if no other process can name the device.
     target: Option<Target>,
+    /// With no owner to be found, it may open the device itself.
+    may_open: bool,
     options: Options,
     state: Mutex<State>,
 }
 
 struct State {
     route: Route,
-    /// With no owner to be found, it may open the device itself.
-    may_open: bool,
-    /// Leases and taps, which a new owner would know nothing of.
-    holdings: usize,
+    /// How many routes have ended.
+    epoch: u64,
+    /// A new owner would know nothing of the lease, so none is looked for meanwhile.
+    has_lease: bool,
 }
 
 enum Route {
@@ -63,7 +65,7 @@ struct Serving {
 
 impl Drop for Serving {
     fn drop(&mut self) {
-        self.owner.stay_for_lease();
+        self.owner.claims.stay_for_lease();
     }
 }
 
@@ -123,13 +125,17 @@ impl Route {
             Self::Vacant { .. } => None,
         }
     }
+}
 
+impl State {
     /// Ends a route whose owner has gone or is going.
-    fn vacate(&mut self) {
-        let grace = if matches!(self, Self::Own(_)) { SILENT_OWNER_GRACE } else { Duration::ZERO };
-        *self = Self::Vacant { until: Instant::now() };
-        // Counted from when the device has been closed.
-        *self = Self::Vacant { until: Instant::now() + grace };
+    fn vacate(&mut self, has_successor: bool) {
+        self.epoch += 1;
+        self.route = Route::Vacant { until: Instant::now() };
+        if has_successor {
+            // Counted from now that the device has been closed.
+            self.route = Route::Vacant { until: Instant::now() + SILENT_OWNER_GRACE };
+        }
     }
 }
 
@@ -144,8 +150,8 @@ impl Link {
         let (Welcome { name, backend, .. }, _) = route.welcome().expect("a new route has an owner");
         // The owner may spell a path differently, but it knows best which ports it has.
         let name = target.as_ref().filter(|_| backend != Backend::Udp).map_or(name, Target::name);
-        let state = Mutex::new(State { route, may_open, holdings: 0 });
-        let link = Arc::new(Self { name, backend, clock, target, options, state });
+        let state = Mutex::new(State { route, epoch: 0, has_lease: false });
+        let link = Arc::new(Self { name, backend, clock, target, may_open, options, state });
         link.offer_to_leave(&lock(&link.state).route);
         link
     }
@@ -185,15 +191,15 @@ impl Link {
     fn offer_to_leave(self: &Arc<Self>, route: &Route) {
         let Route::Own(Own { owner, _server: Some(_), .. }) = route else { return };
         let link = Arc::downgrade(self);
-        owner.leave_by(move || {
+        owner.claims.leave_by(move || {
             let link = Weak::clone(&link);
             // The session that asks cannot wait for its own end. Without a thread, the next
             // request does this.
             let _ = thread::Builder::new().name("uenic-leave".into()).spawn(move || {
                 let Some(link) = link.upgrade() else { return };
-                let route = &mut lock(&link.state).route;
-                if matches!(route, Route::Own(own) if own.owner.is_leaving()) {
-                    route.vacate();
+                let mut state = lock(&link.state);
+                if matches!(&state.route, Route::Own(own) if own.owner.claims.is_leaving()) {
+                    state.vacate(true);
                 }
             });
         });
@@ -204,13 +210,18 @@ impl Link {
         is_application.then_some(Application { pid, program })
     }
 
+    /// Changes whenever the owner does.
+    pub(super) fn epoch(&self) -> u64 {
+        lock(&self.state).epoch
+    }
+
     /// Makes this manager the device's owner. An application is never asked to leave.
     pub(super) fn own(self: &Arc<Self>) -> Result<Arc<Owner>> {
         let mut state = lock(&self.state);
-        let is_own = matches!(&state.route, Route::Own(own) if !own.owner.is_leaving());
-        if let Some(target) = self.target.as_ref().filter(|_| !is_own && state.holdings == 0) {
-            state.route.vacate();
-            state.route = control::take_over(target, || Route::hold(target, &self.options))?;
+        let is_own = matches!(&state.route, Route::Own(own) if !own.owner.claims.is_leaving());
+        if let Some(target) = self.target.as_ref().filter(|_| !is_own && !state.has_lease) {
+            state.vacate(false);
+            state.route = control::take_over(target, || Route::hold(target, &self.options))?.0;
             self.offer_to_leave(&state.route);
         }
         match &state.route {
@@ -227,10 +238,8 @@ impl Link {
         let mut state = lock(&self.state);
         let answer = self.deliver(&mut state, request);
         match request {
-            Request::TakeLease { .. } | Request::StartTap { .. } if answer.is_ok() => {
-                state.holdings += 1;
-            }
-            Request::ReturnLease | Request::FreeTap { .. } => state.holdings -= 1,
+            Request::TakeLease { .. } if answer.is_ok() => state.has_lease = true,
+            Request::ReturnLease => state.has_lease = false,
             _ => {}
         }
         answer
@@ -240,24 +249,25 @@ impl Link {
         for _ in 0..MAX_REROUTES {
             let answer = match &mut state.route {
                 Route::Own(own) => Ok(own.session.answer(request)),
-                Route::Remote(client) => {
-                    // Without its application, the fallback has nothing to show.
-                    state.may_open &=
-                        !client.welcome.is_application || self.backend != Backend::Udp;
-                    client.call(request)
+                Route::Remote(client) => client.call(request),
+                // What is to be given back has gone with the former owner.
+                Route::Vacant { .. }
+                    if state.has_lease || matches!(request, Request::FreeTap { .. }) =>
+                {
+                    break;
                 }
-                Route::Vacant { .. } if state.holdings > 0 => break,
                 &mut Route::Vacant { until } => {
-                    state.route = self.find_again(until, state.may_open)?;
+                    state.route = self.find_again(until)?;
                     self.offer_to_leave(&state.route);
                     continue;
                 }
             };
             match answer {
-                Ok(Err(Refusal::Leaving)) | Err(Lost::Gone) => state.route.vacate(),
+                Ok(Err(Refusal::Leaving { has_successor })) => state.vacate(has_successor),
+                Err(Lost::Gone) => state.vacate(false),
                 Ok(answer) => return answer.map_err(|refusal| refusal.into_error(&self.name)),
                 Err(lost) => {
-                    state.route.vacate();
+                    state.vacate(false);
                     return Err(lost.into_error(&self.name));
                 }
             }
@@ -265,7 +275,7 @@ impl Link {
         Err(Lost::Gone.into_error(&self.name))
     }
 
-    fn find_again(&self, vacant_until: Instant, may_open: bool) -> Result<Route> {
+    fn find_again(&self, vacant_until: Instant) -> Result<Route> {
         let gone = || Lost::Gone.into_error(&self.name);
         let target = self.target.as_ref().ok_or_else(gone)?;
         while Instant::now() < vacant_until {
@@ -274,7 +284,7 @@ impl Link {
                 None => thread::sleep(RETRY_PAUSE),
             }
         }
-        match may_open {
+        match self.may_open {
             true => Route::find(target, &self.options),
             false => Client::find(target)?.map(Route::Remote).ok_or_else(gone),
         }

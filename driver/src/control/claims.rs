@@ -1,0 +1,179 @@
+//! What sessions hold on a device, and how that bears on its owner's coming and going.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::Refusal;
+
+/// How long an application's open or close waits for the readers of taps.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
+/// A lease that is left unused for this long does not keep a manager from exiting.
+const IDLE_LEASE: Duration = Duration::from_secs(5);
+const LONGEST_STAY: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub(crate) struct Claims {
+    state: Mutex<State>,
+    changed: Condvar,
+    /// Makes a manager close the device, soon. It must not wait for that.
+    vacate: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+#[derive(Default)]
+struct State {
+    sessions_begun: u64,
+    lease: Option<Lease>,
+    /// By session and tap: what `closings` was when its reader last began a drain that emptied it.
+    taps: BTreeMap<(u64, u8), u64>,
+    /// How often the owner has prepared to close.
+    closings: u64,
+    is_leaving: bool,
+    has_successor: bool,
+}
+
+struct Lease {
+    session: u64,
+    /// Who has it, and what for.
+    description: String,
+    last_use: Instant,
+}
+
+impl State {
+    fn check_staying(&self) -> Result<(), Refusal> {
+        if self.is_leaving {
+            Err(Refusal::Leaving { has_successor: self.has_successor })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Fails if anyone but `session` has the lease.
+    fn check_lease(&self, session: Option<u64>) -> Result<(), Refusal> {
+        match &self.lease {
+            Some(lease) if Some(lease.session) != session => Err(Refusal::InUse {
+                cause: format!("the card is in use by {}", lease.description),
+                remedy: "wait for that to end".into(),
+            }),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// # Sessions and the lease
+impl Claims {
+    pub(super) fn next_session(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.sessions_begun += 1;
+        state.sessions_begun
+    }
+
+    /// Notes that a session is at work. Fails if the owner takes no more requests.
+    pub(super) fn attend(&self, session: u64) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        if let Some(lease) = state.lease.as_mut().filter(|lease| lease.session == session) {
+            lease.last_use = Instant::now();
+        }
+        state.check_staying()
+    }
+
+    /// Fails if another session has the lease. None can take it while the result is kept.
+    pub(super) fn unless_leased(&self, session: u64) -> Result<impl Sized, Refusal> {
+        let state = self.state.lock();
+        state.check_lease(Some(session)).map(|()| state)
+    }
+
+    pub(super) fn take_lease(&self, session: u64, description: String) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        state.check_staying()?;
+        state.check_lease(None)?;
+        state.lease = Some(Lease { session, description, last_use: Instant::now() });
+        Ok(())
+    }
+
+    pub(super) fn return_lease(&self, session: u64) {
+        self.state.lock().lease.take_if(|lease| lease.session == session);
+        self.changed.notify_all();
+    }
+}
+
+/// # Taps
+impl Claims {
+    pub(super) fn add_tap(&self, session: u64, tap: u8) {
+        self.note_drained(session, tap, self.closings());
+    }
+
+    pub(super) fn remove_tap(&self, session: u64, tap: u8) {
+        self.state.lock().taps.remove(&(session, tap));
+        self.changed.notify_all();
+    }
+
+    pub(super) fn closings(&self) -> u64 {
+        self.state.lock().closings
+    }
+
+    pub(super) fn note_drained(&self, session: u64, tap: u8, closings: u64) {
+        self.state.lock().taps.insert((session, tap), closings);
+        self.changed.notify_all();
+    }
+
+    /// Gives the former owner's taps time to start again, so that they miss no first packet.
+    pub(crate) fn await_taps(&self, count: usize) {
+        let are_missing = |state: &mut State| state.taps.len() < count;
+        self.changed.wait_while_for(&mut self.state.lock(), are_missing, READER_PATIENCE);
+    }
+
+    /// Gives each tap's reader time to fetch the last records.
+    pub(super) fn await_tap_readers(&self) {
+        let mut state = self.state.lock();
+        state.closings += 1;
+        let any_lags = |state: &mut State| state.taps.values().any(|&seen| seen < state.closings);
+        self.changed.wait_while_for(&mut state, any_lags, READER_PATIENCE);
+    }
+}
+
+/// # A manager's leaving
+impl Claims {
+    pub(crate) fn leave_by(&self, vacate: impl Fn() + Send + Sync + 'static) {
+        let _ = self.vacate.set(Box::new(vacate));
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.state.lock().is_leaving
+    }
+
+    /// What to tell a client whose session ends.
+    pub(super) fn farewell(&self) -> Refusal {
+        Refusal::Leaving { has_successor: self.state.lock().has_successor }
+    }
+
+    /// Gives the device up, unless the lease is taken. Returns how many taps that ends.
+    pub(super) fn hand_over(&self) -> Result<usize, Refusal> {
+        let vacate = self.vacate.get().ok_or_else(|| Refusal::InUse {
+            cause: format!("process {} has it open", std::process::id()),
+            remedy: "stop that first".into(),
+        })?;
+        self.state.lock().check_lease(None)?;
+        self.await_tap_readers();
+        let mut state = self.state.lock();
+        state.check_lease(None)?;
+        (state.is_leaving, state.has_successor) = (true, true);
+        let taps = state.taps.len();
+        drop(state);
+        vacate();
+        Ok(taps)
+    }
+
+    /// Lets another manager finish what it has the lease for, such as a flash.
+    pub(crate) fn stay_for_lease(&self) {
+        let (mut state, latest) = (self.state.lock(), Instant::now() + LONGEST_STAY);
+        while let Some(until) = state.lease.as_ref().map(|l| latest.min(l.last_use + IDLE_LEASE))
+            && Instant::now() < until
+        {
+            self.changed.wait_until(&mut state, until);
+        }
+        state.is_leaving = true;
+    }
+}
