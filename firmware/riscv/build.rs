@@ -2,11 +2,16 @@
 
 use std::env;
 
-use uenic_regs::local::ram;
+use uenic_regs::local::{ram, rom};
 
 fn main() {
     let folder = env::var("CARGO_MANIFEST_DIR").expect("cargo sets it");
     println!("cargo::rustc-link-arg=--defsym=RAM_ADDRESS={:#x}", ram::ADDRESS);
+    println!("cargo::rustc-link-arg=--defsym=ROM_ADDRESS={:#x}", rom::ADDRESS);
+    println!("cargo::rustc-link-arg=--defsym=ROM_BYTES={:#x}", rom::BYTES);
+    println!("cargo::rustc-link-arg-bin=rom=-T{folder}/rom.ld");
     println!("cargo::rustc-link-arg-bin=uenic=-T{folder}/program.ld");
+    println!("cargo::rustc-link-arg-examples=-T{folder}/program.ld");
     println!("cargo::rerun-if-changed=program.ld");
+    println!("cargo::rerun-if-changed=rom.ld");
 }

@@ -11,6 +11,7 @@ use core::mem::offset_of;
 use core::panic::PanicInfo;
 use core::sync::atomic::{Ordering, compiler_fence};
 
+use uenic_firmware_iface::image::BootReport;
 use uenic_firmware_iface::log::{self, Event};
 use uenic_firmware_iface::retained::{CRASH_OFFSET, Crash, CrashKind};
 use uenic_regs::{identity, local};
@@ -110,10 +111,10 @@ extern "C" fn record(
     let memory = unsafe { peripherals::retained() };
     log::append(memory, time_ns, Event::Crashed, [kind as u32, pc, 0, 0]);
 
-    let Ok((crash, _)) = Crash::mut_from_prefix(&mut memory.as_mut_bytes()[CRASH_OFFSET..]) else {
-        return;
-    };
+    let (report, rest) = memory.as_mut_bytes().split_at_mut(CRASH_OFFSET);
+    let Ok((crash, _)) = Crash::mut_from_prefix(rest) else { return };
     crash.zero();
+    crash.sha256.copy_from_slice(&report[BootReport::SHA256_OFFSET..][..32]);
     crash.cause.set(cause);
     crash.time_ns.set(time_ns);
     crash.pc.set(pc);

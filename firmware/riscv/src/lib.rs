@@ -3,7 +3,7 @@
 
 mod arena;
 mod backtrace;
-mod crash;
+pub mod crash;
 mod datapath;
 pub mod peripherals;
 pub mod run;

@@ -81,3 +81,25 @@ pub fn python_tools() -> Result<PathBuf> {
     fs::write(stamp, wanted)?;
     Ok(bin)
 }
+
+/// Finds `promtool`, or unpacks Debian's under the target folder. Installing it would start a server.
+pub fn promtool() -> Result<PathBuf> {
+    let promtool = workspace::target_dir()?.join("promtool");
+    if let Some(found) = command::find("promtool").or(promtool.exists().then(|| promtool.clone())) {
+        return Ok(found);
+    }
+    ensure!(command::find("apt-get").is_some(), "there is no apt-get; put promtool on PATH");
+    eprintln!("Unpacking Debian's promtool as {}", promtool.display());
+    let scratch = tempfile::tempdir_in(workspace::target_dir()?)?;
+    let fetch = |package| {
+        let mut apt = Command::new("apt-get");
+        apt.current_dir(&scratch).args(["-qq", "download", package]).stderr(Stdio::null()).run()
+    };
+    // It has a package of its own only since Debian 13.
+    let download = || fetch("promtool").or_else(|_| fetch("prometheus"));
+    download().or_else(|_| update_package_lists().and_then(|()| download()))?;
+    let package = fs::read_dir(&scratch)?.next().context("apt-get fetched nothing")??.path();
+    Command::new("dpkg-deb").arg("--extract").arg(package).arg(scratch.path()).run()?;
+    fs::rename(scratch.path().join("usr/bin/promtool"), &promtool)?;
+    Ok(promtool)
+}

@@ -1,8 +1,8 @@
 //! Checks the Python and shell scripts. Rust has `cargo fmt` and `cargo clippy`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -14,7 +14,7 @@ use crate::{install, workspace};
 pub fn run() -> Result<()> {
     install::programs(&[("shellcheck", "shellcheck")])?;
     let tools = install::python_tools()?;
-    let files = source_files(&workspace::root())?;
+    let files = workspace::source_files(&workspace::root())?;
 
     let python: Vec<_> = files.iter().filter(|path| has_extension(path, "py")).collect();
     Command::new(tools.join("ruff")).args(["check", "--no-cache"]).args(&python).run()?;
@@ -29,25 +29,6 @@ pub fn run() -> Result<()> {
         .run()?;
 
     Command::new("shellcheck").args(files.iter().filter(|path| is_shell_script(path))).run()
-}
-
-/// Every file below `folder`, less Git's own, caches and virtual environments.
-fn source_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let (path, kind) = (entry.path(), entry.file_type()?);
-        let is_foreign = || {
-            [".git", "target"].iter().any(|name| path.ends_with(name))
-                || ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(|mark| path.join(mark).exists())
-        };
-        if kind.is_file() {
-            files.push(path);
-        } else if kind.is_dir() && !is_foreign() {
-            files.extend(source_files(&path)?);
-        }
-    }
-    Ok(files)
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {

@@ -7,6 +7,7 @@ mod guest;
 mod install;
 mod lint;
 mod net;
+mod reference;
 mod regs;
 mod rv32;
 mod suite;
@@ -32,8 +33,8 @@ enum Chore {
         names: Vec<bench::Name>,
     },
     /// Build the firmware and the boot ROM for the card's RISC-V core, in target/firmware
-    Firmware,
-    /// Regenerate regs/src/generated.rs from regs/uenic.rdl
+    Firmware(firmware::Options),
+    /// Regenerate the register definitions and docs/reference.md
     Regs,
     /// The part of the `net` group that runs under sudo
     #[command(name = net::AS_ROOT, hide = true)]
@@ -45,7 +46,7 @@ fn run() -> anyhow::Result<()> {
     match Chore::parse() {
         Chore::Test { groups } => suite::run(&groups),
         Chore::Bench { names } => bench::run(&names),
-        Chore::Firmware => firmware::build().map(drop),
+        Chore::Firmware(options) => firmware::build(&options).map(drop),
         Chore::Regs => regs::regenerate(),
         Chore::NetAsRoot { uenic } => net::run_as_root(&uenic),
     }

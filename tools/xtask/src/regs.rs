@@ -1,4 +1,4 @@
-//! Keeps the generated register definitions in step with the SystemRDL map.
+//! Keeps the generated files in step with the register maps and the interface.
 
 use std::fs;
 use std::process::Command;
@@ -6,31 +6,39 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::command::Run;
-use crate::{install, workspace};
+use crate::{install, reference, workspace};
 
-/// Each generated file, with its map and the form that the generator gives it.
-const OUTPUTS: [(&str, &str, &str); 2] = [
-    ("regs/src/generated.rs", "regs/uenic.rdl", "bus"),
-    ("regs/src/local.rs", "regs/local.rdl", "addresses"),
+/// Each generated file, and what makes its text.
+type Output = (&'static str, fn() -> Result<String>);
+
+const OUTPUTS: &[Output] = &[
+    ("regs/src/generated.rs", || generate("regs/uenic.rdl", "bus")),
+    ("regs/src/local.rs", || generate("regs/local.rdl", "addresses")),
+    ("docs/reference.md", reference::generate),
 ];
 
-/// Rewrites the generated files.
+/// Rewrites the generated files that have changed.
 pub fn regenerate() -> Result<()> {
-    for (file, map, form) in OUTPUTS {
-        fs::write(workspace::root().join(file), generate(map, form)?).context(file)?;
-        eprintln!("Wrote {file}");
+    for &(file, make) in OUTPUTS {
+        let text = make()?;
+        if !holds(file, &text) {
+            fs::write(workspace::root().join(file), text).context(file)?;
+            eprintln!("Wrote {file}");
+        }
     }
     Ok(())
 }
 
-/// Fails if a generated file is not what its map gives now.
+/// Fails if a generated file is not what its sources give now.
 pub fn check() -> Result<()> {
-    for (file, map, form) in OUTPUTS {
-        let committed = fs::read_to_string(workspace::root().join(file)).context(file)?;
-        let is_fresh = committed == generate(map, form)?;
-        ensure!(is_fresh, "{file} does not match {map}; run `cargo xtask regs`");
+    for &(file, make) in OUTPUTS {
+        ensure!(holds(file, &make()?), "{file} is stale; run `cargo xtask regs`");
     }
     Ok(())
+}
+
+fn holds(file: &str, text: &str) -> bool {
+    fs::read_to_string(workspace::root().join(file)).is_ok_and(|found| found == text)
 }
 
 fn generate(map: &str, form: &str) -> Result<String> {

@@ -19,6 +19,8 @@ pub fn cargo(subcommand: &str, root: &Path, target_dir: &Path) -> Result<Command
     let source = Path::new(rustc(&["--print=sysroot"])?.trim()).join("lib/rustlib/src/rust");
     let commit = about_rustc("commit-hash")?;
     let mut flags = vec![format!("--remap-path-prefix={}=/rustc/{commit}", source.display())];
+    // Unrolled, the two hashes alone would overfill the ROM.
+    flags.push(r#"--cfg=sha2_backend_soft="compact""#.into());
     flags.extend(sysroot()?.map(|sysroot| format!("--sysroot={}", sysroot.display())));
     let mut cargo = workspace::cargo();
     cargo.current_dir(root.join(PACKAGE));

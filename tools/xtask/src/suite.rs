@@ -15,11 +15,11 @@ pub enum Group {
     Unit,
     /// One message of 4 GiB - 1 bytes (needs 5 GiB of memory)
     Longest,
-    /// The generated register definitions match the map
+    /// The generated register definitions and reference match their sources
     Regs,
     /// ruff, mypy and shellcheck on the scripts
     Lint,
-    /// The `no_std` crates build for the card's RISC-V core
+    /// The RISC-V image builds reproducibly, and passes the tests that need it
     Firmware,
     /// Files cross lossy links between network namespaces (needs root or sudo)
     Net,
@@ -36,7 +36,7 @@ impl Group {
             }
             Self::Regs => regs::check(),
             Self::Lint => lint::run(),
-            Self::Firmware => firmware::build().map(drop),
+            Self::Firmware => firmware::test(),
             Self::Net => net::run(),
             Self::Guest => guest::run(),
         }

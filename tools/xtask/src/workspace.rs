@@ -1,6 +1,7 @@
 //! Where the workspace and its build products are, and how to build them.
 
 use std::env;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -63,4 +64,23 @@ pub fn build(arguments: &[&str]) -> Result<PathBuf> {
 /// Builds the `uenic` command as `cargo test` does, with its overflow checks.
 pub fn build_uenic() -> Result<PathBuf> {
     build(&["--package", "uenic-tools", "--bin", "uenic"])
+}
+
+/// Every file below `folder`, less Git's own, caches and virtual environments.
+pub fn source_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (path, kind) = (entry.path(), entry.file_type()?);
+        let is_foreign = || {
+            [".git", "target"].iter().any(|name| path.ends_with(name))
+                || ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(|mark| path.join(mark).exists())
+        };
+        if kind.is_file() {
+            files.push(path);
+        } else if kind.is_dir() && !is_foreign() {
+            files.extend(source_files(&path)?);
+        }
+    }
+    Ok(files)
 }

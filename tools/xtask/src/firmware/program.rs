@@ -15,8 +15,6 @@ use zerocopy::FromBytes;
 pub struct Program {
     pub elf: Vec<u8>,
     loaded: Range<usize>,
-    /// Its code, stack and statics.
-    pub memory_bytes: u64,
 }
 
 impl Program {
@@ -26,11 +24,10 @@ impl Program {
         let elf = fs::read(path).with_context(|| format!("cannot read {name}"))?;
         let parsed = ElfBytes::<LittleEndian>::minimal_parse(&elf)?;
         let segments = parsed.segments().into_iter().flatten();
-        let (mut loaded, mut memory_bytes) = (None, 0);
+        let mut loaded = None;
         for segment in segments.filter(|segment| segment.p_type == PT_LOAD) {
             let place = segment.p_paddr.checked_sub(address.into());
             let place = place.with_context(|| format!("{name} starts before {address:#x}"))?;
-            memory_bytes = place + segment.p_memsz;
             if segment.p_filesz > 0 {
                 let (start, end) = loaded.get_or_insert((segment.p_offset, 0));
                 ensure!(segment.p_offset == *start + place, "{name} is not in one piece");
@@ -38,7 +35,7 @@ impl Program {
             }
         }
         let (start, end) = loaded.with_context(|| format!("{name} has no code"))?;
-        Ok(Self { elf, loaded: start as usize..end as usize, memory_bytes })
+        Ok(Self { elf, loaded: start as usize..end as usize })
     }
 
     /// What is loaded.

@@ -44,7 +44,10 @@ pub fn exec_if_wrapping() -> Result<()> {
             Err(_) => format!("/crates/{package}"),
         };
         arguments.push(format!("--remap-path-prefix={folder}={name}").into());
-        arguments.push(format!("--remap-path-prefix=src={name}/src").into());
+        // The package that is built has relative paths.
+        for part in ["src", "test-images"] {
+            arguments.push(format!("--remap-path-prefix={part}={name}/{part}").into());
+        }
     }
     let (rustc, arguments) = arguments.split_first().context("cargo named no compiler")?;
     Err(Command::new(rustc).args(arguments).exec()).context("cannot start rustc")
