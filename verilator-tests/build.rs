@@ -10,8 +10,14 @@ type Model = (&'static str, &'static str, &'static [&'static str]);
 
 /// `UENIC_MODELS=a,b` builds only some, which is quicker.
 const MODELS: &[Model] = &[
-    // The datapath's blocks.
-
+    // The datapath, at each width that has logic of its own, and its blocks.
+    ("datapath64", "uenic_datapath", &[]),
+    ("datapath128", "uenic_datapath", &["DATA_BITS=128"]),
+    ("datapath512", "uenic_datapath", &["DATA_BITS=512"]),
+    ("burst_splitter", "uenic_burst_splitter", &[]),
+    ("doorbells", "uenic_doorbells", &[]),
+    ("fifo", "uenic_fifo", &[]),
+    ("seal_checker", "uenic_seal_checker", &["DATA_BITS=256"]),
     // The card, and its other blocks.
     ("flash", "uenic_flash", &[]),
 ];
