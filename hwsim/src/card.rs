@@ -157,7 +157,7 @@ impl Card {
         self.start_rom(now_ns, now_ns + NATIVE_BOOT_NS);
     }
 
-    fn start_rom(&mut self, now_ns: u64, native_due_ns: u64) {
+    pub(crate) fn start_rom(&mut self, now_ns: u64, native_due_ns: u64) {
         self.halt(Phase::Booting);
         (self.loaded, self.hardware.trial) = (Loaded::Nothing, Trial::default());
         self.runner = if self.rom.is_some() {

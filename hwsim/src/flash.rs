@@ -29,15 +29,23 @@ pub(crate) struct Cells {
 }
 
 impl Cells {
-    pub(crate) fn erased() -> Self {
-        Self {
-            sectors: std::iter::repeat_n(Arc::new([ERASED; _]), FLASH_BYTES / SECTOR_BYTES)
-                .collect(),
-        }
+    /// What lies past the end of `bytes` is erased.
+    pub(crate) fn holding(bytes: &[u8]) -> Self {
+        let erased = Arc::new([ERASED; _]);
+        let mut cells = Self { sectors: vec![erased; FLASH_BYTES / SECTOR_BYTES] };
+        cells.overwrite(0, bytes);
+        cells
+    }
+
+    /// The sectors that have been written since `older` was cloned from this, with their offsets.
+    pub(crate) fn written_since(&self, older: &Self) -> impl Iterator<Item = (usize, &[u8])> {
+        let pairs = self.sectors.iter().zip(&older.sectors).enumerate();
+        let written = pairs.filter(|(_, (new, old))| !Arc::ptr_eq(new, old));
+        written.map(|(index, (new, _))| (index * SECTOR_BYTES, &new[..]))
     }
 
     /// The range must lie in one sector.
-    pub(crate) fn get(&self, range: Range<usize>) -> &[u8] {
+    fn get(&self, range: Range<usize>) -> &[u8] {
         &self.sectors[range.start / SECTOR_BYTES][range.start % SECTOR_BYTES..][..range.len()]
     }
 

@@ -54,7 +54,7 @@ pub(crate) enum Phase {
 }
 
 /// What the boot ROM sets up for a new image. A reboot clears it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Trial {
     pub(crate) length_ms: u32,
     pub(crate) staged_word: u32,

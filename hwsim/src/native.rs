@@ -1,25 +1,66 @@
 //! The boot ROM and the firmware as compiled for the host. They take no simulated time.
 
+use std::cell::RefCell;
+
 use uenic_firmware::hosted::Heap;
 use uenic_firmware::iface::{self, retained};
-use uenic_firmware::{Firmware, Profile};
+use uenic_firmware::{Datapath, Firmware, Profile};
+use uenic_regs::Bus;
 use uenic_regs::control::INTERFACE;
 use zerocopy::IntoBytes;
 
+use crate::bar::{Effect, Writer};
+use crate::card::StopCause;
 use crate::datapath::Moment;
-use crate::hardware::Hardware;
+use crate::hardware::{Hardware, Trial};
 use crate::processor::Request;
 
-/// Loads the program at the start of the flash.
+/// Runs the boot ROM, and returns its last write.
 pub(crate) fn boot(ram: &mut [u32], moment: Moment<'_>) -> Request {
-    let first = moment.hardware.flash.cells.get(0..4);
-    let len_bytes = u32::from_le_bytes([first[0], first[1], first[2], first[3]]) as usize;
-    for (index, page) in
-        ram.as_mut_bytes()[..len_bytes.next_multiple_of(256)].chunks_mut(256).enumerate()
-    {
-        page.copy_from_slice(moment.hardware.flash.cells.get(256 * (index + 1)..256 * (index + 2)));
+    let mut retained = moment.hardware.retained.clone();
+    let board = RomBoard(RefCell::new(moment));
+    let ram = ram.as_mut_bytes();
+    let below_stack = ram.len() - uenic_boot::ROM_STACK_BYTES;
+    let launch = uenic_boot::boot(&board, &mut ram[..below_stack], &mut retained);
+    let hardware = board.0.into_inner().hardware;
+    hardware.retained = retained;
+    let Some(launch) = launch else { return Request::Stop(StopCause::Asked) };
+    hardware.trial = Trial {
+        length_ms: launch.trial_ms,
+        staged_word: launch.staged_word,
+        staged_bits: launch.staged_value,
+        deadline_ns: None,
+    };
+    Request::Launch { slot: launch.slot as u32, code_pages: launch.code_pages }
+}
+
+struct RomBoard<'a>(RefCell<Moment<'a>>);
+
+impl Bus for RomBoard<'_> {
+    fn read32(&self, offset: u32) -> u32 {
+        let moment = self.0.borrow();
+        moment.hardware.read_bar(offset, moment.now_ns)
     }
-    Request::Launch { slot: 1, code_pages: len_bytes.div_ceil(256) as u32 }
+
+    fn write32(&self, offset: u32, value: u32) {
+        let Moment { now_ns, hardware, fabric } = &mut *self.0.borrow_mut();
+        // It neither resets the card nor changes the flash, so no other effect can follow.
+        if let Some(Effect::NewMac { old, new }) =
+            hardware.write_bar(offset, value, Writer::Rom, *now_ns)
+        {
+            fabric.move_station(hardware.id, old, new);
+        }
+    }
+}
+
+impl uenic_boot::Board for RomBoard<'_> {
+    fn now_ns(&self) -> u64 {
+        self.0.borrow().now().0
+    }
+
+    fn pause(&self, _ns: u32) {
+        self.0.borrow_mut().hardware.flash.finish();
+    }
 }
 
 pub(crate) struct Native {
@@ -28,10 +69,10 @@ pub(crate) struct Native {
 }
 
 impl Native {
-    pub(crate) fn start(raw_only: bool, mut moment: Moment<'_>) -> Self {
+    pub(crate) fn start(raw_only: bool, moment: Moment<'_>) -> Self {
         let profile = Profile { raw_only, ..Profile::CARD };
         let counters = retained::saved_counters(&moment.hardware.retained);
-        let firmware = Firmware::new(&mut Heap, &profile, counters, &mut moment);
+        let firmware = Firmware::new(&mut Heap, &profile, counters, &moment);
         let major = INTERFACE::MAJOR.val(iface::VERSION_MAJOR.into());
         moment
             .hardware

@@ -17,7 +17,7 @@ const PREFIX_LEN: u32 = 24;
 /// A locally administered prefix; the card's first IP address makes up the rest.
 const MAC_PREFIX: u32 = 0x0200;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Registers {
     /// In the order of `REGISTERS`.
     values: [u32; REGISTERS.len()],

@@ -1,15 +1,15 @@
 //! How a card leaves the factory.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use uenic_firmware::iface::image::PROGRAM_MAGIC;
+use uenic_boot::{Image, Policy, make};
+use uenic_firmware::iface::image::Refusal;
 use uenic_regs::local::{ram, rom};
 use uenic_regs::otp_words;
 use zerocopy::IntoBytes;
 
 use crate::flash::Cells;
 
-const SIMULATOR_BOARD: u32 = 1;
 const DEFAULT_MEMORY_BYTES: u32 = 512 << 10;
 const MIN_MEMORY_BYTES: u32 = 64 << 10;
 
@@ -31,8 +31,8 @@ pub enum SpecError {
     )]
     Rom(usize),
     /// Its boot ROM would refuse the image, for this reason.
-    #[error("the card would refuse the image: {0}")]
-    Image(String),
+    #[error("the card would refuse the image: {}", .0.description())]
+    Image(Refusal),
 }
 
 /// A card's memory size, boot ROM, flash and write-once storage. Clones share the flash's sectors.
@@ -47,12 +47,11 @@ pub struct CardSpec {
 impl Default for CardSpec {
     /// 512 KiB of memory, and the native builds of the boot ROM and the firmware.
     fn default() -> Self {
-        let mut otp = [0; _];
-        otp[0] = SIMULATOR_BOARD;
-        let mut cells = Cells::erased();
-        cells.overwrite(0, &8u32.to_le_bytes());
-        cells.overwrite(256, [0, PROGRAM_MAGIC].as_bytes());
-        Self { memory_bytes: DEFAULT_MEMORY_BYTES, rom: None, cells, otp }
+        static FACTORY: LazyLock<Cells> = LazyLock::new(|| {
+            factory_cells(&make::factory_image()).expect("the factory's image is an image")
+        });
+        let otp = make::factory_otp(make::SIMULATOR_BOARD);
+        Self { memory_bytes: DEFAULT_MEMORY_BYTES, rom: None, cells: FACTORY.clone(), otp }
     }
 }
 
@@ -75,21 +74,12 @@ impl CardSpec {
     }
 
     /// With `image` in slot A, confirmed. It is checked against the memory set so far.
-    pub fn with_firmware(mut self, image: &[u8]) -> Result<Self, SpecError> {
-        let is_bare = image.get(4..8) == Some(&PROGRAM_MAGIC.to_le_bytes());
-        let number = |at: usize| {
-            image.get(at..)?.first_chunk().map(|&bytes| u32::from_le_bytes(bytes) as usize)
-        };
-        let payload = if is_bare {
-            Some(image)
-        } else {
-            (|| image.get(number(8)? & 0xFFFF..)?.get(..number(12)?))()
-        };
-        let payload = payload.filter(|payload| payload.len() <= self.memory_bytes as usize / 2);
-        let payload = payload.ok_or(SpecError::Image("it is no image, or too large".into()))?;
-        self.cells.overwrite(0, &(payload.len() as u32).to_le_bytes());
-        self.cells.overwrite(256, payload);
-        Ok(self)
+    pub fn with_firmware(self, image: &[u8]) -> Result<Self, SpecError> {
+        let policy = Policy { otp: uenic_boot::Otp(self.otp), memory_bytes: self.memory_bytes };
+        let cells = Image::parse(image)
+            .and_then(|image| policy.admit(&image))
+            .and_then(|_| factory_cells(image));
+        Ok(Self { cells: cells.map_err(SpecError::Image)?, ..self })
     }
 
     /// All that its flash holds.
@@ -101,4 +91,8 @@ impl CardSpec {
     pub fn otp(&self) -> Otp {
         self.otp
     }
+}
+
+fn factory_cells(image: &[u8]) -> Result<Cells, Refusal> {
+    make::factory_flash(image, &make::factory_image()).map(|flash| Cells::holding(&flash))
 }

@@ -11,6 +11,7 @@ use oorandom::Rand64;
 use uenic_firmware::trace;
 
 use crate::card::Card;
+use crate::directory::Directory;
 use crate::fabric::{Fabric, Port};
 use crate::{
     CardId, CardSpec, FLASH_BYTES, FabricStats, Faults, FaultsError, FlashOperations, MapError,
@@ -18,7 +19,7 @@ use crate::{
 };
 
 /// Times and delays stop here, after 146 years, so that no sum of them overflows.
-const END_OF_TIME_NS: u64 = 1 << 62;
+pub(crate) const END_OF_TIME_NS: u64 = 1 << 62;
 
 /// Cards on one fabric. Nothing happens until it is stepped, and the same calls with the same seed
 /// give the same run.
@@ -33,6 +34,8 @@ pub struct World {
     /// Each card's place in `agenda`.
     planned_ns: Vec<Option<u64>>,
     seeds: Rand64,
+    /// Where the only card is kept between processes.
+    pub(crate) directory: Option<Directory>,
 }
 
 impl World {
@@ -44,19 +47,24 @@ impl World {
     /// Powers on a card for each of `specs`, with its bus mastering off. Card k is
     /// 192.0.2.(k+1)/24; with more than 254, the addresses count on and the subnet is wider.
     pub fn with_cards(seed: u64, specs: &[CardSpec]) -> Self {
+        let mut world = Self::unpowered(seed, specs);
+        (0..specs.len()).map(CardId).for_each(|card| world.revive(card));
+        world
+    }
+
+    pub(crate) fn unpowered(seed: u64, specs: &[CardSpec]) -> Self {
         let cards = specs.len();
         let new_card = |(index, spec)| Card::new(CardId(index), cards, spec, seed);
         let mut seeds = Rand64::new(seed.into());
-        let mut world = Self {
+        Self {
             now_ns: 0,
             cards: specs.iter().enumerate().map(new_card).collect(),
             fabric: Fabric::new(seeds.rand_u64(), cards),
             agenda: BTreeSet::new(),
             planned_ns: vec![None; cards],
             seeds,
-        };
-        (0..cards).map(CardId).for_each(|card| world.revive(card));
-        world
+            directory: None,
+        }
     }
 
     /// The time since the world was made.
@@ -78,7 +86,7 @@ impl World {
             self.now_ns = until_ns;
             return None;
         };
-        self.now_ns = due_ns;
+        self.now_ns = self.now_ns.max(due_ns);
         if self.fabric.next_event_ns() == Some(due_ns) {
             if let Some((card, frame)) = self.fabric.step() {
                 self.change(card, |card, _, fabric| card.receive(frame, fabric));
@@ -94,6 +102,11 @@ impl World {
         while self.step(until_ns).is_some() {}
     }
 
+    /// Moves the time on with no event handled. Those that it passes are handled late.
+    pub(crate) fn skip_to(&mut self, time_ns: u64) {
+        self.now_ns = time_ns.clamp(self.now_ns, END_OF_TIME_NS);
+    }
+
     /// Every change to a card goes through here, so that the agenda is never out of date.
     pub(crate) fn change<R>(
         &mut self,
@@ -102,6 +115,9 @@ impl World {
     ) -> R {
         let card = &mut self.cards[id.0];
         let result = change(card, self.now_ns, &mut self.fabric);
+        if let Some(directory) = &mut self.directory {
+            directory.follow(card, self.now_ns);
+        }
         let next_ns = card.next_event_ns().map(|due_ns| due_ns.max(self.now_ns));
         let planned_ns = std::mem::replace(&mut self.planned_ns[id.0], next_ns);
         if planned_ns != next_ns {

@@ -51,19 +51,12 @@ mod card;
 mod fabric;
 mod function;
 mod serve;
+mod standalone;
 mod stepped;
 
 pub use builder::FabricBuilder;
 pub use fabric::Fabric;
 pub use serve::Server;
+pub(crate) use standalone::standalone;
 pub use uenic_hwsim::{FabricStats, Faults, FlashOperations, Packet, PacketKind, PowerCut};
 
-use crate::{Result, pci};
-
-/// The card of the device `sim`, or of `sim:DIR`, on a live fabric of its own.
-pub(crate) fn standalone(directory: Option<&std::path::Path>) -> Result<Box<dyn pci::Function>> {
-    if directory.is_some() {
-        return Err(crate::Error::Unsupported("a simulated card cannot be kept yet".into()));
-    }
-    Fabric::builder().seed(pci::random_seed()).cards(1).live().build()?.function(0)
-}

@@ -1,9 +1,14 @@
 //! The tests take the firmware's place, and call the datapath themselves.
 
+mod booting;
+mod directory;
 mod dma;
 mod network;
 mod ordering;
+mod processor;
+mod program;
 mod registers;
+mod storage;
 
 use std::net::SocketAddrV4;
 use std::os::fd::OwnedFd;
@@ -13,7 +18,7 @@ use memmap2::{MmapMut, MmapRaw};
 use rustix::event::EventfdFlags;
 use uenic_firmware::Datapath;
 use uenic_firmware::datapath::{Egress, HEAD_BYTES, HostSpan};
-use uenic_firmware::wire::net::{Datagram, Hop, Mac, UDP_PAYLOAD_OFFSET};
+use uenic_firmware::wire::net::{Datagram, ETHERNET_BYTES, Hop, Mac, UDP_PAYLOAD_OFFSET};
 use uenic_firmware::wire::{TRAILER_BYTES, UDP_PORT};
 use uenic_regs::LocalRegisterCopy;
 use uenic_regs::control::{self, STATUS};
@@ -21,7 +26,7 @@ use uenic_regs::control::{self, STATUS};
 use crate::card::Runner;
 use crate::datapath::Moment;
 use crate::iommu::Iommu;
-use crate::{CardId, World};
+use crate::{CardId, CardSpec, World};
 
 const A: CardId = CardId(0);
 const B: CardId = CardId(1);
@@ -47,11 +52,21 @@ impl Bench {
     }
 
     fn with_seed(seed: u64) -> Self {
+        let mut bench = Self::with_cards(seed, CardSpec::default());
+        bench.world.change(A, |card, _, _| card.runner = Runner::Nothing);
+        bench
+    }
+
+    /// Card A is made to `spec`, and keeps its firmware.
+    fn with_cards(seed: u64, spec: CardSpec) -> Self {
+        let specs = [spec, CardSpec::default(), CardSpec::default()];
         let memory = Arc::new(MmapRaw::from(MmapMut::map_anon(MEMORY_BYTES).unwrap()));
-        let (mut world, mut host) = (World::new(seed, 3), Iommu::default());
+        let (mut world, mut host) = (World::with_cards(seed, &specs), Iommu::default());
         host.map(BASE, memory.clone(), 0, MEMORY_BYTES, true).unwrap();
-        for card in [A, B, C] {
+        for card in [B, C] {
             world.change(card, |card, _, _| card.runner = Runner::Nothing);
+        }
+        for card in [A, B, C] {
             world.map(card, BASE, memory.clone(), 0, MEMORY_BYTES, true).unwrap();
             world.set_bus_master(card, true);
         }
@@ -122,7 +137,8 @@ impl Bench {
 
     /// Puts a frame in the card's receive buffer, `payload` following the Ethernet address.
     fn deliver(&mut self, card: CardId, payload: &[u8]) {
-        let frame = [&self.mac(card)[..], payload].concat();
+        let mut frame = [&self.mac(card)[..], payload].concat();
+        frame.resize(frame.len().max(ETHERNET_BYTES), 0);
         self.world.inject(&frame);
         self.run_for(SETTLE_NS);
     }
@@ -137,6 +153,10 @@ impl Bench {
         }
         frames
     }
+}
+
+fn stop_cause(world: &mut World) -> u32 {
+    control::STOP::CAUSE.read(world.read32(A, control::STOP_OFFSET))
 }
 
 fn span(address: u64, len_bytes: usize) -> HostSpan {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use uenic_firmware::wire::net::{Arp, BROADCAST, ETHERNET_BYTES};
+use uenic_firmware::wire::net::{Arp, BROADCAST};
 use uenic_regs::port::{self, LINK};
 
 use super::*;
@@ -13,7 +13,7 @@ use crate::{Faults, PacketKind};
 const COUNT: u32 = 4000;
 
 fn send_to(bench: &mut Bench, mac: Mac) -> [usize; 3] {
-    bench.on(A, |datapath| datapath.reply(&mac, PLAIN));
+    bench.on(A, |datapath| datapath.reply(&[&mac[..], &[0; 8]].concat(), PLAIN));
     bench.run_for(SETTLE_NS);
     [A, B, C].map(|card| bench.drain(card).len())
 }
@@ -243,11 +243,13 @@ fn injected_frames_of_any_length_meet_no_faults() {
     bench.world.set_faults(Faults { loss: 1.0, ..Faults::default() }).unwrap();
     let mut frame = numbered(&mut bench, 0);
     (0..=frame.len()).for_each(|len| bench.world.inject(&frame[..len]));
-    let addressed = frame.len() + 1 - size_of::<Mac>();
+    let whole = frame.len() + 1 - ETHERNET_BYTES;
     frame.resize(3 << 20, 0);
     bench.world.inject(&frame);
     bench.run_for(SETTLE_NS);
-    assert_eq!(bench.drain(B).len(), addressed);
+    assert_eq!(bench.drain(B).len(), whole);
+    let runts = (ETHERNET_BYTES - size_of::<Mac>()) as u32;
+    assert_eq!(bench.world.read32(B, port::DISCARDS_OFFSET), runts);
     assert_eq!(bench.world.stats().overflowed, 1);
 }
 
@@ -263,4 +265,48 @@ fn time_stops_short_of_overflowing() {
     });
     bench.world.run_until(u64::MAX);
     assert_eq!(bench.world.stats().carried, 1);
+}
+
+#[test]
+fn a_vlan_tag_is_added_stripped_and_keeps_other_vlans_out() {
+    for (near, far, arrives) in [(7, 7, true), (7, 8, false), (0, 7, false)] {
+        let mut bench = Bench::new();
+        bench.world.write32(A, port::VLAN_OFFSET, near);
+        bench.world.write32(B, port::VLAN_OFFSET, far);
+        bench.world.drop_if(move |packet| {
+            assert_eq!(packet.frame()[12..16] == [0x81, 0, 0, 7], near == 7);
+            false
+        });
+        // As long as the MTU allows, which does not count the tag.
+        let payload_bytes = ETHERNET_BYTES + 9000 - UDP_PAYLOAD_OFFSET - TRAILER_BYTES;
+        let head = bench.udp_head(A, B, 1, payload_bytes);
+        bench.on(A, |datapath| datapath.transmit(&head, span(BASE, payload_bytes), SEALED));
+        bench.run_for(SETTLE_NS);
+        let whole =
+            bench.drain(B).iter().filter(|(seen, ok)| *ok && seen.starts_with(&head)).count();
+        assert_eq!(whole, usize::from(arrives), "from VLAN {near} to {far}");
+        assert_eq!(bench.world.read32(B, port::DISCARDS_OFFSET), u32::from(!arrives));
+    }
+}
+
+#[test]
+fn the_mirror_copies_untagged_frames_into_half_the_buffer_until_a_reset() {
+    let mut bench = Bench::new();
+    bench.world.write32(A, port::VLAN_OFFSET, 7);
+    let head = bench.udp_head(A, B, 1, 4096 - UDP_PAYLOAD_OFFSET - TRAILER_BYTES);
+    let send = |datapath: &mut Moment<'_>| {
+        datapath.transmit(&head, span(BASE, 4096 - UDP_PAYLOAD_OFFSET - TRAILER_BYTES), SEALED);
+    };
+    bench.on(A, |datapath| datapath.set_mirror(true));
+    (0..200).for_each(|_| bench.on(A, send));
+    bench.run_for(SETTLE_NS);
+    let first = bench.on(A, |datapath| datapath.peek_frame(&mut [0; _])).unwrap();
+    assert_eq!((first.len_bytes, first.crc_ok, first.is_mirrored), (4096, true, true));
+    assert_eq!((bench.drain(A).len(), bench.world.stats().carried), (128, 200));
+
+    bench.world.reset(A);
+    bench.on(A, send);
+    bench.world.change(A, |card, _, _| card.runner = Runner::Nothing);
+    bench.run_for(SETTLE_NS);
+    assert_eq!((bench.drain(A).len(), bench.world.stats().carried), (0, 201));
 }

@@ -1,6 +1,7 @@
-use uenic_regs::{REGISTERS, admin, doorbell, identity, port};
+use uenic_regs::{REGISTERS, admin, doorbell, flash_page, identity, otp_words, port, retained};
 
 use super::*;
+use crate::bar::word_in;
 use crate::card::RESET_NS;
 use crate::{BAR_BYTES, Live};
 
@@ -53,7 +54,17 @@ fn only_writable_bits_change() {
 fn unmapped_and_unaligned_offsets_read_as_zero_and_ignore_writes() {
     let mut world = World::new(0, 1);
     let before = snapshot(&mut world);
-    let is_register = |offset| REGISTERS.iter().any(|register| register.offset == offset);
+    let is_register = |offset| {
+        let memories = [
+            (flash_page::OFFSET, flash_page::BYTES),
+            (otp_words::OFFSET, otp_words::BYTES),
+            (retained::OFFSET, retained::BYTES),
+        ];
+        REGISTERS.iter().any(|register| register.offset == offset)
+            || memories
+                .iter()
+                .any(|&(start, len_bytes)| word_in(offset, start, len_bytes).is_some())
+    };
     for offset in (0..BAR_BYTES + 8).chain([u32::MAX]).filter(|&offset| !is_register(offset)) {
         world.write32(A, offset, u32::MAX);
         assert_eq!(world.read32(A, offset), 0, "at {offset:#x}");

@@ -167,7 +167,7 @@ fn configuration_space_describes_the_card_and_keeps_its_read_only_bits() {
         client.write(CONFIG_REGION, offset, u32::MAX);
     }
     let word = |offset| client.read(CONFIG_REGION, offset);
-    assert_eq!([word(0x00), word(0x08), word(0x10)], [0x7565_1234, 0x0200_0001, 0xFFFF_C004]);
+    assert_eq!([word(0x00), word(0x08), word(0x10)], [0x7565_1234, 0x0200_0001, 0xFFFF_8004]);
     let msix = client.capability(0x11);
     assert_eq!([word(msix) >> 16, word(msix + 4), word(msix + 8)], [15, 0x2000, 0x3000]);
     assert_ne!(word(client.capability(0x10) + 4) & 1 << 28, 0, "FLR is offered");
@@ -274,7 +274,7 @@ fn a_bad_request_is_refused_and_the_conversation_goes_on() {
     for (region, offset, len_bytes) in [
         (0, 2, 4),
         (0, 0, 2),
-        (0, 0x4000, 4),
+        (0, 0x8000, 4),
         (0, u64::MAX - 3, 4),
         (7, 4095, 2),
         (1, 0, 4),
@@ -299,7 +299,7 @@ fn random_requests_are_all_answered() {
     let bench = Bench::new();
     let (client, file) = (bench.own(), sealed_file(PAGE));
     let mut random = oorandom::Rand32::new(7);
-    let edges = [0, 0, 0, 0, 1, 2, 4, 7, 16, 0x24, 0x1000, 0x4000, u32::MAX - 3, u32::MAX];
+    let edges = [0, 0, 0, 0, 1, 2, 4, 7, 16, 0x24, 0x1000, 0x4000, 0x8000, u32::MAX - 3, u32::MAX];
     let mut accepted = 0;
     for _ in 0..5000 {
         let mut below = |end: usize| random.rand_range(0..end as u32) as usize;
