@@ -17,6 +17,7 @@ use crate::flash::Flash;
 use crate::hardware::{Doorbells, Hardware, Phase, READ_DELAY_NS, Trial, WRITE_DELAY_NS};
 use crate::host::{Host, VECTORS};
 use crate::iommu::Refused;
+use crate::model::Plugged;
 use crate::native::{self, Native};
 use crate::processor::{Processor, Request};
 use crate::registers::{Registers, field};
@@ -82,6 +83,8 @@ pub(crate) struct Card {
     pub(crate) instructions: u64,
     /// How many more of the host's register accesses the power lasts for.
     pub(crate) accesses_left: Option<u64>,
+    /// If there is one, it is the card, and nothing here runs.
+    pub(crate) plugged: Option<Plugged>,
 }
 
 impl Card {
@@ -113,11 +116,15 @@ impl Card {
             first_registers,
             instructions: 0,
             accesses_left: None,
+            plugged: None,
         }
     }
 
     pub(crate) fn power_off(&mut self) {
         self.halt(Phase::Off);
+        if let Some(plugged) = &mut self.plugged {
+            plugged.model.power_off();
+        }
         self.hardware.flash.lose_power();
         self.hardware.trial = Trial::default();
         (self.loaded, self.cpu, self.accesses_left) = (Loaded::Nothing, None, None);
@@ -131,6 +138,10 @@ impl Card {
         fabric.move_station(hardware.id, old.mac(), hardware.registers.mac());
         hardware.powered_ns = now_ns;
         hardware.retained.fill(0);
+        if let Some(plugged) = &mut self.plugged {
+            hardware.phase = Phase::Ready;
+            return plugged.power_on(hardware, now_ns);
+        }
         self.start_rom(now_ns, now_ns);
         if self.rom.is_none() {
             self.step(now_ns, fabric);
@@ -138,6 +149,11 @@ impl Card {
     }
 
     pub(crate) fn reset(&mut self, now_ns: u64) {
+        if let Some(plugged) = &mut self.plugged
+            && self.hardware.phase != Phase::Off
+        {
+            return plugged.with(&self.hardware, now_ns, |model, shell| model.reset(shell));
+        }
         if self.hardware.phase != Phase::Off {
             self.hardware.registers.reset();
         }
@@ -238,13 +254,24 @@ impl Card {
     }
 
     pub(crate) fn read32(&mut self, offset: u32, now_ns: u64) -> u32 {
-        if self.answers() { self.hardware.read_bar(offset, now_ns) } else { u32::MAX }
+        match (self.answers(), &mut self.plugged) {
+            (false, _) => u32::MAX,
+            (true, None) => self.hardware.read_bar(offset, now_ns),
+            (true, Some(plugged)) => {
+                plugged.with(&self.hardware, now_ns, |model, shell| model.read32(offset, shell))
+            }
+        }
     }
 
     pub(crate) fn write32(&mut self, offset: u32, value: u32, now_ns: u64, fabric: &mut Fabric) {
-        if self.answers()
-            && let Some(effect) = self.hardware.write_bar(offset, value, Writer::Host, now_ns)
-        {
+        if !self.answers() {
+            return;
+        }
+        let hardware = &mut self.hardware;
+        if let Some(plugged) = &mut self.plugged {
+            plugged.with(hardware, now_ns, |model, shell| model.write32(offset, value, shell));
+            plugged.follow_addresses(hardware, fabric);
+        } else if let Some(effect) = hardware.write_bar(offset, value, Writer::Host, now_ns) {
             self.take_effect(effect, now_ns, fabric);
         }
     }
@@ -258,9 +285,12 @@ impl Card {
         }
     }
 
-    pub(crate) fn receive(&mut self, frame: Vec<u8>, fabric: &mut Fabric) {
-        match self.hardware.phase {
-            Phase::Ready => self.hardware.receive_from_wire(frame, fabric),
+    pub(crate) fn receive(&mut self, frame: Vec<u8>, now_ns: u64, fabric: &mut Fabric) {
+        match (self.hardware.phase, &mut self.plugged) {
+            (Phase::Ready, Some(plugged)) => {
+                plugged.with(&self.hardware, now_ns, |model, shell| model.receive(frame, shell));
+            }
+            (Phase::Ready, None) => self.hardware.receive_from_wire(frame, fabric),
             _ => fabric.buffers.recycle(frame),
         }
     }
@@ -271,6 +301,11 @@ impl Card {
 
     /// When the card next has something to do. A time in the past means at once.
     pub(crate) fn next_event_ns(&self) -> Option<u64> {
+        if let Some(plugged) = &self.plugged
+            && self.hardware.phase != Phase::Off
+        {
+            return plugged.next_event_ns(&self.hardware);
+        }
         let Hardware { flash, trial, .. } = &self.hardware;
         [self.hardware.next_job_ns(), self.next_run_ns(), flash.done_ns(), trial.deadline_ns]
             .into_iter()
@@ -290,6 +325,9 @@ impl Card {
 
     /// Does what is due.
     pub(crate) fn step(&mut self, now_ns: u64, fabric: &mut Fabric) -> News {
+        if let Some(plugged) = &mut self.plugged {
+            return plugged.step(&mut self.hardware, now_ns, fabric);
+        }
         let mut news = News::default();
         let is_due = |due_ns: Option<u64>| due_ns.is_some_and(|due_ns| due_ns <= now_ns);
         if is_due(self.hardware.flash.done_ns()) {

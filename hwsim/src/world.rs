@@ -13,6 +13,7 @@ use uenic_firmware::trace;
 use crate::card::Card;
 use crate::directory::Directory;
 use crate::fabric::{Fabric, Port};
+use crate::model::{Model, Plugged};
 use crate::{
     CardId, CardSpec, FLASH_BYTES, FabricStats, Faults, FaultsError, FlashOperations, MapError,
     News, Otp, Packet, PacketKind, PowerCut, RecordError,
@@ -89,7 +90,7 @@ impl World {
         self.now_ns = self.now_ns.max(due_ns);
         if self.fabric.next_event_ns() == Some(due_ns) {
             if let Some((card, frame)) = self.fabric.step() {
-                self.change(card, |card, _, fabric| card.receive(frame, fabric));
+                self.change(card, |card, now_ns, fabric| card.receive(frame, now_ns, fabric));
             }
             return Some(News::default());
         }
@@ -199,6 +200,14 @@ impl World {
     /// Powers the card on afresh, with only its flash and its write-once storage as they were.
     pub fn revive(&mut self, card: CardId) {
         self.change(card, Card::power_on);
+    }
+
+    /// Puts `model` in the card's place, and powers it on. It keeps its own flash, write-once
+    /// storage and core, which the world's methods for those do not reach.
+    pub fn replace_card(&mut self, card: CardId, model: Box<dyn Model>) {
+        self.kill(card);
+        self.cards[card.0].plugged = Some(Plugged::new(model));
+        self.revive(card);
     }
 
     /// Sets how long the card's later reads and writes of host memory take; at least 1 ns each.

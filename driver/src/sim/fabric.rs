@@ -78,6 +78,12 @@ impl Fabric {
         self.with_card(card, |world, card| world.ip(card).into())
     }
 
+    /// Puts another implementation of the card, such as its RTL, in a card's place, and powers it
+    /// on. The methods for a card's flash, write-once storage and core do not reach it.
+    pub fn replace_card(&self, card: usize, model: impl uenic_hwsim::Model + 'static) {
+        self.with_card(card, |world, card| world.replace_card(card, Box::new(model)));
+    }
+
     /// The time since the fabric was built.
     pub fn now(&self) -> Duration {
         Duration::from_nanos(match self.mode() {

@@ -2,6 +2,7 @@
 
 use uenic::Counters;
 
+use crate::SCALE;
 use crate::node::Node;
 use crate::rig::{FAULTY, Rig, Setup};
 use crate::traffic::Traffic;
@@ -27,7 +28,7 @@ pub fn counters_add_up_on_a_faulty_network(setup: Setup) {
     let rig = Rig::new(setup);
     let (mut a, mut b) = rig.pair();
     // Every receive is posted ahead, so that no message is sent twice as new.
-    let traffic = Traffic::new(&rig, &a, 800, 800);
+    let traffic = Traffic::new(&rig, &a, 800 / SCALE, 800 / SCALE);
     rig.set_faults(FAULTY);
     traffic.exchange(&rig, &mut a, &mut b);
 
@@ -95,7 +96,7 @@ pub fn loss_costs_the_host_no_descriptors(setup: Setup) {
     let rig = Rig::new(setup);
     let (mut a, mut b) = rig.pair();
     rig.set_faults(FAULTY);
-    Traffic::new(&rig, &a, 200, 32).exchange(&rig, &mut a, &mut b);
+    Traffic::new(&rig, &a, 200 / SCALE, 32).exchange(&rig, &mut a, &mut b);
     assert!(a.counters().retrans_pkts > 0);
-    assert_eq!(a.device.host_counters().descriptors_posted, 200);
+    assert_eq!(a.device.host_counters().descriptors_posted, 200 / SCALE);
 }

@@ -3,6 +3,7 @@
 use uenic::sim::PacketKind;
 use uenic::{Failure, Options};
 
+use crate::SCALE;
 use crate::rig::{Damage, FAULTY, Rig, Setup, shared_tally};
 use crate::traffic::{Traffic, carries_scribble};
 
@@ -11,7 +12,7 @@ pub fn each_message_arrives_once_on_a_clean_network(setup: Setup) {
     // Shallow queues, so that the rings go round many times.
     let config = rig.config().depth(16, 16);
     let [mut a, mut b] = [0, 1].map(|host| rig.node_with(host, Options::default(), &config));
-    Traffic::new(&rig, &a, 1000, 16).exchange(&rig, &mut a, &mut b);
+    Traffic::new(&rig, &a, 1000 / SCALE, 16).exchange(&rig, &mut a, &mut b);
 }
 
 pub fn each_message_arrives_once_on_a_faulty_network(setup: Setup) {
@@ -19,10 +20,11 @@ pub fn each_message_arrives_once_on_a_faulty_network(setup: Setup) {
     let (mut a, mut b) = rig.pair();
     let scribbled = rig.count(carries_scribble);
     rig.set_faults(FAULTY);
-    Traffic::new(&rig, &a, 1000, 64).exchange(&rig, &mut a, &mut b);
+    Traffic::new(&rig, &a, 1000 / SCALE, 64).exchange(&rig, &mut a, &mut b);
 
     let damage @ Damage { lost, duplicated, corrupted, reordered } = rig.damage();
-    assert!(lost > 100 && duplicated > 50 && corrupted > 5 && reordered > 100, "{damage:?}");
+    let least = [(lost, 100), (duplicated, 50), (corrupted, 5), (reordered, 100)];
+    assert!(least.iter().all(|(count, least)| *count > least / SCALE), "{damage:?}");
     assert_eq!(scribbled.get(), 0, "a buffer was read after its send had completed");
 }
 
@@ -31,7 +33,9 @@ pub fn sizes_up_to_the_mtu_arrive_intact(setup: Setup) {
 }
 
 pub fn sizes_over_the_mtu_arrive_intact(setup: Setup) {
-    sizes_arrive_intact(setup, |mtu| vec![mtu + 1, 2 * mtu, 64 * mtu - 1, 1100 * mtu + 1]);
+    sizes_arrive_intact(setup, |mtu| {
+        vec![mtu + 1, 2 * mtu, 64 * mtu - 1, 1100 / SCALE as usize * mtu + 1]
+    });
 }
 
 fn sizes_arrive_intact(setup: Setup, sizes: impl Fn(usize) -> Vec<usize>) {

@@ -8,6 +8,7 @@ use oorandom::Rand64;
 use uenic::sim::PacketKind;
 use uenic::{Counters, Error, Failure};
 
+use crate::SCALE;
 use crate::loopback::trailer;
 use crate::node::number_of;
 use crate::rig::{PATIENCE, Rig, Setup};
@@ -169,7 +170,7 @@ pub fn bad_frames_are_counted_and_disturb_nothing(setup: Setup) {
     let (mut a, mut b) = rig.pair();
     let (frames, mut history) = (record(&rig), Vec::new());
     let (mut random, mut injected) = (Rand64::new(rig.seed.into()), 0);
-    Traffic::new(&rig, &a, 500, 16).exchange_while(&rig, &mut a, &mut b, || {
+    Traffic::new(&rig, &a, 500 / SCALE, 16).exchange_while(&rig, &mut a, &mut b, || {
         // Answers to the forgeries are left out: replayed, they would be genuine.
         history.extend(frames.try_iter().filter(|frame| frame[IP + 19] < 200));
         for _ in 0..4 {
@@ -185,6 +186,6 @@ pub fn bad_frames_are_counted_and_disturb_nothing(setup: Setup) {
         assert!(
             end.rx_malformed > 0 && end.rx_bad_crc > 0 && end.rx_foreign > 0 && end.rx_stale > 0
         );
-        assert_eq!((end.recv_wrs, end.send_errors), (500, 0));
+        assert_eq!((end.recv_wrs, end.send_errors), (500 / SCALE, 0));
     }
 }

@@ -1,10 +1,12 @@
 //! One suite, written against the public API, for every back end.
 //!
-//! The cases are in a file per topic. This file says which of them run where. A failing test prints
-//! its seed, and `UENIC_TEST_SEED` chooses another.
+//! The cases are in a file per topic. This file says which groups of them run where. A failing test
+//! prints its seed, and `UENIC_TEST_SEED` chooses another.
 #![cfg(feature = "sim")]
 
 mod addressing;
+#[macro_use]
+mod cases;
 mod counters;
 mod deadlines;
 mod delivery;
@@ -21,122 +23,14 @@ mod teardown;
 mod traffic;
 mod waiting;
 
-/// Makes a test of each case, for each transport that is named before it.
-macro_rules! cases {
-    ($($transports:tt $topic:ident::$case:ident,)*) => {
-        $(mod $case { cases!(@tests $transports $topic::$case); })*
-    };
-    (@tests [$($transport:ident)*] $topic:ident::$case:ident) => {$(
-        #[test]
-        fn $transport() {
-            let transport = cases!(@transport $transport);
-            crate::$topic::$case(crate::rig::Setup { backend: super::BACKEND, transport });
-        }
-    )*};
-    (@transport rud) => { uenic::Transport::Rud };
-    (@transport srd) => { uenic::Transport::Srd };
-}
+/// Divides the counts and sizes of the heavy cases. The RTL's run of this suite sets it higher.
+const SCALE: u64 = 1;
 
-macro_rules! everywhere {
-    () => {
-        cases! {
-            [rud srd] delivery::each_message_arrives_once_on_a_clean_network,
-            [rud srd] delivery::each_message_arrives_once_on_a_faulty_network,
-            [rud srd] delivery::sizes_up_to_the_mtu_arrive_intact,
-            [rud] delivery::sizes_over_the_mtu_arrive_intact,
-            [rud] delivery::ends_with_different_mtus_understand_each_other,
-            [srd] delivery::a_datagram_over_the_mtu_fails_alone,
-            [rud srd] delivery::messages_move_while_neither_application_polls,
-            [rud srd] races::a_lost_first_ack_causes_a_resend_but_one_delivery,
-            [rud srd] races::a_lost_refusal_is_not_taken_for_success,
-            [rud srd] races::a_send_succeeds_when_its_ack_is_lost_as_the_receiver_exits,
-            [rud srd] races::a_buffer_is_not_read_after_a_late_ack_completes_it,
-            [rud srd] waiting::wait_sees_a_message_that_lands_after_the_last_poll,
-            [rud] waiting::wait_returns_nothing_at_its_timeout,
-            [rud srd] receives::a_send_waits_for_a_receive_to_be_posted,
-            [rud srd] receives::not_ready_retries_are_bounded,
-            [rud srd] receives::a_short_buffer_fails_the_send_and_stays_posted,
-            [rud srd] receives::a_receiver_that_is_not_ready_blocks_no_other,
-            [rud srd] addressing::a_wrong_pid_index_or_key_fails_only_its_own_send,
-            [rud srd] addressing::another_job_is_out_of_reach,
-            [rud srd] addressing::the_other_transport_is_out_of_reach,
-            [rud srd] addressing::a_successor_gets_nothing_meant_for_its_predecessor,
-            [rud srd] addressing::one_endpoint_reaches_several_peers_and_itself,
-            [rud srd] addressing::the_source_of_a_message_takes_a_reply,
-            [rud srd] deadlines::a_peer_that_never_answered_is_unreachable,
-            [rud srd] deadlines::a_peer_that_stopped_is_unresponsive,
-            [rud srd] deadlines::a_dropped_endpoint_is_gone,
-            [rud srd] deadlines::a_restarted_peer_is_reachable_again,
-            [rud] deadlines::a_dead_peer_holds_up_no_other,
-            [rud] limits::a_full_queue_names_itself_and_returns_the_buffer,
-            [rud] limits::a_full_table_names_itself_until_there_is_room,
-            [rud] limits::objects_of_another_device_are_refused,
-            [rud srd] limits::a_place_holds_one_endpoint,
-            [rud srd] teardown::objects_drop_in_any_order_beside_a_neighbour,
-            [rud] teardown::objects_drop_in_any_order_with_their_device,
-            [rud srd] teardown::dropping_an_endpoint_flushes_its_work,
-            [rud] teardown::dropping_the_sender_midway_aborts_the_receive,
-            [rud] teardown::dropping_the_address_handle_midway_aborts_the_receive,
-            [rud] teardown::dropping_the_receiver_midway_fails_the_send,
-            [rud srd] counters::contexts_close_when_idle_and_open_again,
-            [rud srd] counters::counters_add_up_on_a_faulty_network,
-        }
-    };
-}
-
-/// Virtual time has one thread, and no descriptor can wait for it.
-macro_rules! in_real_time {
-    () => {
-        cases! {
-            [rud srd] waiting::the_descriptor_shows_a_message_that_lands_after_the_last_poll,
-            [rud srd] waiting::tokio_tasks_play_ping_pong,
-            [rud srd] waiting::queues_work_on_other_threads,
-            [rud] waiting::dropping_an_endpoint_wakes_a_thread_that_waits,
-        }
-    };
-}
-
-/// These need a descriptor, and a card to kill.
-macro_rules! on_live_cards {
-    () => {
-        cases! {
-            [rud] waiting::the_descriptor_shows_a_card_that_died_after_the_last_poll,
-        }
-    };
-}
-
-/// Only here does the transport itself use DMA, descriptors and doorbells.
-macro_rules! with_offload {
-    () => {
-        cases! {
-            [rud srd] races::an_ack_that_overtakes_a_resends_dma_waits_for_it,
-            [rud srd] counters::a_batch_rings_one_doorbell_and_reads_no_register,
-            [rud srd] counters::loss_costs_the_host_no_descriptors,
-        }
-    };
-}
-
-/// These need a card to kill, or Ethernet frames to forge.
-macro_rules! on_the_simulator {
-    () => {
-        cases! {
-            [rud srd] hostile::a_dead_card_fails_everything_and_returns_the_buffers,
-            [rud srd] hostile::bad_frames_are_counted_and_disturb_nothing,
-            [rud srd] hostile::each_kind_of_bad_frame_has_its_counter,
-        }
-    };
-}
-
-macro_rules! backends {
-    ($($module:ident: $backend:ident => $($group:ident)*;)*) => {$(
-        mod $module {
-            const BACKEND: crate::rig::Backend = crate::rig::Backend::$backend;
-            $($group!();)*
-        }
-    )*};
-}
+/// Is shown each fabric in virtual time. The RTL's run of this suite replaces the cards here.
+fn prepare(_fabric: &uenic::sim::Fabric) {}
 
 backends! {
+    {}
     sim: Sim => everywhere on_the_simulator with_offload;
     sim_offload_off: SimOffloadOff => everywhere on_the_simulator;
     sim_card_to_host: SimCardToHost => everywhere on_the_simulator;
@@ -145,4 +39,11 @@ backends! {
     vfio_user: VfioUser => everywhere in_real_time on_live_cards with_offload;
     udp_standard: UdpStandard => everywhere in_real_time;
     udp_per_process: UdpPerProcess => everywhere in_real_time;
+}
+
+backends! {
+    { #[ignore = "needs the RISC-V image; run by cargo xtask test firmware"] }
+    image: Image => everywhere on_the_simulator with_offload;
+    image_in_256_kib: SmallImage => everywhere on_the_simulator with_offload;
+    image_to_host: ImageToHost => everywhere on_the_simulator;
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use uenic::sim::{Fabric, Faults, PacketKind, Server};
+use uenic::sim::{Fabric, FabricBuilder, Faults, PacketKind, Server};
 use uenic::{Device, EndpointConfig, Offload, Options, Transport};
 
 use crate::node::Node;
@@ -26,6 +26,12 @@ pub enum Backend {
     SimCardToHost,
     /// The reverse.
     SimHostToCard,
+    /// Each card executes the RISC-V image.
+    Image,
+    /// The same, in the least memory that the image runs in.
+    SmallImage,
+    /// Like `SimCardToHost`, on the image.
+    ImageToHost,
     LiveOffloadOff,
     VfioUser,
     UdpStandard,
@@ -34,13 +40,18 @@ pub enum Backend {
 
 impl Backend {
     pub fn has_virtual_time(self) -> bool {
-        matches!(self, Self::Sim | Self::SimOffloadOff | Self::SimCardToHost | Self::SimHostToCard)
+        !matches!(
+            self,
+            Self::LiveOffloadOff | Self::VfioUser | Self::UdpStandard | Self::UdpPerProcess
+        )
     }
 
     fn offload(self, host: usize) -> Offload {
         match (self, host) {
-            (Self::Sim | Self::VfioUser, _) => Offload::On,
-            (Self::SimCardToHost, 0) | (Self::SimHostToCard, 1..) => Offload::On,
+            (Self::Sim | Self::Image | Self::SmallImage | Self::VfioUser, _) => Offload::On,
+            (Self::SimCardToHost | Self::ImageToHost, 0) | (Self::SimHostToCard, 1..) => {
+                Offload::On
+            }
             _ => Offload::Off,
         }
     }
@@ -92,6 +103,17 @@ enum Network {
     Relay(Relay),
 }
 
+fn stepped(builder: FabricBuilder) -> Network {
+    let fabric = builder.build().unwrap();
+    crate::prepare(&fabric);
+    Network::Fabric(fabric)
+}
+
+fn image() -> Vec<u8> {
+    let directory = std::env::var("UENIC_FIRMWARE_DIR").expect("UENIC_FIRMWARE_DIR is not set");
+    std::fs::read(format!("{directory}/uenic.img")).unwrap()
+}
+
 pub struct Rig {
     pub setup: Setup,
     pub seed: u64,
@@ -115,7 +137,9 @@ impl Rig {
                 Network::Served { _servers, sockets, fabric }
             }
             Backend::LiveOffloadOff => Network::Fabric(builder.live().build().unwrap()),
-            _ => Network::Fabric(builder.build().unwrap()),
+            Backend::Image | Backend::ImageToHost => stepped(builder.firmware(image())),
+            Backend::SmallImage => stepped(builder.firmware(image()).memory_bytes(256 << 10)),
+            _ => stepped(builder),
         };
         Self { setup, seed, network, ports: Default::default(), started: Instant::now() }
     }
