@@ -167,3 +167,57 @@ fn memory_does_not_grow_with_a_pipe() {
         assert!(peak_kib < 100 << 10, "{transport} took {peak_kib} KiB");
     }
 }
+
+#[test]
+fn a_bad_image_is_refused_with_its_reason() {
+    let folder = Folder::with_input(100);
+    let image = uenic_boot::make::factory_image();
+    let options = uenic_boot::make::Options { board: Some(2), ..Default::default() };
+    let program = uenic_boot::Image::parse(&image).unwrap().program;
+    let mut corrupt = image.clone();
+    corrupt[60] ^= 1;
+    for (bytes, reason) in [
+        (b"some text that is long enough to be a header".to_vec(), "not a firmware image"),
+        (image[..image.len() - 1].to_vec(), "truncated"),
+        (corrupt, "corrupt"),
+        (uenic_boot::make::image(program, &options).unwrap(), "another board"),
+        (vec![0; 2 << 20], "larger than a card's flash"),
+    ] {
+        folder.write("bad.img", bytes);
+        for command in ["sim copy in out", "sim serve cards"] {
+            let run = folder.run(&format!("{command} --firmware bad.img"));
+            run.fails(reason);
+            run.fails("bad.img");
+        }
+        assert_eq!(folder.names(), ["bad.img", "in"]);
+    }
+    folder.run("sim copy in out --firmware missing.img").fails("could not read missing.img");
+    folder.run("sim copy in out --memory 1000").exits(2, "from 64K to 1M");
+}
+
+#[test]
+#[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
+fn a_copy_on_the_image_counts_its_instructions_and_their_time() {
+    let directory = std::env::var("UENIC_FIRMWARE_DIR").expect("UENIC_FIRMWARE_DIR is not set");
+    let folder = Folder::with_input(1 << 20);
+    for name in ["uenic.img", "rom.bin"] {
+        fs::copy(format!("{directory}/{name}"), folder.path(name)).unwrap();
+    }
+    let copy = |options: &str| {
+        let report = folder.run(&format!("sim copy in out --json {options}")).json();
+        folder.assert_same("in", "out");
+        fs::remove_file(folder.path("out")).unwrap();
+        report
+    };
+    assert_eq!(copy("")["sender"].get("firmware_instructions"), None);
+    let report = copy("--firmware uenic.img");
+    assert_eq!(report, copy("--firmware uenic.img"));
+    for side in ["sender", "receiver"] {
+        let instructions = count(&report, side, "firmware_instructions");
+        assert!(instructions > 100 * 256, "{report}");
+        // The last ACKs come after the last byte, where the time ends.
+        let busy_us = instructions as f64 * 4e-3;
+        assert!(report["simulated_us"].as_f64().unwrap() > 0.9 * busy_us, "{report}");
+    }
+    copy(&format!("--firmware uenic.img --rom rom.bin --memory 256K {EVERY_FAULT}"));
+}
