@@ -302,10 +302,10 @@ fn slow_dma_holds_a_message_up() {
 
 #[test]
 fn every_card_of_a_large_fabric_has_its_own_address() {
-    let fabric = Fabric::builder().cards(254).build().unwrap();
+    let fabric = Fabric::builder().cards(257).build().unwrap();
     let (mut sender, mut receiver) =
-        (Side::open(&fabric, 253, Offload::On), Side::open(&fabric, 99, Offload::On));
-    assert_eq!(fabric.ip(253).to_string(), "192.0.2.254");
+        (Side::open(&fabric, 256, Offload::On), Side::open(&fabric, 99, Offload::On));
+    assert_eq!(fabric.ip(256).to_string(), "192.0.3.1");
     assert_eq!(receiver.device.port().unwrap().ip, fabric.ip(99));
     let peer = sender.device.address_handle(receiver.endpoint.address()).unwrap();
     receiver.endpoint.receive(receiver.device.buffer(1).unwrap(), 0).unwrap();
@@ -367,9 +367,9 @@ fn a_writer_that_fails_is_reported_and_the_run_goes_on() {
 
 #[test]
 fn bad_settings_are_refused_by_name() {
-    for cards in [0, 255, usize::MAX] {
+    for cards in [0, 1025, usize::MAX] {
         let error = Fabric::builder().cards(cards).build().unwrap_err();
-        assert!(error.to_string().contains("1 to 254"), "{error}");
+        assert!(error.to_string().contains("1 to 1024"), "{error}");
     }
     let (fabric, none) = (fabric(), Faults::default());
     for (faults, name) in [
@@ -403,4 +403,20 @@ fn a_failed_assertion_in_a_filter_fails_the_test_and_not_the_process() {
 #[should_panic = "simulated card 2: the fabric's last card is number 1"]
 fn killing_a_card_that_is_not_there_says_so() {
     fabric().kill(2);
+}
+
+#[test]
+fn a_card_in_a_directory_stays_powered_until_its_power_file_goes() {
+    let parent = tempfile::TempDir::new().unwrap();
+    let directory = parent.path().join("cards/first");
+    let open = || Device::open(&format!("sim:{}", directory.display()));
+    let device = open().unwrap();
+    let mut port = device.port().unwrap();
+    port.mtu = 1500;
+    device.set_port(&port).unwrap();
+    assert!(matches!(open(), Err(Error::InUse { .. })));
+    drop(device);
+    assert_eq!(open().unwrap().port().unwrap().mtu, 1500);
+    std::fs::remove_file(directory.join("power.bin")).unwrap();
+    assert_eq!(open().unwrap().port().unwrap().mtu, 9000);
 }

@@ -31,7 +31,7 @@ pub enum SpecError {
     )]
     Rom(usize),
     /// Its boot ROM would refuse the image, for this reason.
-    #[error("the card would refuse the image: {}", .0.description())]
+    #[error("the card would refuse the image: {0}")]
     Image(Refusal),
 }
 

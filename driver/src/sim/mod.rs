@@ -59,4 +59,3 @@ pub use fabric::Fabric;
 pub use serve::Server;
 pub(crate) use standalone::standalone;
 pub use uenic_hwsim::{FabricStats, Faults, FlashOperations, Packet, PacketKind, PowerCut};
-

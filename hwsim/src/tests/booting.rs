@@ -56,9 +56,9 @@ fn a_trial_outlasts_a_reset_and_ends_at_its_deadline() {
 #[test]
 fn a_stop_or_a_loss_of_power_ends_a_trial() {
     let mut world = World::new(0, 1);
-    start_trial(&mut world, &Program::default().stop().image());
-    world.run_until(SETTLE_NS);
-    assert_eq!((last_boot(&mut world), stop_cause(&mut world)), ([IN_SLOT_A, 3, 2], 1));
+    start_trial(&mut world, &Program::default().image());
+    world.run_until(TRIAL_NS / 10);
+    assert_eq!((last_boot(&mut world), stop_cause(&mut world)), ([IN_SLOT_A, 3, 2], 2));
 
     start_trial(&mut world, &newer_image());
     world.revive(A);

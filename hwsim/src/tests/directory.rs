@@ -5,6 +5,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use tempfile::TempDir;
+use uenic_boot::layout::slot_offset;
+use uenic_firmware::iface::image::Slot;
 use uenic_regs::local::system;
 use uenic_regs::{boot, identity, keys, port};
 
@@ -80,7 +82,7 @@ fn the_loaded_program_is_kept_and_goes_on_unattended() {
     let directory = TempDir::new().unwrap();
     let mut world = open(&directory, 0);
     start_trial(&mut world, &Program::default().note(system::TIME_LOW_ADDRESS).image());
-    world.overwrite_flash(A, 512 << 10, &[0; 256]);
+    world.overwrite_flash(A, slot_offset(Slot::B), &[0; 256]);
     drop(world);
     let mut world = open(&directory, NS_PER_MS);
     assert_ne!(notes(&mut world, A), [0]);

@@ -47,7 +47,7 @@ fn calls_of_one_kind_keep_their_order_when_the_delay_shrinks() {
     let mut bench = Bench::new();
     bench.deliver(A, b"slowfast");
     bench.poke(BASE, b"slowfast");
-    let to_b = bench.mac(B);
+    let to_b = [&bench.mac(B)[..], &[0; 8]].concat();
     for (delay_ns, at) in [(SLOW_NS, 0), (1, 4)] {
         bench.world.set_dma_delay(A, delay_ns, delay_ns);
         bench.on(A, |datapath| {
@@ -61,7 +61,7 @@ fn calls_of_one_kind_keep_their_order_when_the_delay_shrinks() {
 
     assert_eq!([take_word(&mut bench), take_word(&mut bench)], [Some(*b"slow"), Some(*b"fast")]);
     assert_eq!(bench.peek(FLAG, 4), b"fast");
-    let words: Vec<_> = bench.drain(B).iter().map(|(frame, _)| frame[6..10].to_vec()).collect();
+    let words: Vec<_> = bench.drain(B).iter().map(|(frame, _)| frame[14..18].to_vec()).collect();
     assert_eq!(words, [b"slow", b"fast", b"bare"]);
 }
 

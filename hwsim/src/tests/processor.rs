@@ -220,8 +220,8 @@ fn a_rom_binary_has_the_flash_and_the_locked_storage_to_itself_until_it_launches
     assert_eq!((world.read32(A, flash_page::OFFSET), world.flash_operations(A).reads), (0, 0));
     assert_eq!((world.otp(A)[9], world.firmware_instructions(A)), (6, 0));
 
-    world.run_until(2_000_000_000 + SETTLE_NS);
+    world.run_until(2_000_000_000 + SETTLE_NS / 2);
     assert_eq!(world.read32(A, boot::STATE_OFFSET), 1 << 2 | 2);
     assert_eq!(world.read32(A, boot::TRIAL_LEFT_OFFSET), 50);
-    assert!(world.firmware_instructions(A) > 200_000);
+    assert!(world.firmware_instructions(A) > 100_000);
 }

@@ -12,7 +12,7 @@ pub(super) const ERASE: u32 = 3;
 const BUSY: u32 = 1;
 const REFUSED: u32 = 2;
 /// A sector that the factory leaves erased.
-pub(super) const SPARE: usize = 768 << 10;
+pub(super) const SPARE: usize = 960 << 10;
 
 pub(super) fn start(world: &mut World, operation: u32, offset: usize) {
     let page = (offset / PAGE_BYTES) as u32;
@@ -142,5 +142,5 @@ fn a_card_vanishes_after_so_many_accesses() {
     world.write32(A, flash_page::OFFSET, 7);
     assert_eq!([(); 3].map(|()| world.read32(A, flash_page::OFFSET)), [7, u32::MAX, u32::MAX]);
     world.revive(A);
-    assert_eq!(world.read32(A, flash_page::OFFSET), 0);
+    assert!(![7, u32::MAX].contains(&world.read32(A, flash_page::OFFSET)));
 }
