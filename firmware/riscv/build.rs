@@ -9,6 +9,8 @@ fn main() {
     println!("cargo::rustc-link-arg=--defsym=RAM_ADDRESS={:#x}", ram::ADDRESS);
     println!("cargo::rustc-link-arg=--defsym=ROM_ADDRESS={:#x}", rom::ADDRESS);
     println!("cargo::rustc-link-arg=--defsym=ROM_BYTES={:#x}", rom::BYTES);
+    // A tool would take the assembler's labels for functions.
+    println!("cargo::rustc-link-arg=--discard-locals");
     println!("cargo::rustc-link-arg-bin=rom=-T{folder}/rom.ld");
     println!("cargo::rustc-link-arg-bin=uenic=-T{folder}/program.ld");
     println!("cargo::rustc-link-arg-examples=-T{folder}/program.ld");

@@ -2,8 +2,8 @@
 //!
 //! A function that calls another saves `ra` at the top of its frame. So the nearest `sw ra, N(sp)`
 //! before an instruction tells where its caller's address is, and the stale addresses below are
-//! passed over. A frame of over 2 KiB is made in two steps; there the search goes on upward, and may
-//! meet a stale one.
+//! passed over. The size of a frame of over 6 KiB is not decoded; there the search goes on upward,
+//! and may meet a stale one.
 #![allow(unsafe_code)]
 
 use core::iter;
@@ -24,6 +24,9 @@ const JALR_RA: u32 = 0x0E7;
 /// `sw ra, N(sp)`, less N.
 const SAVE_RA: u32 = 0x0011_2023;
 const SAVE_MASK: u32 = 0x01FF_F07F;
+/// `addi sp, sp, -N`, less N.
+const GROW_STACK: u32 = 0x8001_0113;
+const GROW_MASK: u32 = 0x800F_FFFF;
 
 unsafe extern "C" {
     static __text_start: u8;
@@ -64,11 +67,18 @@ fn follows_call(address: u32) -> bool {
         .is_some_and(|call| matches!(call & KIND_MASK, JAL_RA | JALR_RA))
 }
 
-/// The N of the last `sw ra, N(sp)` in `code`.
+/// How far above the stack pointer `ra` is after `code`, going by its last `sw ra, N(sp)`.
 fn saved_offset(code: Range<u32>) -> Option<u32> {
-    let mut instructions = code.step_by(4).rev().map_while(|address| read(address, &text()));
-    let save = instructions.find(|instruction| instruction & SAVE_MASK == SAVE_RA)?;
-    Some(save >> 25 << 5 | save >> 7 & 0x1F)
+    let mut grown_bytes = 0;
+    for address in code.step_by(4).rev() {
+        let instruction = read(address, &text())?;
+        if instruction & SAVE_MASK == SAVE_RA {
+            return Some(grown_bytes + (instruction >> 25 << 5 | instruction >> 7 & 0x1F));
+        } else if instruction & GROW_MASK == GROW_STACK {
+            grown_bytes += (instruction as i32 >> 20).unsigned_abs();
+        }
+    }
+    None
 }
 
 /// Whether `pc` is in the function whose call returns to `return_address`, and it has no frame.

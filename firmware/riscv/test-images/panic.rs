@@ -3,6 +3,7 @@
 #![no_main]
 
 use core::hint::black_box;
+use core::mem::MaybeUninit;
 
 uenic_riscv::program!(main);
 
@@ -15,7 +16,7 @@ extern "C" fn main() -> ! {
 #[inline(never)]
 fn caller_of_crash() -> u32 {
     // This leaves stale return addresses where the next frames will be.
-    recurse(black_box(8));
+    recurse(black_box(100));
     crash_here(black_box(7)) + 1
 }
 
@@ -29,5 +30,8 @@ fn recurse(depth: u32) {
 
 #[inline(never)]
 fn crash_here(index: usize) -> u32 {
+    // A frame this large is made in two steps, and holds the stale addresses.
+    let unused = MaybeUninit::<[u8; 3000]>::uninit();
+    black_box(&unused);
     black_box([1, 2, 3])[index]
 }

@@ -12,6 +12,9 @@ use crate::workspace;
 pub const TARGET: &str = "riscv32im-unknown-none-elf";
 /// The package of the core's programs, which is outside the workspace.
 pub const PACKAGE: &str = "firmware/riscv";
+/// Without it, a function that never returns does not save `ra`, and a backtrace loses its caller.
+/// The linker drops the tables themselves.
+const SAVE_RETURN_ADDRESSES: &str = "-Cforce-unwind-tables=yes";
 
 /// A cargo subcommand for the programs whose source is in `root`.
 pub fn cargo(subcommand: &str, root: &Path, target_dir: &Path) -> Result<Command> {
@@ -21,6 +24,7 @@ pub fn cargo(subcommand: &str, root: &Path, target_dir: &Path) -> Result<Command
     let mut flags = vec![format!("--remap-path-prefix={}=/rustc/{commit}", source.display())];
     // Unrolled, the two hashes alone would overfill the ROM.
     flags.push(r#"--cfg=sha2_backend_soft="compact""#.into());
+    flags.push(SAVE_RETURN_ADDRESSES.into());
     flags.extend(sysroot()?.map(|sysroot| format!("--sysroot={}", sysroot.display())));
     let mut cargo = workspace::cargo();
     cargo.current_dir(root.join(PACKAGE));
@@ -88,7 +92,7 @@ fn build_sysroot(release: &str, sysroot: &Path) -> Result<()> {
         // Cargo has no public way to say where the library's source is.
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", scratch.join("source/lib/rustlib/src/rust/library"))
         // Link-time optimisation of a firmware image needs the bitcode.
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Cembed-bitcode=yes")
+        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Cembed-bitcode=yes\x1f{SAVE_RETURN_ADDRESSES}"))
         .run()?;
 
     let staged = scratch.join("sysroot");
