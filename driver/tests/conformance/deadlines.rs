@@ -15,7 +15,9 @@ fn failure_after(rig: &Rig, node: &mut Node, to: &AddressHandle, deadline: Durat
     let start = node.device.now();
     let failure = node.try_send(to, 99, 100).unwrap_err();
     let took = node.device.now() - start;
-    assert!((deadline..deadline + rig.lateness()).contains(&took), "{failure:?} after {took:?}");
+    // The firmware reads its clock once for a round of work, and on the card's core a round takes time.
+    let earliest = deadline.saturating_sub(Duration::from_micros(50));
+    assert!((earliest..deadline + rig.lateness()).contains(&took), "{failure:?} after {took:?}");
     failure
 }
 
