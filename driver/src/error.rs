@@ -80,6 +80,9 @@ pub enum Error {
     /// The device broke, and stays broken until it is opened again.
     #[error("the device has failed: {0}; drop its objects and open it again")]
     DeviceFailed(String),
+    /// An image was refused, or a step of an update failed.
+    #[error(transparent)]
+    Update(#[from] crate::update::UpdateError),
     /// The operating system refused something.
     #[error("could not {action}: {cause}{}", remedy_for(cause))]
     Os {
@@ -166,7 +169,7 @@ impl From<Error> for io::Error {
             Error::InvalidArgument(_) => io::ErrorKind::InvalidInput,
             Error::Unsupported(_) => io::ErrorKind::Unsupported,
             Error::Os { cause, .. } => cause.kind(),
-            Error::Full { .. } | Error::DeviceFailed(_) => io::ErrorKind::Other,
+            Error::Full { .. } | Error::DeviceFailed(_) | Error::Update(_) => io::ErrorKind::Other,
         };
         Self::new(kind, error)
     }
