@@ -1,21 +1,29 @@
 //! The firmware's counters.
 
 macro_rules! counters {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
+    ($($(#[doc = $doc:literal])* $name:ident,)*) => {
         /// What the transport has counted. A card counts from power-on, across resets.
         ///
         /// They cross the bus as 64-bit words in this order, so new ones go at the end.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
-        pub struct Counters { $($(#[$doc])* pub $name: u64,)* }
+        pub struct Counters { $($(#[doc = $doc])* pub $name: u64,)* }
 
         impl Counters {
             /// How many counters there are.
             pub const COUNT: usize = [$(stringify!($name),)*].len();
 
+            /// What each counter means, in order.
+            pub const DESCRIPTIONS: &[&str] = &[$(concat!($($doc),*).trim_ascii(),)*];
+
             /// Each counter's name and value.
             pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
                 [$((stringify!($name), self.$name),)*].into_iter()
+            }
+
+            /// Their values, in order.
+            pub fn values(&self) -> [u64; Self::COUNT] {
+                [$(self.$name,)*]
             }
 
             /// The inverse of [`iter`](Self::iter). Counters that `values` lacks are zero.

@@ -76,8 +76,6 @@ events! {
     Started = 16 (contexts: Number),
     /// The program crashed.
     Crashed = 17 (kind: CrashKind, pc: Hex),
-    /// A host attached.
-    HostAttached = 18 (),
     /// An admin command was refused.
     CommandRefused = 19 (opcode: Opcode, status: AdminStatus),
     /// An endpoint was made.
@@ -113,6 +111,11 @@ pub fn append(memory: &mut Memory, time_ns: u64, event: Event, [a, b, c, d]: [u3
     let words = [number, event as u32, time_ns as u32, (time_ns >> 32) as u32, a, b, c, d];
     memory[slot(number)..][..RECORD_WORDS].copy_from_slice(&words);
     memory[LOG_OFFSET / 4] = number.wrapping_add(1);
+}
+
+/// The code of the newest record.
+pub fn newest_code(memory: &Memory) -> u32 {
+    memory[slot(memory[LOG_OFFSET / 4].wrapping_sub(1)) + 1]
 }
 
 /// The records that are whole, oldest first. `memory` may have been read while it was written to.

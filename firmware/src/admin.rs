@@ -1,43 +1,42 @@
 //! Carries out admin commands. The host is not trusted, so every argument is checked.
 
-use core::net::{Ipv6Addr, SocketAddrV4};
+use core::net::Ipv6Addr;
 
 use uenic_firmware_iface::admin::{
     self, AdminStatus, BODY_BYTES, Command, Limits, Opcode, Reply, Request,
 };
+use uenic_firmware_iface::log::{self as events, Event};
 use uenic_firmware_iface::queue::{
     CompletionEntry, Descriptor, ENTRIES_OFFSET, MAX_DEPTH_LOG2, phase_at,
 };
-use uenic_firmware_iface::{Counters, Doorbell, Handle, Status};
+use uenic_firmware_iface::{Doorbell, Handle, Status};
 use uenic_transport::storage::Storage;
 use uenic_transport::wire::DATA_OVERHEAD_BYTES;
+use uenic_transport::wire::envelope::HostAddress;
 use uenic_transport::wire::ses::{MAX_JOB, MAX_PID_OR_INDEX};
 use uenic_transport::{Instant, Mailbox, Service, Settings};
-use zerocopy::IntoBytes;
 use zerocopy::little_endian::U32;
+use zerocopy::{Immutable, IntoBytes};
 
 use crate::completion::CompletionQueue;
-use crate::datapath::PUBLISH_BYTES;
-use crate::link::Link;
 use crate::objects::{AddressHandle, Endpoint, Region, Work};
 use crate::work_queue::WorkQueue;
-use crate::{Datapath, Firmware};
+use crate::{Datapath, Firmware, Station, log};
 
 const PAYLOAD_MTUS: [u32; 4] = [1024, 2048, 4096, 8192];
 /// Keeps the sum of a peer's packets in flight well inside 32 bits.
 const MAX_WINDOW_BYTES: u32 = 1 << 30;
 
-type Outcome = Result<(), AdminStatus>;
+pub(crate) type Outcome = Result<(), AdminStatus>;
 
 pub(crate) struct Admin {
     pub(crate) requests: WorkQueue,
     address: u64,
     replies: u32,
     heartbeats: u32,
-    pub(crate) next_heartbeat: Instant,
 }
 
-fn require(condition: bool) -> Outcome {
+pub(crate) fn require(condition: bool) -> Outcome {
     if condition { Ok(()) } else { Err(AdminStatus::IllegalParameter) }
 }
 
@@ -64,41 +63,61 @@ fn arguments<C: Command>(request: &Request) -> Result<C, AdminStatus> {
         .map_err(|_| AdminStatus::IllegalParameter)
 }
 
+fn answer(results: &mut [u8; BODY_BYTES], value: impl IntoBytes + Immutable) -> Outcome {
+    value.write_to_prefix(results).map_err(|_| AdminStatus::Unsupported)
+}
+
 impl<S: Storage> Firmware<S> {
+    #[inline(never)]
     pub(crate) fn start_admin(&mut self, datapath: &impl Datapath) {
         if self.admin.is_some() {
             return;
         }
         let address = datapath.admin_address();
-        if address != 0 && address.checked_add(admin::BLOCK_BYTES as u64).is_some() {
+        if address != 0
+            && address.is_multiple_of(ENTRIES_OFFSET as u64)
+            && address.checked_add(admin::BLOCK_BYTES as u64).is_some()
+        {
             let requests = WorkQueue::new::<Request>(address, admin::DEPTH_LOG2);
-            let next_heartbeat = datapath.now() + admin::HEARTBEAT_PERIOD_NS;
-            self.admin =
-                Some(Admin { requests, address, replies: 0, heartbeats: 0, next_heartbeat });
+            self.admin = Some(Admin { requests, address, replies: 0, heartbeats: 0 });
+            self.next_heartbeat = datapath.now() + admin::HEARTBEAT_PERIOD_NS;
         }
     }
 
-    #[inline]
-    pub(crate) fn beat(&mut self, now: Instant, datapath: &mut impl Datapath) {
-        if let Some(admin) = self.admin.as_mut().filter(|admin| now >= admin.next_heartbeat) {
+    /// Also called at the first poll, with or without a host.
+    #[inline(never)]
+    pub(crate) fn beat<D: Datapath>(&mut self, now: Instant, datapath: &mut D) {
+        // Each open and close of the card restarts the firmware, which would soon fill the log.
+        let is_first = self.next_heartbeat == Instant::AT_ONCE;
+        if is_first && events::newest_code(datapath.retained()) != Event::Started as u32 {
+            log(Event::Started, [self.context_capacity as u32, 0, 0, 0], datapath);
+        }
+        self.next_heartbeat = now + D::LONGEST_SLEEP_NS;
+        self.retain_counters(datapath);
+        if let Some(admin) = &mut self.admin {
+            self.next_heartbeat = now + admin::HEARTBEAT_PERIOD_NS;
             admin.heartbeats = admin.heartbeats.wrapping_add(1);
-            admin.next_heartbeat = now + admin::HEARTBEAT_PERIOD_NS;
-            datapath.publish(
-                admin.address + admin::HEARTBEAT_OFFSET as u64,
-                &admin.heartbeats.to_le_bytes(),
-            );
+            let address = admin.address + admin::HEARTBEAT_OFFSET as u64;
+            datapath.publish(address, &admin.heartbeats.to_le_bytes());
         }
     }
 
+    #[inline(never)]
     pub(crate) fn handle_command(
         &mut self,
         now: Instant,
         request: &Request,
         datapath: &mut impl Datapath,
     ) {
-        let mut body = [0; BODY_BYTES];
-        let status =
-            self.execute(now, request, &mut body, datapath).err().unwrap_or(AdminStatus::Ok);
+        let Some(Admin { address, .. }) = self.admin else { return };
+        let (mut body, area) = ([0; BODY_BYTES], address + admin::COUNTERS_OFFSET as u64);
+        let outcome = self.execute(now, request, area, &mut body, datapath);
+        let status = outcome.err().unwrap_or(AdminStatus::Ok);
+        // Busy is how `Drain` says "not yet", and how the driver finds a free address.
+        if !matches!(status, AdminStatus::Ok | AdminStatus::Busy) {
+            log(Event::CommandRefused, [request.opcode.into(), status as u32, 0, 0], datapath);
+        }
+        self.review_ingress();
         let Some(admin) = &mut self.admin else { return };
         let phase = phase_at(admin.replies, admin::DEPTH_LOG2).into();
         let reply = Reply { body, id: request.id, status: status as u8, phase };
@@ -111,47 +130,60 @@ impl<S: Storage> Firmware<S> {
         datapath.interrupt(admin::VECTOR);
     }
 
-    fn execute(
+    fn execute<D: Datapath>(
         &mut self,
         now: Instant,
         request: &Request,
+        report_area: u64,
         results: &mut [u8; BODY_BYTES],
-        datapath: &mut impl Datapath,
+        datapath: &mut D,
     ) -> Outcome {
         match Opcode::from_code(request.opcode).ok_or(AdminStatus::BadOpcode)? {
-            Opcode::QueryDevice => {
-                results[..size_of::<Limits>()].copy_from_slice(self.limits().as_bytes());
-                Ok(())
-            }
+            Opcode::QueryDevice => answer(results, self.limits()),
             Opcode::Configure => self.configure(&arguments(request)?, datapath),
             Opcode::ReadCounters => {
-                self.publish_counters(datapath);
+                self.publish_counters(report_area, datapath);
+                self.retain_counters(datapath);
                 Ok(())
             }
             Opcode::Drain => {
                 self.sender.drain();
                 self.receiver.drain(now);
+                self.retain_counters(datapath);
                 unless_busy(!self.sender.is_empty() || !self.receiver.is_empty())
             }
-            Opcode::QueryParameters
-            | Opcode::SetParameters
-            | Opcode::ReadTable
-            | Opcode::StartTap
-            | Opcode::PollTap
-            | Opcode::StopTap => Err(AdminStatus::Unsupported),
+            Opcode::QueryParameters => answer(results, self.parameters()),
+            Opcode::SetParameters => {
+                self.set_parameters(&arguments::<admin::SetParameters>(request)?.parameters)
+            }
+            Opcode::ReadTable => {
+                let page = self.publish_table(now, report_area, &arguments(request)?, datapath)?;
+                answer(results, page)
+            }
+            Opcode::StartTap => {
+                self.station.taps.start(&arguments(request)?)?;
+                datapath.set_mirror(self.station.taps.is_capturing());
+                Ok(())
+            }
+            Opcode::PollTap => answer(results, self.station.taps.poll(now, &arguments(request)?)?),
+            Opcode::StopTap => {
+                let tap = arguments::<admin::StopTap>(request)?.tap;
+                let progress = self.station.taps.stop(now, tap)?;
+                datapath.set_mirror(self.station.taps.is_capturing());
+                answer(results, progress)
+            }
             Opcode::CreateCompletionQueue => self.create_completion_queue(&arguments(request)?),
             Opcode::DestroyCompletionQueue => self.destroy_completion_queue(
                 arguments::<admin::DestroyCompletionQueue>(request)?.handle,
             ),
-            Opcode::CreateEndpoint => self.create_endpoint(&arguments(request)?),
-            Opcode::DestroyEndpoint => {
-                self.destroy_endpoint(arguments::<admin::DestroyEndpoint>(request)?.handle)
-            }
+            Opcode::CreateEndpoint => self.create_endpoint(&arguments(request)?, datapath),
+            Opcode::DestroyEndpoint => self
+                .destroy_endpoint(arguments::<admin::DestroyEndpoint>(request)?.handle, datapath),
             Opcode::RegisterRegion => self.register_region(&arguments(request)?),
             Opcode::DeregisterRegion => {
                 self.deregister_region(arguments::<admin::DeregisterRegion>(request)?.handle)
             }
-            Opcode::CreateAddressHandle => self.create_address_handle(&arguments(request)?),
+            Opcode::CreateAddressHandle => self.create_address_handle::<D>(&arguments(request)?),
             Opcode::DestroyAddressHandle => self.destroy_address_handle(
                 arguments::<admin::DestroyAddressHandle>(request)?.handle,
                 datapath,
@@ -159,21 +191,25 @@ impl<S: Storage> Firmware<S> {
         }
     }
 
+    fn offers(&self, service: admin::Service) -> bool {
+        service == admin::Service::Raw || !self.raw_only
+    }
+
     fn limits(&self) -> Limits {
-        let services = [admin::Service::Rud, admin::Service::Srd, admin::Service::Raw];
+        let services = admin::Service::ALL.iter().filter(|&&service| self.offers(service));
         let size = |capacity: usize| U32::new(capacity as u32);
         Limits {
-            services: services.into_iter().map(|service| 1 << service as u8).sum::<u32>().into(),
-            endpoints: size(self.objects.endpoints.capacity()),
-            completion_queues: size(self.objects.completion_queues.capacity()),
-            regions: size(self.objects.regions.capacity()),
-            address_handles: size(self.objects.address_handles.capacity()),
+            services: services.map(|&service| 1 << service as u8).sum::<u32>().into(),
+            endpoints: size(self.station.objects.endpoints.capacity()),
+            completion_queues: size(self.station.objects.completion_queues.capacity()),
+            regions: size(self.station.objects.regions.capacity()),
+            address_handles: size(self.station.objects.address_handles.capacity()),
             contexts: size(self.context_capacity),
         }
     }
 
-    fn configure<D: Datapath>(&mut self, command: &admin::Configure, datapath: &D) -> Outcome {
-        unless_busy(!self.objects.endpoints.is_empty())?;
+    fn configure(&mut self, command: &admin::Configure, datapath: &mut impl Datapath) -> Outcome {
+        unless_busy(!self.station.objects.endpoints.is_empty())?;
         let (payload_mtu, window_bytes) = (command.payload_mtu.get(), command.window_bytes.get());
         require(
             PAYLOAD_MTUS.contains(&payload_mtu) && (1..=MAX_WINDOW_BYTES).contains(&window_bytes),
@@ -185,37 +221,21 @@ impl<S: Storage> Firmware<S> {
             unreachable_after_ns: command.unreachable_after_ns.get(),
             unresponsive_after_ns: command.unresponsive_after_ns.get(),
         };
-        self.link = Link::of(datapath);
-        self.payload_mtu = settings.payload_mtu;
+        self.station.link.refresh(datapath);
         self.sender.configure(&settings, command.seed.get());
         self.receiver.configure(&settings);
         Ok(())
-    }
-
-    fn publish_counters(&self, datapath: &mut impl Datapath) {
-        let Some(admin) = &self.admin else { return };
-        let mut words = [0u64; Counters::COUNT];
-        words
-            .iter_mut()
-            .zip(self.counters().iter())
-            .for_each(|(word, (_, value))| *word = value.to_le());
-        for (index, bytes) in words.as_bytes().chunks(PUBLISH_BYTES).enumerate() {
-            datapath.publish(
-                admin.address + (admin::COUNTERS_OFFSET + index * PUBLISH_BYTES) as u64,
-                bytes,
-            );
-        }
     }
 
     fn create_completion_queue(&mut self, command: &admin::CreateCompletionQueue) -> Outcome {
         check_queue::<CompletionEntry>(command.address.get(), command.depth_log2)?;
         let queue =
             CompletionQueue::new(command.address.get(), command.depth_log2, command.vector.get());
-        self.objects.completion_queues.insert(command.handle, queue).map(drop)
+        self.station.objects.completion_queues.insert(command.handle, queue).map(drop)
     }
 
     fn destroy_completion_queue(&mut self, handle: Handle) -> Outcome {
-        let queues = &mut self.objects.completion_queues;
+        let queues = &mut self.station.objects.completion_queues;
         let id = queues.find(handle).ok_or(AdminStatus::IllegalParameter)?;
         unless_busy(queues[id].endpoints > 0)?;
         queues.remove(id);
@@ -223,14 +243,18 @@ impl<S: Storage> Firmware<S> {
         Ok(())
     }
 
-    fn create_endpoint(&mut self, command: &admin::CreateEndpoint) -> Outcome {
-        let objects = &mut self.objects;
-        let service =
-            match admin::Service::from_code(command.service).ok_or(AdminStatus::Unsupported)? {
-                admin::Service::Rud => Some(Service::Rud),
-                admin::Service::Srd => Some(Service::Srd),
-                admin::Service::Raw => None,
-            };
+    fn create_endpoint(
+        &mut self,
+        command: &admin::CreateEndpoint,
+        datapath: &mut impl Datapath,
+    ) -> Outcome {
+        let service = admin::Service::from_code(command.service).filter(|&it| self.offers(it));
+        let objects = &mut self.station.objects;
+        let service = match service.ok_or(AdminStatus::Unsupported)? {
+            admin::Service::Rud => Some(Service::Rud),
+            admin::Service::Srd => Some(Service::Srd),
+            admin::Service::Raw => None,
+        };
         let mailbox =
             checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;
         check_queue::<Descriptor>(command.send_address.get(), command.send_depth_log2)?;
@@ -244,7 +268,7 @@ impl<S: Storage> Firmware<S> {
         unless_busy(match service {
             Some(service) => {
                 objects.raw.is_some()
-                    || objects.look_up(service, job, mailbox.pid, mailbox.index).is_ok()
+                    || objects.look_up(service, job, mailbox.pid, mailbox.index).is_some()
             }
             None => !objects.endpoints.is_empty(),
         })?;
@@ -268,11 +292,13 @@ impl<S: Storage> Firmware<S> {
         let id = objects.endpoints.insert(command.handle, endpoint)?;
         objects.completion_queues[completion_queue].endpoints += 1;
         objects.set_listed(id, true);
+        let (slot, pid, index) = (id.index() as u32, mailbox.pid.into(), mailbox.index.into());
+        log(Event::EndpointCreated, [slot, job, pid, index], datapath);
         Ok(())
     }
 
-    fn destroy_endpoint(&mut self, handle: Handle) -> Outcome {
-        let objects = &mut self.objects;
+    fn destroy_endpoint(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
+        let objects = &mut self.station.objects;
         let id = objects.endpoints.find(handle).ok_or(AdminStatus::IllegalParameter)?;
         let mut withdraw = |work: Work| {
             if work.endpoint == id {
@@ -289,6 +315,7 @@ impl<S: Storage> Firmware<S> {
         objects.set_listed(id, false);
         objects.completion_queues[objects.endpoints[id].completion_queue].endpoints -= 1;
         objects.endpoints.remove(id);
+        log(Event::EndpointDestroyed, [id.index() as u32, 0, 0, 0], datapath);
         self.forget_fetches(|doorbell| matches!(doorbell, Doorbell::Send(slot) | Doorbell::Receive(slot) if usize::from(slot) == id.index()));
         Ok(())
     }
@@ -297,32 +324,37 @@ impl<S: Storage> Firmware<S> {
         let (job, address, len_bytes) =
             (command.job.get(), command.address.get(), command.len_bytes.get());
         require(job <= MAX_JOB && address.checked_add(len_bytes).is_some())?;
-        self.objects
+        self.station
+            .objects
             .regions
             .insert(command.handle, Region { job, address, len_bytes, users: 0 })
             .map(drop)
     }
 
     fn deregister_region(&mut self, handle: Handle) -> Outcome {
-        let regions = &mut self.objects.regions;
+        let regions = &mut self.station.objects.regions;
         let id = regions.find(handle).ok_or(AdminStatus::IllegalParameter)?;
         unless_busy(regions[id].users > 0)?;
         regions.remove(id);
         Ok(())
     }
 
-    fn create_address_handle(&mut self, command: &admin::CreateAddressHandle) -> Outcome {
+    fn create_address_handle<D: Datapath>(
+        &mut self,
+        command: &admin::CreateAddressHandle,
+    ) -> Outcome {
         let ip = Ipv6Addr::from(command.ip).to_ipv4_mapped().ok_or(AdminStatus::Unsupported)?;
-        let address = SocketAddrV4::new(ip, command.port.get());
-        require(self.link.can_reach(address))?;
+        let address = HostAddress { ip: ip.into(), port: command.port.get() };
+        require(self.station.link.can_reach::<D>(address))?;
         let mailbox =
             checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;
-        self.objects.address_handles.check_free(command.handle)?;
+        self.station.objects.address_handles.check_free(command.handle)?;
         let peer = self
             .sender
-            .hold_peer(address, self.link.known_mac(ip))
+            .hold_peer(address, self.station.link.known_mac(address.ip))
             .ok_or(AdminStatus::NoResources)?;
-        self.objects
+        self.station
+            .objects
             .address_handles
             .insert(command.handle, AddressHandle { job: command.job.get(), peer, mailbox })
             .map(drop)
@@ -331,13 +363,13 @@ impl<S: Storage> Firmware<S> {
     fn destroy_address_handle(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
         // What has already succeeded is not flushed.
         self.complete_sends(datapath);
-        let objects = &mut self.objects;
+        let Station { objects, counters, attention, .. } = &mut self.station;
         let id = objects.address_handles.find(handle).ok_or(AdminStatus::IllegalParameter)?;
         self.sender.cancel(|work| {
             let uses_it = work.address_handle == Some(id);
             if uses_it {
-                self.counters.send_errors += 1;
-                objects.complete_send(&work, Status::Flushed, &mut self.attention, datapath);
+                counters.send_errors += 1;
+                objects.complete_send(&work, Status::Flushed, attention, datapath);
             }
             uses_it
         });

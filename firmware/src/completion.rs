@@ -1,6 +1,7 @@
 //! Tells the host that operations have ended.
 
 use core::mem::offset_of;
+use core::net::Ipv4Addr;
 
 use uenic_firmware_iface::queue::{
     CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, Source, phase_at,
@@ -40,7 +41,7 @@ impl CompletionQueue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(
         &mut self,
         request: u32,
@@ -74,12 +75,13 @@ impl CompletionQueue {
 }
 
 impl<S: Storage> Objects<S> {
-    #[inline]
+    #[inline(always)]
     fn queue_of(&mut self, endpoint: Id<Endpoint>) -> &mut CompletionQueue {
         &mut self.completion_queues[self.endpoints[endpoint].completion_queue]
     }
 
     /// Completes a descriptor that failed its checks.
+    #[inline(never)]
     pub(crate) fn refuse(
         &mut self,
         endpoint: Id<Endpoint>,
@@ -91,14 +93,14 @@ impl<S: Storage> Objects<S> {
     }
 
     /// Completes a send, or a receive that got no message.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn complete(&mut self, work: &Work, status: Status, datapath: &mut impl Datapath) {
         self.release(work);
         self.queue_of(work.endpoint).write(work.request, status, 0, None, datapath);
     }
 
     /// Completes a send that the transport had, which leaves its endpoint room for another.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete_send(
         &mut self,
         work: &Work,
@@ -111,10 +113,17 @@ impl<S: Storage> Objects<S> {
         if endpoint.sends.wants_fetch() {
             attention.add(Doorbell::Send(work.endpoint.index() as u8));
         }
-        self.complete(work, status, datapath);
+        self.completion_queues[endpoint.completion_queue].write(
+            work.request,
+            status,
+            0,
+            None,
+            datapath,
+        );
+        self.release(work);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete_receive(
         &mut self,
         work: &Work,
@@ -124,8 +133,8 @@ impl<S: Storage> Objects<S> {
         self.release(work);
         let Delivery { peer, from, len_bytes } = *delivery;
         let source = Source {
-            ip: peer.ip().to_ipv6_mapped().octets(),
-            port: peer.port().into(),
+            ip: Ipv4Addr::from_bits(peer.ip).to_ipv6_mapped().octets(),
+            port: peer.port.into(),
             pid: from.pid.into(),
             index: from.index.into(),
             key: from.key.into(),
@@ -152,6 +161,7 @@ impl<S: Storage> Objects<S> {
 }
 
 /// What the host is told of a failed send.
+#[inline(never)]
 pub(crate) fn status_of(failure: Failure) -> Status {
     match failure {
         Failure::Cancelled => Status::Flushed,

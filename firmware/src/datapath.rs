@@ -3,11 +3,15 @@
 use core::net::Ipv4Addr;
 
 use uenic_firmware_iface::retained;
+use uenic_transport::wire::envelope::PADDING_BYTES;
 use uenic_transport::wire::net::Mac;
+use uenic_transport::wire::{ByteOut, Out};
 use uenic_transport::{Instant, trace};
 
 /// How much of a received frame the firmware sees. Every header fits.
 pub const HEAD_BYTES: usize = 128;
+/// The same as big-endian words, after two bytes of padding that align the IP header.
+pub type HeadWords = [u32; (PADDING_BYTES + HEAD_BYTES).div_ceil(4)];
 /// The longest [`Datapath::fetch`].
 pub const FETCH_BYTES: usize = 1024;
 /// The most fetches that are ever outstanding.
@@ -42,6 +46,37 @@ pub struct Egress {
     pub seal: bool,
     /// It is for this port, so it goes to the receive side and not to the wire.
     pub loop_back: bool,
+}
+
+/// The start of a frame that is to be sent.
+pub trait Headers {
+    /// Its size: at most [`HEAD_BYTES`].
+    fn len_bytes(&self) -> usize;
+
+    /// Writes it as [`HeadWords`] hold one. The last word may have bytes to spare.
+    fn write(&self, out: &mut impl Out);
+
+    /// Lends it as bytes.
+    #[inline(always)]
+    fn with_bytes<R>(&self, borrower: impl FnOnce(&[u8]) -> R) -> R {
+        let mut bytes = [0; size_of::<HeadWords>()];
+        ByteOut::fill(&mut bytes, |out| self.write(out));
+        borrower(&bytes[PADDING_BYTES..][..self.len_bytes()])
+    }
+}
+
+impl Headers for [u8] {
+    fn len_bytes(&self) -> usize {
+        self.len()
+    }
+
+    fn write(&self, out: &mut impl Out) {
+        let word = |bytes: &[u8]| bytes.iter().fold(0, |word, &byte| word << 8 | u32::from(byte));
+        if let Some((first, rest)) = self.split_at_checked(4 - PADDING_BYTES) {
+            out.put(word(first));
+            rest.chunks(4).for_each(|bytes| out.put(word(bytes) << (32 - 8 * bytes.len())));
+        }
+    }
 }
 
 /// The port's addresses.
@@ -83,6 +118,13 @@ pub trait Datapath {
     /// firmware then sends no ARP, and checks no destination address.
     const ROUTED: bool = false;
 
+    /// How many frames are taken, or sent, before the firmware looks at the clock and at its other
+    /// work again.
+    const BATCH: u32 = 256;
+
+    /// The furthest ahead that a poll's deadline may be: no less than the heartbeat's period.
+    const LONGEST_SLEEP_NS: u64 = u64::MAX;
+
     /// The time. It never goes back.
     fn now(&self) -> Instant;
 
@@ -112,6 +154,17 @@ pub trait Datapath {
     /// until it is released. `None` also while too much earlier work is queued.
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame>;
 
+    /// The same as words, which may be put in `buffer`. They last until the frame is released.
+    #[inline(always)]
+    fn peek_words<'a>(&mut self, buffer: &'a mut HeadWords) -> Option<(Frame, &'a HeadWords)> {
+        let mut bytes = [0; size_of::<HeadWords>()];
+        let frame = self.peek_frame(bytes[PADDING_BYTES..].first_chunk_mut()?)?;
+        for (word, bytes) in buffer.iter_mut().zip(bytes.as_chunks().0) {
+            *word = u32::from_be_bytes(*bytes);
+        }
+        Some((frame, buffer))
+    }
+
     /// Writes part of the oldest frame, from `offset_bytes` on, to host memory.
     fn place(&mut self, offset_bytes: usize, to: HostSpan);
 
@@ -129,6 +182,23 @@ pub trait Datapath {
     /// Fenced: sends `head` as one frame.
     fn reply(&mut self, head: &[u8], egress: Egress);
 
+    /// Like [`transmit`](Self::transmit).
+    #[inline(always)]
+    fn transmit_words(
+        &mut self,
+        head: &(impl Headers + ?Sized),
+        payload: HostSpan,
+        egress: Egress,
+    ) {
+        head.with_bytes(|head| self.transmit(head, payload, egress));
+    }
+
+    /// Like [`reply`](Self::reply).
+    #[inline(always)]
+    fn reply_words(&mut self, head: &(impl Headers + ?Sized), egress: Egress) {
+        head.with_bytes(|head| self.reply(head, egress));
+    }
+
     /// While this is on, each frame that goes to the wire also arrives, whole and sealed, as a
     /// [mirrored](Frame::is_mirrored) one, as far as there is room.
     fn set_mirror(&mut self, is_on: bool);
@@ -136,6 +206,11 @@ pub trait Datapath {
     /// The memory that outlasts the firmware, where it keeps its log and its counters.
     fn retained(&mut self) -> &mut retained::Memory;
 
-    /// Takes note of a step in a packet's life. Ignoring it costs nothing.
+    /// Whether [`trace`](Self::trace) is of any use just now.
+    fn is_tracing(&self) -> bool {
+        true
+    }
+
+    /// Takes note of a step in a packet's life.
     fn trace(&mut self, _event: trace::Event) {}
 }

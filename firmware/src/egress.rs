@@ -2,73 +2,108 @@
 
 use uenic_firmware_iface::{Doorbell, Status};
 use uenic_transport::Instant;
-use uenic_transport::sender::Transmit;
+use uenic_transport::sender::{Outbox, Payload, Route};
 use uenic_transport::storage::Storage;
+use uenic_transport::trace::{Event, Tracer};
+use uenic_transport::wire::envelope::HostAddress;
+use uenic_transport::wire::pds::{self, Control, Header};
+use uenic_transport::wire::ses;
 
 use crate::datapath::{Egress, HostSpan};
-use crate::link::{Head, count_frame_sent};
+use crate::link::{Semantic, count_frame_sent};
 use crate::objects::Work;
-use crate::{Datapath, Firmware};
+use crate::{Datapath, Firmware, Station};
 
-/// How many frames are sent before the firmware looks at anything else.
-const FRAMES_PER_POLL: usize = 256;
+/// What the transport's sender acts through.
+pub(crate) struct Wire<'a, S: Storage, D> {
+    station: &'a mut Station<S>,
+    datapath: &'a mut D,
+    /// Added to the counters at the end, since a core needs several steps for each 64-bit sum.
+    frames: u32,
+    bytes: u32,
+}
+
+impl<'a, S: Storage, D: Datapath> Wire<'a, S, D> {
+    #[inline(always)]
+    pub(crate) fn new(station: &'a mut Station<S>, datapath: &'a mut D) -> Self {
+        Self { station, datapath, frames: 0, bytes: 0 }
+    }
+
+    #[inline(always)]
+    fn send(&mut self, route: Route, pds: &Header, semantic: Semantic<'_>, payload: HostSpan) {
+        let packet = self.station.link.packet::<D>(route, pds, semantic, payload.len_bytes);
+        self.frames += 1;
+        self.bytes += packet.frame_bytes();
+        self.datapath.transmit_words(&packet, payload, packet.egress::<D>());
+    }
+}
+
+impl<S: Storage, D: Datapath> Tracer for Wire<'_, S, D> {
+    #[inline(always)]
+    fn is_tracing(&self) -> bool {
+        self.station.taps.is_tracing() || self.datapath.is_tracing()
+    }
+
+    #[inline(always)]
+    fn trace(&mut self, event: Event) {
+        self.station.taps.trace(&event, self.datapath);
+    }
+}
+
+impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
+    #[inline(always)]
+    fn has_room(&mut self) -> bool {
+        self.frames < D::BATCH && self.datapath.can_transmit()
+    }
+
+    fn query_mac(&mut self, peer: HostAddress) {
+        self.station.link.ask_for_mac(peer.ip, &mut self.station.counters, self.datapath);
+    }
+
+    fn send_control(&mut self, route: Route, control: Control) {
+        self.send(route, &Header::Control(control), Semantic::Nothing, HostSpan::default());
+    }
+
+    #[inline(always)]
+    fn send_request(
+        &mut self,
+        route: Route,
+        header: pds::Request,
+        request: ses::Request,
+        Payload { token, offset_bytes, len_bytes }: Payload<Work>,
+    ) {
+        let payload = HostSpan { address: token.address + u64::from(offset_bytes), len_bytes };
+        self.send(route, &Header::Request(header), Semantic::Request(&request), payload);
+    }
+}
 
 impl<S: Storage> Firmware<S> {
     /// Returns whether there is more to do at once.
-    #[inline]
-    pub(crate) fn transmit(&mut self, now: Instant, datapath: &mut impl Datapath) -> bool {
+    #[inline(never)]
+    pub(crate) fn transmit<D: Datapath>(&mut self, now: Instant, datapath: &mut D) -> bool {
+        let mut wire = Wire::new(&mut self.station, datapath);
+        self.sender.transmit(now, &mut wire);
+        let Wire { frames, bytes, .. } = wire;
+        self.station.counters.tx_pkts += u64::from(frames);
+        self.station.counters.tx_bytes += u64::from(bytes);
+        frames >= D::BATCH
+    }
+
+    /// Returns whether that has made room for more.
+    #[inline(never)]
+    pub(crate) fn transmit_raw(&mut self, datapath: &mut impl Datapath) -> bool {
         let mut made_room = false;
         while let Some(work) = self.raw_frames.first()
             && datapath.can_transmit()
         {
             self.raw_frames.pop();
-            self.send_raw_frame(&work, datapath);
+            let frame = HostSpan { address: work.address, len_bytes: work.len_bytes };
+            datapath.transmit_words([].as_slice(), frame, Egress::default());
+            count_frame_sent(&mut self.station.counters, work.len_bytes);
+            self.station.objects.complete(&work, Status::Ok, datapath);
+            self.station.attention.add(Doorbell::Send(work.endpoint.index() as u8));
             made_room = true;
         }
-        for _ in 0..FRAMES_PER_POLL {
-            if !self.sender.may_transmit() || !datapath.can_transmit() {
-                return made_room;
-            }
-            if let Some(transmit) =
-                self.sender.poll_transmit(now, &mut |event| datapath.trace(event))
-            {
-                self.send(transmit, datapath);
-            }
-        }
-        true
-    }
-
-    fn send_raw_frame(&mut self, work: &Work, datapath: &mut impl Datapath) {
-        datapath.transmit(
-            &[],
-            HostSpan { address: work.address, len_bytes: work.len_bytes },
-            Egress::default(),
-        );
-        count_frame_sent(&mut self.counters, work.len_bytes as usize);
-        self.objects.complete(work, Status::Ok, datapath);
-        self.attention.add(Doorbell::Send(work.endpoint.index() as u8));
-    }
-
-    #[inline]
-    fn send(&mut self, transmit: Transmit<Work>, datapath: &mut impl Datapath) {
-        match transmit {
-            Transmit::MacQuery(peer) => match self.link.known_mac(*peer.ip()) {
-                Some(mac) => self.sender.learn_mac(peer, mac),
-                None => self.link.ask_for_mac(*peer.ip(), &mut self.counters, datapath),
-            },
-            Transmit::Packet { to, mac, entropy, header, body } => {
-                let mut head = Head::of_datagram();
-                let mut span = HostSpan::default();
-                head.push(|out| header.emit(out));
-                if let Some((request, payload)) = body {
-                    head.push(|out| request.emit(out));
-                    let address = payload.token.address + u64::from(payload.offset_bytes);
-                    span = HostSpan { address, len_bytes: payload.len_bytes.into() };
-                }
-                let route = self.link.route(to, mac, entropy);
-                let (head, egress) = self.link.address(&route, &mut head, span, &mut self.counters);
-                datapath.transmit(head, span, egress);
-            }
-        }
+        made_room
     }
 }

@@ -1,27 +1,21 @@
 //! Frames from the wire: each is counted, and then handled or dropped.
 
-use uenic_firmware_iface::{Counters, Doorbell, Status};
-use uenic_transport::receiver::{Claim, Delivery, Inbox, Origin, Rejection};
+use uenic_transport::Instant;
+use uenic_transport::receiver::{Claim, Extent, Inbox, Origin, Rejection, USUAL_WORDS};
 use uenic_transport::sender::{Sender, Stale};
 use uenic_transport::storage::{Id, Storage};
-use uenic_transport::wire::net::{self, Content, UDP_PAYLOAD_OFFSET};
-use uenic_transport::wire::pds::{Header, NextHeader};
-use uenic_transport::wire::ses::{self, Response, ReturnCode};
-use uenic_transport::wire::{ParseError, TRAILER_BYTES};
-use uenic_transport::{Instant, Service};
+use uenic_transport::wire::envelope::{self, Envelope, HostAddress, PADDING_BYTES};
+use uenic_transport::wire::net::{self, Arp, Content};
+use uenic_transport::wire::pds::{Ack, Header, NextHeader};
+use uenic_transport::wire::ses::{self, Response};
+use uenic_transport::wire::{ByteOut, Out, ParseError, TRAILER_BYTES, UDP_PORT};
 
-use crate::datapath::{Frame, HEAD_BYTES, HostSpan};
-use crate::link::{Head, Link};
-use crate::objects::{Endpoint, Objects, Work};
-use crate::work_queue::Attention;
+use crate::datapath::{Frame, HEAD_BYTES, HeadWords, HostSpan};
+use crate::egress::Wire;
+use crate::inbox::Endpoints;
+use crate::link::is_unicast;
+use crate::objects::{Endpoint, Work};
 use crate::{Datapath, Firmware};
-
-/// How many frames are handled before the firmware looks at anything else.
-const FRAMES_PER_POLL: usize = 256;
-
-/// How long one look at an empty receive queue answers for later frames too, so that a flood of
-/// them does not wait for the bus each time. No message gets here this soon after it was posted.
-const LOOK_LASTS_NS: u64 = 2_000;
 
 /// Why the receive loop ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,175 +62,151 @@ impl From<Stale> for Unhandled {
     }
 }
 
-/// What the transport's receiver acts on.
-pub(crate) struct Endpoints<'a, S: Storage, D> {
-    objects: &'a mut Objects<S>,
-    attention: &'a mut Attention,
-    link: &'a Link,
-    counters: &'a mut Counters,
-    datapath: &'a mut D,
-    now: Instant,
-    /// The host's queue has been looked at since the frame being handled arrived.
-    frame_has_waited: bool,
-    /// Where the payload lies in the frame being handled.
-    payload_offset: usize,
-    payload_bytes: u32,
+/// A sealed frame's envelope, and the words after it.
+#[inline(always)]
+fn open(head: &HeadWords) -> (Envelope, &[u32]) {
+    let (envelope, packet) = head.split_first_chunk::<{ envelope::WORDS }>().expect("it is longer");
+    (Envelope::read(envelope), packet)
 }
 
-/// Borrows the parts of a `Firmware` that its receiver acts on, and leaves the receiver free.
-macro_rules! endpoints {
-    ($firmware:ident, $now:ident, $datapath:ident) => {
-        Endpoints {
-            objects: &mut $firmware.objects,
-            attention: &mut $firmware.attention,
-            link: &$firmware.link,
-            counters: &mut $firmware.counters,
-            datapath: $datapath,
-            now: $now,
-            frame_has_waited: $firmware.frame_has_waited,
-            payload_offset: 0,
-            payload_bytes: 0,
-        }
-    };
+/// Those of `words` that lie before the trailer.
+#[inline(always)]
+fn before_trailer<'a>(words: &'a [u32], envelope: &Envelope) -> &'a [u32] {
+    let packet_bytes = (envelope.payload_bytes as usize).saturating_sub(TRAILER_BYTES);
+    &words[..words.len().min(packet_bytes / 4)]
 }
 
-impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
-    /// Takes an endpoint's next receive, if it holds `len_bytes`.
-    #[inline]
-    fn take_receive(&mut self, id: Id<Endpoint>, len_bytes: u32) -> Claim<Work> {
-        let endpoint = &mut self.objects.endpoints[id];
-        let refused = |code| Claim::Refused { code, generation: 0 };
-        let claim = match endpoint.posted.first() {
-            Some(work) if work.len_bytes < len_bytes => refused(ReturnCode::TOO_LONG),
-            Some(work) => {
-                endpoint.posted.pop();
-                Claim::Granted(work)
-            }
-            None if !endpoint.receives.is_known_empty() => Claim::Undecided,
-            None if self.frame_has_waited => {
-                endpoint.empty_until = self.now + LOOK_LASTS_NS;
-                refused(ReturnCode::NO_MATCH)
-            }
-            // A doorbell is a posted write, which a message from another host can overtake.
-            None if self.now >= endpoint.empty_until && endpoint.receives.look_again() => {
-                Claim::Undecided
-            }
-            None => refused(ReturnCode::NO_MATCH),
-        };
-        if endpoint.receives.wants_fetch() {
-            self.attention.add(Doorbell::Receive(id.index() as u8));
-        }
-        claim
-    }
-}
-
-impl<S: Storage, D: Datapath> Inbox<Work> for Endpoints<'_, S, D> {
-    #[inline]
-    fn claim(&mut self, service: Service, request: &ses::Request) -> Claim<Work> {
-        let id = match self.objects.look_up(service, request.job, request.pid, request.index) {
-            Ok(id) => id,
-            Err(code) => return Claim::Refused { code, generation: 0 },
-        };
-        let mailbox = &self.objects.endpoints[id].mailbox;
-        match service.check_key(request, mailbox) {
-            Ok(()) => self.take_receive(id, request.message_bytes),
-            Err(code @ ReturnCode::BAD_GENERATION) => {
-                Claim::Refused { code, generation: mailbox.generation() }
-            }
-            Err(code) => Claim::Refused { code, generation: 0 },
-        }
-    }
-
-    #[inline]
-    fn place(&mut self, work: Work, offset_bytes: u32) {
-        if self.payload_bytes > 0 {
-            let to = HostSpan {
-                address: work.address + u64::from(offset_bytes),
-                len_bytes: self.payload_bytes,
-            };
-            self.datapath.place(self.payload_offset, to);
-        }
-    }
-
-    #[inline]
-    fn finish(&mut self, work: Work, delivery: Option<Delivery>) {
-        let Some(delivery) = delivery else {
-            return self.objects.complete(&work, Status::RemoteAbort, self.datapath);
-        };
-        self.counters.recv_wrs += 1;
-        self.counters.recv_bytes += u64::from(delivery.len_bytes);
-        self.objects.complete_receive(&work, &delivery, self.datapath);
-    }
-
-    #[inline]
-    fn reply(&mut self, to: &Origin, header: &Header, response: Option<&Response>) {
-        let mut head = Head::of_datagram();
-        head.push(|out| header.emit(out));
-        if let Some(response) = response {
-            head.push(|out| response.emit(out));
-        }
-        let (head, egress) = self.link.address(
-            &self.link.route_back(to),
-            &mut head,
-            HostSpan::default(),
-            self.counters,
-        );
-        self.datapath.reply(head, egress);
+#[inline(always)]
+fn response_after(ack: &Ack, rest: &[u32]) -> Result<Option<Response>, ParseError> {
+    match ack.next {
+        NextHeader::RESPONSE => Ok(Some(Response::read(rest)?.0)),
+        NextHeader::NONE | NextHeader::CLOSE_EXTENSION => Ok(None),
+        _ => Err(ParseError::Foreign),
     }
 }
 
 impl<S: Storage> Firmware<S> {
-    #[inline]
-    pub(crate) fn receive(&mut self, now: Instant, datapath: &mut impl Datapath) -> Pause {
-        let mut head = [0; HEAD_BYTES];
-        for _ in 0..FRAMES_PER_POLL {
-            let Some(frame) = datapath.peek_frame(&mut head) else { return Pause::Drained };
-            let outcome = match self.objects.raw {
-                Some(raw) => self.pass_to_host(now, raw, frame, datapath),
-                None => self.handle_frame(
-                    now,
-                    &mut head[..frame.len_bytes.min(HEAD_BYTES)],
-                    frame,
-                    datapath,
-                ),
+    #[inline(always)]
+    pub(crate) fn receive<D: Datapath>(&mut self, now: Instant, datapath: &mut D) -> Pause {
+        let (mut buffer, mut turns) = ([0; _], D::BATCH);
+        loop {
+            let Some((frame, head)) = datapath.peek_words(&mut buffer) else {
+                return Pause::Drained;
             };
-            self.frame_has_waited = matches!(outcome, Err(Unhandled::AwaitingHost));
-            let counters = &mut self.counters;
-            if let Err(unhandled) = outcome {
-                *match unhandled {
-                    Unhandled::AwaitingHost => return Pause::AwaitingHost,
-                    Unhandled::Malformed => &mut counters.rx_malformed,
-                    Unhandled::BadCrc => &mut counters.rx_bad_crc,
-                    Unhandled::Foreign => &mut counters.rx_foreign,
-                    Unhandled::Stale => &mut counters.rx_stale,
-                    Unhandled::NoRawBuffer => &mut counters.rx_raw_no_buffer,
-                } += 1;
-                counters.rx_drops += 1;
+            let may_be_usual = frame.crc_ok && !frame.is_mirrored && !self.looks_closely;
+            if may_be_usual && self.handle_usual(now, head, datapath) {
+                self.station.counters.rx_pkts += 1;
+                self.station.counters.rx_bytes += frame.len_bytes as u64;
+            } else if !self.handle_any(now, head, frame, datapath) {
+                return Pause::AwaitingHost;
             }
-            counters.rx_pkts += 1;
-            counters.rx_bytes += frame.len_bytes as u64;
             datapath.release_frame();
+            turns -= 1;
+            if turns == 0 {
+                return Pause::OutOfTurns;
+            }
         }
-        Pause::OutOfTurns
     }
 
-    #[inline]
-    pub(crate) fn handle_receiver_timeouts(&mut self, now: Instant, datapath: &mut impl Datapath) {
-        self.receiver.handle_timeouts(now, &mut endpoints!(self, now, datapath));
+    /// The short way, for a sealed frame. Returns whether that was all it needed.
+    #[inline(always)]
+    fn handle_usual<D: Datapath>(
+        &mut self,
+        now: Instant,
+        head: &HeadWords,
+        datapath: &mut D,
+    ) -> bool {
+        let (envelope, words) = open(head);
+        if Ack::starts_with(words[0]) {
+            return self.handle_usual_ack(now, head, datapath);
+        }
+        let overhead_bytes = (4 * USUAL_WORDS + TRAILER_BYTES) as u32;
+        if let Some(origin) = self.station.link.origin_of::<D>(&envelope)
+            && let Some(payload_bytes) = envelope.payload_bytes.checked_sub(overhead_bytes)
+            && let Some(words) = words.first_chunk()
+        {
+            let inbox = &mut Endpoints { station: &mut self.station, datapath };
+            return self.receiver.handle_usual_request(now, &origin, words, payload_bytes, inbox);
+        }
+        false
+    }
+
+    #[inline(never)]
+    fn handle_usual_ack<D: Datapath>(
+        &mut self,
+        now: Instant,
+        head: &HeadWords,
+        datapath: &mut D,
+    ) -> bool {
+        let (envelope, words) = open(head);
+        if let Some(Origin { peer, .. }) = self.station.link.origin_of::<D>(&envelope)
+            && let Ok((ack, rest)) = Ack::read(before_trailer(words, &envelope))
+            && let Ok(response) = response_after(&ack, rest)
+            && let tracer = &mut Wire::new(&mut self.station, datapath)
+            && self.sender.handle_usual_ack(now, peer, &ack, response.as_ref(), tracer)
+        {
+            self.station.counters.rx_acks += 1;
+            return true;
+        }
+        false
+    }
+
+    /// Handles and counts any frame. Returns `false` if it must wait for the host.
+    #[inline(never)]
+    fn handle_any(
+        &mut self,
+        now: Instant,
+        head: &HeadWords,
+        frame: Frame,
+        datapath: &mut impl Datapath,
+    ) -> bool {
+        if !self.station.frame_has_waited {
+            self.station.taps.capture(now, frame, datapath);
+        }
+        let outcome = match self.station.objects.raw {
+            _ if frame.is_mirrored => return true,
+            Some(raw) => self.pass_to_host(raw, frame, datapath),
+            None if frame.crc_ok => self.handle_packet(now, head, datapath),
+            None => self.handle_unsealed(head, frame, datapath),
+        };
+        self.station.frame_has_waited = matches!(outcome, Err(Unhandled::AwaitingHost));
+        self.review_ingress();
+        let counters = &mut self.station.counters;
+        if let Err(unhandled) = outcome {
+            *match unhandled {
+                Unhandled::AwaitingHost => return false,
+                Unhandled::Malformed => &mut counters.rx_malformed,
+                Unhandled::BadCrc => &mut counters.rx_bad_crc,
+                Unhandled::Foreign => &mut counters.rx_foreign,
+                Unhandled::Stale => &mut counters.rx_stale,
+                Unhandled::NoRawBuffer => &mut counters.rx_raw_no_buffer,
+            } += 1;
+            counters.rx_drops += 1;
+        }
+        counters.rx_pkts += 1;
+        counters.rx_bytes += frame.len_bytes as u64;
+        true
+    }
+
+    /// Call it when anything has changed that keeps frames from the short way.
+    pub(crate) fn review_ingress(&mut self) {
+        let station = &self.station;
+        self.looks_closely = station.frame_has_waited
+            || station.objects.raw.is_some()
+            || station.taps.is_capturing();
     }
 
     fn pass_to_host(
         &mut self,
-        now: Instant,
         raw: Id<Endpoint>,
         frame: Frame,
         datapath: &mut impl Datapath,
     ) -> Result<(), Unhandled> {
         let len_bytes = frame.len_bytes as u32;
-        match endpoints!(self, now, datapath).take_receive(raw, len_bytes) {
+        match (Endpoints { station: &mut self.station, datapath }).take_receive(raw, len_bytes) {
             Claim::Granted(work) => {
                 datapath.place(0, HostSpan { address: work.address, len_bytes });
-                self.objects.complete_raw_receive(&work, len_bytes, datapath);
+                self.station.objects.complete_raw_receive(&work, len_bytes, datapath);
                 Ok(())
             }
             Claim::Refused { .. } => Err(Unhandled::NoRawBuffer),
@@ -244,107 +214,93 @@ impl<S: Storage> Firmware<S> {
         }
     }
 
-    #[inline]
-    fn handle_frame(
+    /// Answers ARP and ping, and says what is wrong with anything else.
+    #[inline(never)]
+    fn handle_unsealed<D: Datapath>(
         &mut self,
-        now: Instant,
-        head: &mut [u8],
+        head: &HeadWords,
         frame: Frame,
-        datapath: &mut impl Datapath,
+        datapath: &mut D,
     ) -> Result<(), Unhandled> {
-        let (hop, content) = net::parse(head, frame.len_bytes)?;
+        let mut bytes = [0; size_of::<HeadWords>()];
+        ByteOut::fill(&mut bytes, |out| head.iter().for_each(|&word| out.put(word)));
+        let bytes = &mut bytes[PADDING_BYTES..][..frame.len_bytes.min(HEAD_BYTES)];
+        let (hop, content) = net::parse(bytes, frame.len_bytes)?;
+        let (link, counters) = (&self.station.link, &mut self.station.counters);
         match content {
             Content::Udp(datagram) => {
-                let origin = self.link.origin_of(&hop, &datagram).ok_or(Unhandled::Foreign)?;
-                let packet_bytes = usize::from(datagram.payload_bytes)
-                    .checked_sub(TRAILER_BYTES)
-                    .ok_or(Unhandled::Malformed)?;
-                if !frame.crc_ok {
-                    return Err(Unhandled::BadCrc);
-                }
-                let visible = &head[UDP_PAYLOAD_OFFSET..];
-                self.handle_packet(
-                    now,
-                    &origin,
-                    &visible[..packet_bytes.min(visible.len())],
-                    packet_bytes,
-                    datapath,
-                )
+                self.origin_of::<D>(&open(head).0)?;
+                let has_trailer = usize::from(datagram.payload_bytes) >= TRAILER_BYTES;
+                Err(if has_trailer { Unhandled::BadCrc } else { Unhandled::Malformed })
             }
-            Content::Arp(arp) => {
-                let (peer, mac) = self
-                    .link
-                    .handle_arp(&hop, &arp, &mut self.counters, datapath)
-                    .ok_or(Unhandled::Foreign)?;
-                self.sender.learn_mac(peer, mac);
+            Content::Arp(arp) if link.handle_arp(&hop, &arp, counters, datapath) => {
+                self.learn_from(&arp);
                 Ok(())
             }
+            Content::Arp(_) => Err(Unhandled::Foreign),
             Content::EchoRequest(ping) => {
-                Ok(self.link.handle_ping(&hop, &ping, head, &mut self.counters, datapath)?)
+                Ok(link.handle_ping(&hop, &ping, bytes, counters, datapath)?)
             }
         }
     }
 
-    /// `visible` is the start of a packet of `packet_bytes`, from its PDS header to its trailer.
-    #[inline]
-    fn handle_packet(
+    fn learn_from(&mut self, arp: &Arp) {
+        let (link, ip, mac) = (&self.station.link, arp.sender_ip.into(), arp.sender_mac.into());
+        if link.is_gateway(arp.sender_ip) {
+            self.sender.learn_router_mac(|peer| link.router_to(peer.ip).is_some(), mac);
+        }
+        if link.router_to(ip).is_none() {
+            self.sender.learn_mac(HostAddress { ip, port: UDP_PORT }, mac);
+        }
+    }
+
+    fn origin_of<D: Datapath>(&self, envelope: &Envelope) -> Result<Origin, Unhandled> {
+        let origin = self.station.link.origin_of::<D>(envelope);
+        origin.filter(|origin| is_unicast(origin.peer.ip)).ok_or(Unhandled::Foreign)
+    }
+
+    fn handle_packet<D: Datapath>(
         &mut self,
         now: Instant,
-        origin: &Origin,
-        visible: &[u8],
-        packet_bytes: usize,
-        datapath: &mut impl Datapath,
+        head: &HeadWords,
+        datapath: &mut D,
     ) -> Result<(), Unhandled> {
-        let (header, rest) = Header::parse(visible)?;
+        let (envelope, words) = open(head);
+        let (origin, words) = (&self.origin_of::<D>(&envelope)?, before_trailer(words, &envelope));
+        let (header, rest) = Header::read(words)?;
+        let station = &mut self.station;
         match header {
             Header::Request(header) => {
-                let (request, payload) = ses::Request::parse(header.next, rest)?;
-                let header_bytes = visible.len() - payload.len();
-                let (payload_offset, payload_bytes) =
-                    (UDP_PAYLOAD_OFFSET + header_bytes, (packet_bytes - header_bytes) as u32);
-                let mut endpoints =
-                    Endpoints { payload_offset, payload_bytes, ..endpoints!(self, now, datapath) };
-                self.receiver.handle_request(
-                    now,
-                    origin,
-                    &header,
-                    &request,
-                    payload_bytes,
-                    &mut endpoints,
-                )?;
+                let (request, rest) = ses::Request::read(header.next, rest)?;
+                let header_bytes = 4 * (words.len() - rest.len()) as u32;
+                let len_bytes = envelope.payload_bytes - TRAILER_BYTES as u32 - header_bytes;
+                let (payload, inbox) =
+                    (Extent { header_bytes, len_bytes }, &mut Endpoints { station, datapath });
+                self.receiver.handle_request(now, origin, &header, &request, payload, inbox)?;
             }
             Header::Ack(ack) => {
-                let response = match ack.next {
-                    NextHeader::NONE | NextHeader::CLOSE_EXTENSION => None,
-                    NextHeader::RESPONSE => Some(Response::parse(rest)?),
-                    _ => return Err(Unhandled::Foreign),
-                };
-                self.counters.rx_acks += 1;
-                self.sender.handle_ack(
-                    now,
-                    origin.peer,
-                    &ack,
-                    response.as_ref(),
-                    &mut |event| datapath.trace(event),
-                )?;
+                let response = response_after(&ack, rest)?;
+                station.counters.rx_acks += 1;
+                let tracer = &mut Wire::new(station, datapath);
+                self.sender.handle_ack(now, origin.peer, &ack, response.as_ref(), tracer)?;
             }
             Header::Nack(nack) => {
-                self.counters.rx_nacks += 1;
-                self.sender
-                    .handle_nack(now, origin.peer, &nack, &mut |event| datapath.trace(event))?;
+                station.counters.rx_nacks += 1;
+                self.sender.handle_nack(
+                    now,
+                    origin.peer,
+                    &nack,
+                    &mut Wire::new(station, datapath),
+                )?;
             }
             Header::Control(control) if Sender::<Work, S>::wants_control(&control) => {
                 if let Some(ack) = self.sender.handle_control(now, origin.peer, &control)? {
-                    endpoints!(self, now, datapath).reply(origin, &Header::Ack(ack), None);
+                    Endpoints { station, datapath }.reply(origin, &Header::Ack(ack), None);
                 }
             }
             Header::Control(control) => {
-                self.receiver.handle_control(
-                    now,
-                    origin,
-                    &control,
-                    &mut endpoints!(self, now, datapath),
-                )?;
+                let inbox = &mut Endpoints { station, datapath };
+                self.receiver.handle_control(now, origin, &control, inbox)?;
             }
         }
         Ok(())

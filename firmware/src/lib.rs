@@ -11,27 +11,28 @@ mod egress;
 mod host;
 #[cfg(feature = "hosted")]
 pub mod hosted;
+mod inbox;
 mod ingress;
+mod inspect;
 mod link;
 mod objects;
 mod profile;
+mod tap;
 mod work_queue;
 
 pub use datapath::Datapath;
 use datapath::FETCH_SLOTS;
-use iface::Counters;
-use iface::queue::Descriptor;
+use iface::{Counters, log, retained};
+use inbox::Endpoints;
 use ingress::Pause;
 use objects::{Objects, Work};
 pub use profile::Profile;
 pub use uenic_firmware_iface as iface;
-use uenic_transport::Settings;
 use uenic_transport::receiver::Receiver;
 use uenic_transport::sender::Sender;
 use uenic_transport::storage::{Fifo, Storage};
 pub use uenic_transport::{Instant, trace, wire};
 use work_queue::{Attention, BURST};
-use zerocopy::FromZeros;
 
 /// Where fetches finish at once, this many rounds take a queue from its doorbell back to sleep.
 const QUEUE_ROUNDS: usize = 16;
@@ -39,27 +40,49 @@ const QUEUE_ROUNDS: usize = 16;
 const FLOODED_POLLS: u8 = 16;
 
 /// The device program.
+// In this order, all that a packet needs is within a 12-bit offset of the start.
+#[repr(C)]
 pub struct Firmware<S: Storage> {
     sender: Sender<Work, S>,
     receiver: Receiver<Work, S>,
-    objects: Objects<S>,
-    link: link::Link,
+    /// The earliest of the sender's, the receiver's and the heartbeat's deadlines, at the last look.
+    due: Instant,
+    next_heartbeat: Instant,
+    flooded_polls: u8,
+    /// No frame may take the short way.
+    looks_closely: bool,
+    raw_only: bool,
     admin: Option<admin::Admin>,
-    attention: Attention,
     fetches: Fifo<host::Fetch, FETCH_SLOTS>,
-    descriptors: [Descriptor; BURST],
-    /// The raw endpoint's sends, waiting for the wire.
-    raw_frames: Fifo<Work, BURST>,
     /// Room in the sender that is promised to fetches under way.
     reserved_messages: usize,
     message_capacity: usize,
     context_capacity: usize,
-    payload_mtu: u16,
-    flooded_polls: u8,
+    /// The last failure that was logged, and when the same may be logged again.
+    logged_failure: ([u32; 4], Instant),
+    station: Station<S>,
+    descriptors: [host::AlignedDescriptor; BURST],
+    /// The raw endpoint's sends, waiting for the wire.
+    raw_frames: Fifo<Work, BURST>,
+}
+
+/// All that the transport acts on.
+#[repr(C)]
+struct Station<S: Storage> {
+    objects: Objects<S>,
+    link: link::Link,
+    taps: tap::Taps,
     /// The oldest frame has been held back for a look at a receive queue.
     frame_has_waited: bool,
     /// All but what the transport counts for itself.
     counters: Counters,
+    attention: Attention,
+}
+
+#[inline(never)]
+fn log(event: log::Event, arguments: [u32; 4], datapath: &mut impl Datapath) {
+    let now = datapath.now();
+    log::append(datapath.retained(), now.0, event, arguments);
 }
 
 impl<S: Storage> Firmware<S> {
@@ -73,20 +96,27 @@ impl<S: Storage> Firmware<S> {
         Self {
             sender: Sender::new(storage, &profile.sender, &profile.tuning),
             receiver: Receiver::new(storage, &profile.receiver, &profile.tuning),
-            objects: Objects::new(storage, profile),
-            link: link::Link::of(datapath),
+            due: Instant::AT_ONCE,
+            next_heartbeat: Instant::AT_ONCE,
+            flooded_polls: 0,
+            looks_closely: false,
+            raw_only: profile.raw_only,
             admin: None,
-            attention: Attention::default(),
             fetches: Fifo::default(),
-            descriptors: FromZeros::new_zeroed(),
-            raw_frames: Fifo::default(),
             reserved_messages: 0,
             message_capacity: profile.sender.messages.into(),
             context_capacity: profile.sender.contexts.min(profile.receiver.contexts).into(),
-            payload_mtu: Settings::default().payload_mtu,
-            flooded_polls: 0,
-            frame_has_waited: false,
-            counters,
+            logged_failure: Default::default(),
+            station: Station {
+                objects: Objects::new(storage, profile),
+                link: link::Link::of(datapath),
+                taps: tap::Taps::default(),
+                frame_has_waited: false,
+                counters,
+                attention: Attention::default(),
+            },
+            descriptors: zerocopy::FromZeros::new_zeroed(),
+            raw_frames: Fifo::default(),
         }
     }
 
@@ -94,22 +124,20 @@ impl<S: Storage> Firmware<S> {
     ///
     /// Call it also whenever the datapath has news: a doorbell, a finished fetch, a frame, or room
     /// to transmit. A time that has already come means that more work is waiting.
+    #[inline(always)]
     pub fn poll(&mut self, datapath: &mut impl Datapath) -> Instant {
         let now = datapath.now();
         let pause = self.receive(now, datapath);
-        // The ACK that a timer waits for may be among the frames not yet looked at.
-        self.flooded_polls =
-            if pause == Pause::Drained { 0 } else { (self.flooded_polls + 1) % FLOODED_POLLS };
-        if self.flooded_polls == 0 {
-            self.sender.handle_timeouts(now);
-            self.handle_receiver_timeouts(now, datapath);
+        if now >= self.due {
+            self.handle_timeouts(now, pause, datapath);
         }
-        self.beat(now, datapath);
-        self.complete_sends(datapath);
+        if self.sender.has_completions() {
+            self.complete_sends(datapath);
+        }
         let (deadline, progressed) = self.serve(datapath);
         match pause {
-            Pause::OutOfTurns => now,
-            Pause::AwaitingHost if progressed => now,
+            Pause::OutOfTurns => Instant::AT_ONCE,
+            Pause::AwaitingHost if progressed => Instant::AT_ONCE,
             _ => deadline,
         }
     }
@@ -120,21 +148,65 @@ impl<S: Storage> Firmware<S> {
         self.serve(datapath).0
     }
 
+    /// Whether room to transmit would be news.
+    #[inline(always)]
+    pub fn awaits_room(&self) -> bool {
+        self.sender.may_transmit() || !self.raw_frames.is_empty()
+    }
+
+    /// Whether the oldest frame has been seen and left, so that it is no news.
+    #[inline(always)]
+    pub fn holds_frame(&self) -> bool {
+        self.station.frame_has_waited
+    }
+
+    #[inline(never)]
+    fn handle_timeouts(&mut self, now: Instant, pause: Pause, datapath: &mut impl Datapath) {
+        if now >= self.next_heartbeat {
+            self.beat(now, datapath);
+        }
+        // The ACK that a timer waits for may be among the frames not yet looked at.
+        self.flooded_polls =
+            if pause == Pause::Drained { 0 } else { (self.flooded_polls + 1) % FLOODED_POLLS };
+        if self.flooded_polls == 0 && now >= self.sender.next_deadline() {
+            self.sender.handle_timeouts(now);
+        }
+        if now >= self.receiver.next_deadline() {
+            self.receiver
+                .handle_timeouts(now, &mut Endpoints { station: &mut self.station, datapath });
+        }
+    }
+
     /// Returns the next deadline, and whether the host's queues moved.
-    #[inline]
+    #[inline(always)]
     fn serve(&mut self, datapath: &mut impl Datapath) -> (Instant, bool) {
-        let now = datapath.now();
-        let rounds = (0..QUEUE_ROUNDS).take_while(|_| self.serve_queues(now, datapath)).count();
-        let has_more = self.transmit(now, datapath) || rounds == QUEUE_ROUNDS;
-        let heartbeat = self.admin.as_ref().map_or(Instant::NEVER, |admin| admin.next_heartbeat);
-        let deadline =
-            self.sender.next_deadline().min(self.receiver.next_deadline()).min(heartbeat);
-        (if has_more { now } else { deadline }, rounds > 0)
+        let doorbell = datapath.take_doorbell();
+        let mut rounds = 0;
+        if doorbell.is_some() || !self.station.attention.is_empty() || !self.fetches.is_empty() {
+            rounds = self.serve_queues(doorbell, datapath);
+        }
+        let mut has_more = rounds == QUEUE_ROUNDS;
+        if self.sender.may_transmit() {
+            has_more |= self.transmit(datapath.now(), datapath);
+        }
+        if self.station.objects.raw.is_some() {
+            has_more |= self.transmit_raw(datapath);
+        }
+        self.due =
+            self.sender.next_deadline().min(self.receiver.next_deadline()).min(self.next_heartbeat);
+        (if has_more { Instant::AT_ONCE } else { self.due }, rounds > 0)
+    }
+
+    /// Leaves the counters where they outlast a reset, and can be read after a crash.
+    #[inline(never)]
+    fn retain_counters(&self, datapath: &mut impl Datapath) {
+        retained::save_counters(datapath.retained(), &self.counters());
     }
 
     /// The counters so far.
+    #[inline(never)]
     pub fn counters(&self) -> Counters {
-        let mut all = self.counters;
+        let mut all = self.station.counters;
         macro_rules! add {
             ($part:expr, $module:ident { $($name:ident),* }) => {
                 let uenic_transport::$module::Counters { $($name),* } = *$part.counters();

@@ -1,147 +1,215 @@
 //! The port: which packets are for it, and the headers of those that leave it.
 
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::Ipv4Addr;
 
 use uenic_firmware_iface::Counters;
 use uenic_transport::receiver::Origin;
+use uenic_transport::sender::Route;
+use uenic_transport::wire::envelope::{Envelope, HostAddress, LinkAddress};
 use uenic_transport::wire::net::{
-    Arp, BROADCAST, Datagram, EchoRequest, Hop, Mac, UDP_PAYLOAD_OFFSET,
+    Arp, BROADCAST, DSCP_SHIFT, EchoRequest, Hop, Mac, UDP_PAYLOAD_OFFSET,
 };
-use uenic_transport::wire::{ParseError, TRAILER_BYTES, UDP_PORT};
+use uenic_transport::wire::pds::Header;
+use uenic_transport::wire::ses::{self, Response};
+use uenic_transport::wire::{Out, ParseError, TRAILER_BYTES, UDP_PORT};
 
 use crate::Datapath;
-use crate::datapath::{Egress, HEAD_BYTES, HostSpan, PORT_BLOCK_LEN, PortSettings};
+use crate::datapath::{Egress, HEAD_BYTES, Headers, PORT_BLOCK_LEN, PortSettings};
 
 /// The owner of the standard port sends from here up: above the range that Linux hands out.
 const FIRST_ENTROPY_PORT: u16 = 0xF000;
 
 pub(crate) struct Link {
     port: PortSettings,
+    /// The port's own addresses again, in the form that packets are compared with.
+    mac: LinkAddress,
+    ip: u32,
     is_routed: bool,
+    data_class: u8,
+    control_class: u8,
 }
 
-/// A frame's headers, as they are being written.
-pub(crate) struct Head {
-    bytes: [u8; HEAD_BYTES],
-    len: usize,
+/// What follows a PDS header.
+#[derive(Clone, Copy)]
+pub(crate) enum Semantic<'a> {
+    Nothing,
+    Request(&'a ses::Request),
+    Response(&'a Response),
 }
 
-impl Head {
-    /// Leaves room for the Ethernet, IP and UDP headers, which need the packet's length.
-    #[inline]
-    pub(crate) fn of_datagram() -> Self {
-        Self { bytes: [0; HEAD_BYTES], len: UDP_PAYLOAD_OFFSET }
+/// All the headers of a packet.
+pub(crate) struct Packet<'a> {
+    envelope: Envelope,
+    pds: &'a Header,
+    semantic: Semantic<'a>,
+}
+
+#[inline(always)]
+fn header_bytes(pds: &Header, semantic: Semantic<'_>) -> usize {
+    pds.len_bytes()
+        + match semantic {
+            Semantic::Nothing => 0,
+            Semantic::Request(_) => ses::REQUEST_BYTES,
+            Semantic::Response(_) => ses::RESPONSE_BYTES,
+        }
+}
+
+impl Headers for Packet<'_> {
+    #[inline(always)]
+    fn len_bytes(&self) -> usize {
+        UDP_PAYLOAD_OFFSET + header_bytes(self.pds, self.semantic)
     }
 
-    /// Adds a header with `emit`, which returns its size.
-    #[inline]
-    pub(crate) fn push(&mut self, emit: impl FnOnce(&mut [u8]) -> usize) {
-        self.len += emit(&mut self.bytes[self.len..]);
+    #[inline(always)]
+    fn write(&self, out: &mut impl Out) {
+        self.envelope.write(out);
+        self.pds.write(out);
+        match self.semantic {
+            Semantic::Nothing => {}
+            Semantic::Request(request) => request.write(out),
+            Semantic::Response(response) => response.write(out),
+        }
     }
 }
 
-/// Where a datagram goes, and by which path.
-pub(crate) struct Route {
-    pub(crate) to: SocketAddrV4,
-    pub(crate) mac: Mac,
-    pub(crate) source_port: u16,
+impl Packet<'_> {
+    #[inline(always)]
+    pub(crate) fn frame_bytes(&self) -> u32 {
+        UDP_PAYLOAD_OFFSET as u32 + self.envelope.payload_bytes
+    }
+
+    #[inline(always)]
+    pub(crate) fn egress<D: Datapath>(&self) -> Egress {
+        let is_to_self = self.envelope.destination.ip == self.envelope.source.ip;
+        Egress { seal: true, loop_back: !D::ROUTED && is_to_self }
+    }
 }
 
-#[inline]
-pub(crate) fn count_frame_sent(counters: &mut Counters, frame_bytes: usize) {
+#[inline(always)]
+pub(crate) fn count_frame_sent(counters: &mut Counters, frame_bytes: u32) {
     counters.tx_pkts += 1;
-    counters.tx_bytes += frame_bytes as u64;
+    counters.tx_bytes += u64::from(frame_bytes);
 }
 
-#[inline]
-fn is_unicast(ip: Ipv4Addr) -> bool {
+pub(crate) fn is_unicast(ip: impl Into<Ipv4Addr>) -> bool {
+    let ip = ip.into();
     !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast())
 }
 
 impl Link {
     pub(crate) fn of<D: Datapath>(datapath: &D) -> Self {
-        Self { port: datapath.port(), is_routed: D::ROUTED }
+        let port = datapath.port();
+        let (mac, ip) = (port.mac.into(), port.ip.to_bits());
+        Self { port, mac, ip, is_routed: D::ROUTED, data_class: 0, control_class: 0 }
+    }
+
+    /// Reads the port's settings again.
+    pub(crate) fn refresh(&mut self, datapath: &impl Datapath) {
+        let Self { data_class, control_class, .. } = *self;
+        *self = Self { data_class, control_class, ..Self::of(datapath) };
+    }
+
+    /// The DSCP of data packets, and of all others.
+    pub(crate) fn dscp(&self) -> (u8, u8) {
+        (self.data_class >> DSCP_SHIFT, self.control_class >> DSCP_SHIFT)
+    }
+
+    pub(crate) fn set_dscp(&mut self, data: u8, control: u8) {
+        (self.data_class, self.control_class) = (data << DSCP_SHIFT, control << DSCP_SHIFT);
+    }
+
+    /// Only a process that shares its host's addresses has a block of ports.
+    #[inline(always)]
+    fn port_block<D: Datapath>(&self) -> Option<u16> {
+        self.port.port_block.filter(|_| D::ROUTED)
     }
 
     /// The port that a host which sent from `source_port` listens on. Replies do not swap ports,
     /// so both ends must use the standard port, or both a block.
-    #[inline]
-    fn listening_port(&self, source_port: u16) -> u16 {
-        if self.port.port_block.is_some() { source_port & !(PORT_BLOCK_LEN - 1) } else { UDP_PORT }
+    #[inline(always)]
+    fn listening_port<D: Datapath>(&self, source_port: u16) -> u16 {
+        self.port_block::<D>().map_or(UDP_PORT, |_| source_port & !(PORT_BLOCK_LEN - 1))
     }
 
-    pub(crate) fn can_reach(&self, peer: SocketAddrV4) -> bool {
-        is_unicast(*peer.ip()) && peer.port() == self.listening_port(peer.port())
+    pub(crate) fn can_reach<D: Datapath>(&self, peer: HostAddress) -> bool {
+        is_unicast(peer.ip) && peer.port == self.listening_port::<D>(peer.port)
     }
 
     /// The link address for `ip`, where none need be asked for.
-    pub(crate) fn known_mac(&self, ip: Ipv4Addr) -> Option<Mac> {
-        (self.is_routed || ip == self.port.ip).then_some(self.port.mac)
+    pub(crate) fn known_mac(&self, ip: u32) -> Option<LinkAddress> {
+        (self.is_routed || ip == self.ip).then_some(self.mac)
     }
 
-    #[inline]
-    fn is_for_us(&self, hop: &Hop, destination: Ipv4Addr) -> bool {
-        hop.destination == self.port.mac
-            && destination == self.port.ip
-            && !destination.is_unspecified()
+    /// The router that packets for `ip` go to, unless they go straight there.
+    pub(crate) fn router_to(&self, ip: u32) -> Option<Ipv4Addr> {
+        let is_outside = (ip ^ self.ip).leading_zeros() < self.port.prefix_len.min(32).into();
+        self.port.gateway.filter(|_| is_outside && !self.is_routed)
+    }
+
+    pub(crate) fn is_gateway(&self, ip: Ipv4Addr) -> bool {
+        self.port.gateway == Some(ip)
+    }
+
+    #[inline(always)]
+    fn is_for_us(&self, mac: LinkAddress, ip: u32) -> bool {
+        mac == self.mac && ip == self.ip && ip != 0
     }
 
     /// Where a datagram came from, if it is Ultra Ethernet for this port.
-    #[inline]
-    pub(crate) fn origin_of(&self, hop: &Hop, datagram: &Datagram) -> Option<Origin> {
-        let Datagram { source, destination, congestion_marked, .. } = *datagram;
-        let is_ours = self.is_routed
-            || self.is_for_us(hop, *destination.ip()) && destination.port() == UDP_PORT;
-        let peer = SocketAddrV4::new(*source.ip(), self.listening_port(source.port()));
-        (is_ours && is_unicast(*source.ip())).then_some(Origin {
-            peer,
-            mac: hop.source,
-            entropy: source.port(),
-            congestion_marked,
+    #[inline(always)]
+    pub(crate) fn origin_of<D: Datapath>(&self, envelope: &Envelope) -> Option<Origin> {
+        let Envelope { source, destination, .. } = *envelope;
+        let is_ours = D::ROUTED
+            || self.is_for_us(envelope.destination_mac, destination.ip)
+                && destination.port == UDP_PORT;
+        is_ours.then_some(Origin {
+            peer: HostAddress { ip: source.ip, port: self.listening_port::<D>(source.port) },
+            mac: envelope.source_mac,
+            entropy: source.port,
+            congestion_marked: envelope.is_congestion_marked(),
         })
     }
 
-    /// The route for one of our own entropy values.
-    #[inline]
-    pub(crate) fn route(&self, to: SocketAddrV4, mac: Mac, entropy: u16) -> Route {
-        let source_port = match self.port.port_block {
-            Some(first) => first | (entropy % PORT_BLOCK_LEN),
-            None => FIRST_ENTROPY_PORT | entropy,
-        };
-        Route { to, mac, source_port }
-    }
-
-    /// The route for an answer, which repeats as much of the entropy as our ports can.
-    #[inline]
-    pub(crate) fn route_back(&self, origin: &Origin) -> Route {
-        match self.port.port_block {
-            Some(_) => self.route(origin.peer, origin.mac, origin.entropy),
-            None => Route { to: origin.peer, mac: origin.mac, source_port: origin.entropy },
-        }
-    }
-
-    /// Puts the lower headers in front of those in `head`, and counts the frame.
-    #[inline]
-    pub(crate) fn address<'a>(
+    /// A packet that leaves by one of our own entropy values.
+    #[inline(always)]
+    pub(crate) fn packet<'a, D: Datapath>(
         &self,
-        route: &Route,
-        head: &'a mut Head,
-        payload: HostSpan,
-        counters: &mut Counters,
-    ) -> (&'a [u8], Egress) {
-        let frame_bytes = head.len + payload.len_bytes as usize + TRAILER_BYTES;
-        let datagram = Datagram {
-            source: SocketAddrV4::new(self.port.ip, route.source_port),
-            destination: route.to,
-            payload_bytes: (frame_bytes - UDP_PAYLOAD_OFFSET) as u16,
-            congestion_marked: false,
+        route: Route,
+        pds: &'a Header,
+        semantic: Semantic<'a>,
+        payload_bytes: u32,
+    ) -> Packet<'a> {
+        let port = match self.port_block::<D>() {
+            Some(first) => first | (route.entropy % PORT_BLOCK_LEN),
+            None => FIRST_ENTROPY_PORT | route.entropy,
         };
-        datagram.emit(&Hop { source: self.port.mac, destination: route.mac }, &mut head.bytes);
-        count_frame_sent(counters, frame_bytes);
-        (
-            &head.bytes[..head.len],
-            Egress { seal: true, loop_back: !self.is_routed && *route.to.ip() == self.port.ip },
-        )
+        let is_data = matches!(pds, Header::Request(_));
+        let envelope = Envelope {
+            source_mac: self.mac,
+            destination_mac: route.mac,
+            source: HostAddress { ip: self.ip, port },
+            destination: route.to,
+            traffic_class: if is_data { self.data_class } else { self.control_class },
+            payload_bytes: (header_bytes(pds, semantic) + TRAILER_BYTES) as u32 + payload_bytes,
+        };
+        Packet { envelope, pds, semantic }
+    }
+
+    /// An answer, which repeats as much of the entropy as our ports can.
+    #[inline(always)]
+    pub(crate) fn answer<'a, D: Datapath>(
+        &self,
+        origin: &Origin,
+        pds: &'a Header,
+        response: Option<&'a Response>,
+    ) -> Packet<'a> {
+        let route = Route { to: origin.peer, mac: origin.mac, entropy: origin.entropy };
+        let semantic = response.map_or(Semantic::Nothing, Semantic::Response);
+        let mut packet = self.packet::<D>(route, pds, semantic, 0);
+        if self.port_block::<D>().is_none() {
+            packet.envelope.source.port = origin.entropy;
+        }
+        packet
     }
 
     fn send_arp(
@@ -160,39 +228,38 @@ impl Link {
         };
         let mut frame = [0; HEAD_BYTES];
         let len = arp.emit(&mut frame);
-        count_frame_sent(counters, len);
-        datapath.reply(&frame[..len], Egress::default());
+        count_frame_sent(counters, len as u32);
+        datapath.reply_words(&frame[..len], Egress::default());
     }
 
+    /// Asks for the address of the next hop to `ip`.
     pub(crate) fn ask_for_mac(
         &self,
-        ip: Ipv4Addr,
+        ip: u32,
         counters: &mut Counters,
         datapath: &mut impl Datapath,
     ) {
-        self.send_arp(ip, None, counters, datapath);
+        if self.known_mac(ip).is_none() {
+            self.send_arp(self.router_to(ip).unwrap_or(ip.into()), None, counters, datapath);
+        }
     }
 
-    /// Answers a query for our address. Returns the sender, if the packet was meant for us.
+    /// Answers a query for our address. Returns whether the packet was meant for us.
     pub(crate) fn handle_arp(
         &self,
         hop: &Hop,
         arp: &Arp,
         counters: &mut Counters,
         datapath: &mut impl Datapath,
-    ) -> Option<(SocketAddrV4, Mac)> {
-        let is_addressed = [BROADCAST, self.port.mac].contains(&hop.destination);
-        if !is_addressed
-            || arp.target_ip != self.port.ip
-            || self.port.ip.is_unspecified()
-            || arp.sender_mac[0] & 1 == 1
-        {
-            return None;
-        }
-        if arp.is_request {
+    ) -> bool {
+        let is_for_us = [BROADCAST, self.port.mac].contains(&hop.destination)
+            && arp.target_ip == self.port.ip
+            && !self.port.ip.is_unspecified()
+            && arp.sender_mac[0] & 1 == 0;
+        if is_for_us && arp.is_request {
             self.send_arp(arp.sender_ip, Some(arp.sender_mac), counters, datapath);
         }
-        Some((SocketAddrV4::new(arp.sender_ip, UDP_PORT), arp.sender_mac))
+        is_for_us
     }
 
     /// Answers a ping that fits in `head`: the firmware sees no more of a frame than that.
@@ -204,13 +271,15 @@ impl Link {
         counters: &mut Counters,
         datapath: &mut impl Datapath,
     ) -> Result<(), ParseError> {
-        if !self.is_for_us(hop, ping.destination) || !is_unicast(ping.source) {
+        if !self.is_for_us(hop.destination.into(), ping.destination.into())
+            || !is_unicast(ping.source)
+        {
             return Err(ParseError::Foreign);
         }
         let len =
             ping.answer_in_place(&Hop { source: self.port.mac, destination: hop.source }, head)?;
-        count_frame_sent(counters, len);
-        datapath.reply(&head[..len], Egress::default());
+        count_frame_sent(counters, len as u32);
+        datapath.reply_words(&head[..len], Egress::default());
         Ok(())
     }
 }

@@ -16,8 +16,8 @@ use crate::work_queue::{BURST, WorkQueue};
 
 #[derive(Default)]
 struct Slot<T> {
-    /// The object here, or the last one that was.
-    handle: Option<Handle>,
+    /// Of the object here, or of the last one that was.
+    generation: Option<u16>,
     is_live: bool,
     object: T,
 }
@@ -41,14 +41,15 @@ impl<T: Default, S: Storage> Table<T, S> {
         self.live == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, handle: Handle) -> Option<Id<T>> {
         let slot = self.slots.get(usize::from(handle.index()))?;
-        (slot.is_live && slot.handle == Some(handle)).then(|| Id::at(handle.index()))
+        (slot.is_live && slot.generation == Some(handle.generation()))
+            .then(|| Id::at(handle.index()))
     }
 
     /// Whatever object a doorbell's slot holds now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn in_slot(&self, index: u8) -> Option<Id<T>> {
         self.slots.get(usize::from(index))?.is_live.then(|| Id::at(index.into()))
     }
@@ -57,7 +58,7 @@ impl<T: Default, S: Storage> Table<T, S> {
     fn was_destroyed(&self, handle: Handle) -> bool {
         self.slots
             .get(usize::from(handle.index()))
-            .is_some_and(|slot| !slot.is_live && slot.handle == Some(handle))
+            .is_some_and(|slot| !slot.is_live && slot.generation == Some(handle.generation()))
     }
 
     pub(crate) fn check_free(&self, handle: Handle) -> Result<(), AdminStatus> {
@@ -71,7 +72,7 @@ impl<T: Default, S: Storage> Table<T, S> {
     pub(crate) fn insert(&mut self, handle: Handle, object: T) -> Result<Id<T>, AdminStatus> {
         self.check_free(handle)?;
         self.slots[usize::from(handle.index())] =
-            Slot { handle: Some(handle), is_live: true, object };
+            Slot { generation: Some(handle.generation()), is_live: true, object };
         self.live += 1;
         Ok(Id::at(handle.index()))
     }
@@ -85,14 +86,14 @@ impl<T: Default, S: Storage> Table<T, S> {
 impl<T, S: Storage> IndexOp<Id<T>> for Table<T, S> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: Id<T>) -> &T {
         &self.slots[id.index()].object
     }
 }
 
 impl<T, S: Storage> IndexMut<Id<T>> for Table<T, S> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
         &mut self.slots[id.index()].object
     }
@@ -156,7 +157,7 @@ pub(crate) struct Objects<S: Storage> {
     pub(crate) raw: Option<Id<Endpoint>>,
 }
 
-#[inline]
+#[inline(always)]
 fn directory_keys(job: u32, pid: u16, index: u16) -> [u32; 3] {
     let process = job ^ u32::from(pid) << 20;
     [job, process, process ^ u32::from(index) << 8]
@@ -188,38 +189,43 @@ impl<S: Storage> Objects<S> {
         }
     }
 
-    /// The endpoint at an address, or which part of the address is wrong.
-    #[inline]
+    /// The endpoint at an address.
+    #[inline(always)]
     pub(crate) fn look_up(
         &self,
         service: Service,
         job: u32,
         pid: u16,
         index: u16,
-    ) -> Result<Id<Endpoint>, ReturnCode> {
-        let [by_job, by_process, by_address] = &self.directory;
-        let [job_key, process_key, address_key] = directory_keys(job, pid, index);
-        let in_job = |id| self.endpoints[id].job == job;
-        let in_process = |id| in_job(id) && self.endpoints[id].mailbox.pid == pid;
-        let is_it = |id| {
-            in_process(id)
-                && (self.endpoints[id].mailbox.index, self.endpoints[id].service)
-                    == (index, Some(service))
-        };
-        by_address.find(address_key, is_it).ok_or_else(|| {
-            match by_process.find(process_key, in_process) {
-                Some(_) => ReturnCode::BAD_INDEX,
-                None if by_job.find(job_key, in_job).is_some() => ReturnCode::BAD_PID,
-                None => ReturnCode::BAD_JOB,
-            }
+    ) -> Option<Id<Endpoint>> {
+        let ([.., by_address], [.., key]) = (&self.directory, directory_keys(job, pid, index));
+        by_address.find(key, |id| {
+            let endpoint = &self.endpoints[id];
+            (endpoint.job, endpoint.mailbox.pid, endpoint.mailbox.index, endpoint.service)
+                == (job, pid, index, Some(service))
         })
     }
 
+    /// Which part is wrong, of an address that has no endpoint.
+    #[inline(never)]
+    pub(crate) fn what_is_wrong(&self, job: u32, pid: u16) -> ReturnCode {
+        let [by_job, by_process, _] = &self.directory;
+        let [job_key, process_key, _] = directory_keys(job, pid, 0);
+        let in_job = |id| self.endpoints[id].job == job;
+        let in_process = |id| in_job(id) && self.endpoints[id].mailbox.pid == pid;
+        match by_process.find(process_key, in_process) {
+            Some(_) => ReturnCode::BAD_INDEX,
+            None if by_job.find(job_key, in_job).is_some() => ReturnCode::BAD_PID,
+            None => ReturnCode::BAD_JOB,
+        }
+    }
+
     /// Checks a descriptor's bytes against its endpoint's job, and holds their region.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accept(
         &mut self,
         endpoint: Id<Endpoint>,
+        job: u32,
         descriptor: &Descriptor,
     ) -> Result<Work, Status> {
         let id = self.regions.find(descriptor.region).ok_or(Status::InvalidRegion)?;
@@ -227,7 +233,7 @@ impl<S: Storage> Objects<S> {
         let (offset_bytes, len_bytes) = (descriptor.offset_bytes.get(), descriptor.len_bytes.get());
         let is_inside =
             offset_bytes.checked_add(len_bytes.into()).is_some_and(|end| end <= region.len_bytes);
-        if !is_inside || region.job != self.endpoints[endpoint].job {
+        if !is_inside || region.job != job {
             return Err(Status::InvalidRegion);
         }
         region.users += 1;
@@ -236,13 +242,13 @@ impl<S: Storage> Objects<S> {
     }
 
     /// Undoes [`accept`](Self::accept).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, work: &Work) {
         self.regions[work.region].users -= 1;
     }
 
     /// The address handle that a send names, if its job may use it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn address_handle_for(
         &self,
         job: u32,

@@ -14,6 +14,9 @@ use crate::datapath::{FETCH_BYTES, HostSpan};
 /// The most descriptors in one fetch.
 pub(crate) const BURST: usize = FETCH_BYTES / size_of::<Descriptor>();
 
+/// A store of descriptors is refilled only when this much of it is free, so that fetches are long.
+pub(crate) const REFILL_ROOM: usize = BURST / 2;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
     #[default]
@@ -132,12 +135,18 @@ impl WorkQueue {
 
 /// The queues that need a look, each at most once, in turn.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Attention {
-    order: Fifo<u16, { Doorbell::COUNT }>,
     listed: [u32; Doorbell::COUNT / 32],
+    order: Fifo<u16, { Doorbell::COUNT }>,
 }
 
 impl Attention {
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         Doorbell::COUNT - self.order.room()

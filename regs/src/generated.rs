@@ -490,11 +490,11 @@ pub mod param {
     /// Where [`ACK_DELAY`] is in the BAR.
     pub const ACK_DELAY_OFFSET: u32 = 0x010C;
     /// [`ACK_DELAY`] at power-on, with 0 in the fields that the board fills in.
-    pub const ACK_DELAY_RESET: u32 = 0x0000_07D0;
+    pub const ACK_DELAY_RESET: u32 = 0x0000_3E80;
     /// Where [`ACK_BYTES`] is in the BAR.
     pub const ACK_BYTES_OFFSET: u32 = 0x0110;
     /// [`ACK_BYTES`] at power-on, with 0 in the fields that the board fills in.
-    pub const ACK_BYTES_RESET: u32 = 0x0000_4000;
+    pub const ACK_BYTES_RESET: u32 = 0x0000_8000;
     /// Where [`PATHS`] is in the BAR.
     pub const PATHS_OFFSET: u32 = 0x0114;
     /// [`PATHS`] at power-on, with 0 in the fields that the board fills in.

@@ -6,29 +6,32 @@ pub const PACKET_LIFETIME_NS: u64 = 250_000_000;
 /// remembers an abandoned context for longer, so that a late resend cannot open it a second time.
 pub(crate) const OPENING_LIMIT_NS: u64 = 60_000_000_000;
 /// Where back-off ends.
-pub(crate) const MAX_TIMEOUT_NS: u64 = 500_000_000;
+pub(crate) const MAX_TIMEOUT_NS: u32 = 500_000_000;
 /// How long a context stays open with nothing to do.
 pub(crate) const IDLE_CLOSE_NS: u64 = 1_000_000_000;
 /// How many PSNs a target tracks, and a source assumes until it is told otherwise.
 pub(crate) const WINDOW_PSNS: i32 = 1024;
 
+/// What even the shortest packet adds towards the next ACK, and towards the end of a turn.
+pub(crate) const MIN_PACKET_BYTES: u32 = 1024;
+
 /// What depends on where the transport runs.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     /// The retransmission timeout until a round trip has been measured.
-    pub initial_timeout_ns: u64,
+    pub initial_timeout_ns: u32,
     /// The shortest retransmission timeout. Tail-loss probes may go sooner.
-    pub min_timeout_ns: u64,
+    pub min_timeout_ns: u32,
     /// The shortest wait before a tail-loss probe.
-    pub min_probe_ns: u64,
+    pub min_probe_ns: u32,
     /// The longest that a receiver holds an ACK back to cover more packets.
-    pub ack_delay_ns: u64,
-    /// A receiver acknowledges at once when this much is unacknowledged.
+    pub ack_delay_ns: u32,
+    /// A receiver acknowledges at once when this much is unacknowledged. It is also how much a
+    /// context sends before the next takes its turn, so that one ACK covers a turn.
     pub ack_bytes: u32,
     /// How many entropy values to spray over: a power of two.
     pub paths: u16,
-    /// How many bytes go to one peer by one path before the next takes its turn. Zero changes
-    /// both at every packet.
+    /// How many bytes go by one path before the next is taken. Zero changes it at every packet.
     pub burst_bytes: u32,
 }
 
@@ -58,6 +61,7 @@ impl Default for Settings {
 
 /// `base_ns`, doubled `times` times, up to the longest timeout.
 #[inline]
-pub(crate) fn backed_off(base_ns: u64, times: u8) -> u64 {
-    (base_ns.min(MAX_TIMEOUT_NS) << times.min(32)).min(MAX_TIMEOUT_NS)
+pub(crate) fn backed_off(base_ns: u32, times: u8) -> u32 {
+    let times = times.min(31);
+    if base_ns > MAX_TIMEOUT_NS >> times { MAX_TIMEOUT_NS } else { base_ns << times }
 }

@@ -3,8 +3,11 @@
 //!
 //! A [`Sender`](sender::Sender) is the initiator of delivery contexts, and a
 //! [`Receiver`](receiver::Receiver) their target. They only decide. They have no heap, clock or
-//! I/O: `handle_*` takes input, `poll_*` gives output, `now` is an argument, and tables come from
-//! the caller's [`storage`].
+//! I/O: `handle_*` takes input, output goes through a trait that the caller implements, `now` is an
+//! argument, and tables come from the caller's [`storage`].
+//!
+//! A card's core has a few hundred instructions for each packet. So the usual case of each step is
+//! written out flat, and forced inline; whatever else can happen is in functions of its own.
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -21,20 +24,16 @@ mod time;
 pub mod trace;
 pub mod wire;
 
-use core::net::SocketAddrV4;
-
 pub use config::{PACKET_LIFETIME_NS, Settings, Tuning};
 pub use psn::Psn;
 pub use service::{Mailbox, Service};
 pub use time::Instant;
-
-/// Stands in for a peer in records that are not in use.
-const NOWHERE: SocketAddrV4 = SocketAddrV4::new(core::net::Ipv4Addr::UNSPECIFIED, 0);
+use wire::envelope::HostAddress;
 
 /// A key for an [`Index`](storage::Index), from a peer's address.
 #[inline]
-fn address_key(address: SocketAddrV4) -> u32 {
-    address.ip().to_bits() ^ u32::from(address.port()) << 16
+fn address_key(address: HostAddress) -> u32 {
+    address.ip ^ u32::from(address.port) << 16
 }
 
 /// A key for an [`Index`](storage::Index), from a context and a number that counts up within it.

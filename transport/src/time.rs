@@ -7,6 +7,8 @@ use core::ops::Add;
 pub struct Instant(pub u64);
 
 impl Instant {
+    /// Earlier than any deadline.
+    pub const AT_ONCE: Self = Self(0);
     /// Later than any deadline.
     pub const NEVER: Self = Self(u64::MAX);
 
@@ -14,6 +16,22 @@ impl Instant {
     #[inline]
     pub fn ns_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
+    }
+
+    /// The time since `earlier`, from zero to `u32::MAX`.
+    #[inline(always)]
+    pub fn short_ns_since(self, earlier: Self) -> u32 {
+        match u32::try_from(self.0.wrapping_sub(earlier.0)) {
+            Ok(elapsed_ns) => elapsed_ns,
+            Err(_) if self < earlier => 0,
+            Err(_) => u32::MAX,
+        }
+    }
+
+    /// A little later. For a time that a clock has shown, which is centuries from the end.
+    #[inline(always)]
+    pub fn after(self, duration_ns: u32) -> Self {
+        Self(self.0 + u64::from(duration_ns))
     }
 }
 

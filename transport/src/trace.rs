@@ -5,6 +5,24 @@ use core::net::SocketAddrV4;
 
 use crate::Psn;
 
+/// Takes note of [`Event`]s.
+pub trait Tracer {
+    /// Whether anybody listens. If not, no event is put together.
+    fn is_tracing(&self) -> bool;
+
+    /// Takes one.
+    fn trace(&mut self, event: Event);
+}
+
+/// Nobody listens.
+impl Tracer for () {
+    fn is_tracing(&self) -> bool {
+        false
+    }
+
+    fn trace(&mut self, _: Event) {}
+}
+
 /// One step in the life of a packet, as its sender saw it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,11 +35,38 @@ pub struct Event {
     pub psn: Psn,
     /// What happened to it.
     pub step: Step,
+    /// The entropy value that it last left with, before this step.
+    pub former_entropy: u16,
+    /// How long ago that was.
+    pub age_ns: u32,
+    /// What the sender knew of the way to the peer.
+    pub path: PathState,
+}
+
+/// What decides when a context sends, and when it sends again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PathState {
+    /// The smoothed round trip; zero until one has been measured.
+    pub round_trip_ns: u32,
+    /// Its variation.
+    pub variation_ns: u32,
+    /// The shortest one seen.
+    pub least_round_trip_ns: u32,
+    /// How long an overtaken packet is given to turn up.
+    pub reorder_window_ns: u32,
+    /// How long a silence lasts before the oldest packet is sent again.
+    pub timeout_ns: u32,
+    /// Such silences in a row.
+    pub silent_rounds: u8,
+    /// What all the contexts to the peer have in flight.
+    pub in_flight_bytes: u32,
+    /// The most that they may have.
+    pub window_bytes: u32,
 }
 
 /// What happened to a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Step {
     /// It left for the first time.
     Sent {
@@ -46,7 +91,6 @@ pub enum Step {
 
 /// Why a packet was sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Reason {
     /// Later packets arrived, and reordering no longer explains it.
     Overtaken,

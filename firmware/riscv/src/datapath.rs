@@ -1,61 +1,56 @@
 //! The firmware's [`Datapath`], on the core's peripherals.
 
-use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, HostSpan, PortSettings};
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, HeadWords, Headers, HostSpan, PortSettings};
+use uenic_firmware::wire::Out;
+use uenic_firmware::wire::envelope::PADDING_BYTES;
 use uenic_firmware::{Datapath, Instant};
 use uenic_firmware_iface::retained;
 use uenic_regs::local::datapath::{DOORBELL, FRAME, PLACE, TRANSMIT};
 use uenic_regs::local::system::EVENTS;
 use uenic_regs::{Readable, port};
+use zerocopy::FromBytes;
 
 use crate::peripherals::{self, bar, datapath, system};
 
-/// The bytes before a frame's first, which align its IP header.
-const PADDING_BYTES: usize = 2;
-
 /// The hardware. There must be only one, as it lends out retained memory.
-#[derive(Default)]
-pub struct Hardware {
-    /// The firmware was refused a transmission.
-    awaits_room: bool,
-    /// The firmware has seen the oldest frame, and left it there.
-    holds_frame: bool,
-}
+pub struct Hardware;
 
-impl Hardware {
-    /// The `EVENTS` that would be news to the firmware, after a poll.
-    pub fn take_awaited_events(&mut self) -> u32 {
-        let Self { awaits_room, holds_frame } = core::mem::take(self);
-        let room = EVENTS::ROOM.val(awaits_room.into());
-        let frame = EVENTS::FRAME.val((!holds_frame).into());
-        (EVENTS::DOORBELL::SET + EVENTS::FETCHED::SET + room + frame).value
+struct HeadRegister;
+
+impl Out for HeadRegister {
+    #[inline(always)]
+    fn put(&mut self, word: u32) {
+        datapath().head.write(word);
     }
 }
 
+#[inline(always)]
 fn set_address(address: u64) {
     datapath().address_low.write(address as u32);
     datapath().address_high.write((address >> 32) as u32);
 }
 
 /// Queues a frame's head, and returns the bits of `TRANSMIT` that go with it.
-fn write_head(head: &[u8], egress: Egress) -> u32 {
-    let mut trim_bytes = 0;
-    if let Some((&[first, second], rest)) = head.split_first_chunk::<PADDING_BYTES>() {
-        datapath().head.write(u32::from_be_bytes([0, 0, first, second]));
-        let (words, tail) = rest.as_chunks();
-        for &word in words {
-            datapath().head.write(u32::from_be_bytes(word));
-        }
-        if !tail.is_empty() {
-            trim_bytes = 4 - tail.len() as u32;
-            let word = tail.iter().fold(0, |word, &byte| word << 8 | u32::from(byte));
-            datapath().head.write(word << (8 * trim_bytes));
-        }
-    }
+#[inline(always)]
+fn write_head(head: &(impl Headers + ?Sized), egress: Egress) -> u32 {
+    head.write(&mut HeadRegister);
+    let spare_bytes = match head.len_bytes() {
+        0 => 0,
+        len_bytes => (PADDING_BYTES + len_bytes).wrapping_neg() as u32 % 4,
+    };
     let seal = TRANSMIT::SEAL.val(egress.seal.into());
-    (seal + TRANSMIT::LOOP_BACK.val(egress.loop_back.into()) + TRANSMIT::TRIM.val(trim_bytes)).value
+    (seal + TRANSMIT::LOOP_BACK.val(egress.loop_back.into()) + TRANSMIT::TRIM.val(spare_bytes)).value
 }
 
 impl Datapath for Hardware {
+    /// About 20 µs of work.
+    const BATCH: u32 = 16;
+    /// Well within the 2.1 s that the alarm can count.
+    const LONGEST_SLEEP_NS: u64 = 1_000_000_000;
+
+    #[inline(always)]
     fn now(&self) -> Instant {
         Instant(system().now_ns())
     }
@@ -97,13 +92,13 @@ impl Datapath for Hardware {
         if !EVENTS::FETCHED.is_set(system().events.read()) {
             return false;
         }
-        for (index, word) in into.as_chunks_mut().0.iter_mut().enumerate() {
-            *word = peripherals::fetched_word(index).to_le_bytes();
-        }
+        let words = <[u32]>::mut_from_bytes(into).expect("fetches are whole, aligned words");
+        peripherals::copy_fetched(words);
         datapath().fetch_taken.write(0);
         true
     }
 
+    #[inline(always)]
     fn publish(&mut self, address: u64, bytes: &[u8]) {
         let Some((&last, words)) = bytes.as_chunks().0.split_last() else { return };
         set_address(address);
@@ -118,50 +113,65 @@ impl Datapath for Hardware {
     }
 
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
-        let frame = datapath().frame.read();
-        if frame == 0 {
-            return None;
-        }
-        self.holds_frame = true;
-        let mut padded = [[0; 4]; (PADDING_BYTES + HEAD_BYTES).div_ceil(4)];
-        for (word, window) in padded.iter_mut().zip(peripherals::head()) {
-            *word = window.read().to_be_bytes();
-        }
-        head.copy_from_slice(&padded.as_flattened()[PADDING_BYTES..][..HEAD_BYTES]);
-        Some(Frame {
-            len_bytes: FRAME::BYTES.read(frame) as usize,
-            crc_ok: FRAME::SEALED.is_set(frame),
-            is_mirrored: FRAME::MIRRORED.is_set(frame),
-        })
+        let mut buffer = [0; _];
+        let (frame, words) = self.peek_words(&mut buffer)?;
+        head.copy_from_slice(&words.map(u32::to_be_bytes).as_flattened()[PADDING_BYTES..][..HEAD_BYTES]);
+        Some(frame)
     }
 
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    fn peek_words<'a>(&mut self, _: &'a mut HeadWords) -> Option<(Frame, &'a HeadWords)> {
+        let word = datapath().frame.read();
+        compiler_fence(Ordering::Acquire);
+        let frame = Frame {
+            len_bytes: FRAME::BYTES.read(word) as usize,
+            crc_ok: FRAME::SEALED.is_set(word),
+            is_mirrored: FRAME::MIRRORED.is_set(word),
+        };
+        // SAFETY: there is a frame, and the firmware is done with its words when it releases it.
+        (word != 0).then(|| (frame, unsafe { peripherals::head() }))
+    }
+
+    #[inline(always)]
     fn place(&mut self, offset_bytes: usize, to: HostSpan) {
         set_address(to.address);
-        let part = PLACE::OFFSET.val(offset_bytes as u32) + PLACE::BYTES.val(to.len_bytes);
-        datapath().place.write(part.value);
+        datapath().place.write((offset_bytes as u32) << PLACE::OFFSET.shift | to.len_bytes);
     }
 
+    #[inline(always)]
     fn release_frame(&mut self) {
-        self.holds_frame = false;
+        compiler_fence(Ordering::Release);
         datapath().release.write(0);
     }
 
+    #[inline(always)]
     fn can_transmit(&mut self) -> bool {
-        let has_room = EVENTS::ROOM.is_set(system().events.read());
-        self.awaits_room |= !has_room;
-        has_room
+        EVENTS::ROOM.is_set(system().events.read())
     }
 
     fn transmit(&mut self, head: &[u8], payload: HostSpan, egress: Egress) {
-        // No link carries more than the field holds.
-        if payload.len_bytes <= TRANSMIT::BYTES.mask {
-            set_address(payload.address);
-            datapath().transmit.write(write_head(head, egress) | payload.len_bytes);
-        }
+        self.transmit_words(head, payload, egress);
     }
 
     fn reply(&mut self, head: &[u8], egress: Egress) {
+        self.reply_words(head, egress);
+    }
+
+    #[inline(always)]
+    fn transmit_words(&mut self, head: &(impl Headers + ?Sized), payload: HostSpan, egress: Egress) {
+        set_address(payload.address);
+        datapath().transmit.write(write_head(head, egress) | payload.len_bytes);
+    }
+
+    #[inline(always)]
+    fn reply_words(&mut self, head: &(impl Headers + ?Sized), egress: Egress) {
         datapath().transmit.write(write_head(head, egress) | TRANSMIT::FENCED::SET.value);
+    }
+
+    #[inline(always)]
+    fn is_tracing(&self) -> bool {
+        false
     }
 
     fn set_mirror(&mut self, is_on: bool) {

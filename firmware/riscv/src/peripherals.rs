@@ -103,20 +103,33 @@ impl System {
     }
 }
 
-/// The start of the oldest received frame; see [`local::head`].
+/// The start of the oldest received frame; see [`local::head`]. It is read as plain memory, so that
+/// the compiler loads only the words that are used, when they are.
+///
+/// # Safety
+///
+/// It may be used only until that frame is released.
 #[inline(always)]
-pub fn head() -> &'static [Input; local::head::BYTES as usize / 4] {
-    // SAFETY: the window is always there, and no read changes it.
+pub unsafe fn head<'a, const WORDS: usize>() -> &'a [u32; WORDS] {
+    const { assert!(4 * WORDS <= local::head::BYTES as usize) }
+    // SAFETY: the window is always there, and the caller is done before it changes.
     unsafe { &*with_exposed_provenance(local::head::ADDRESS as usize) }
 }
 
-/// A word of [`local::fetched`], which ends where addresses do and so cannot be a Rust array.
+/// Copies the start of [`local::fetched`], which ends where addresses do and so cannot be a Rust array.
 #[inline(always)]
-pub fn fetched_word(index: usize) -> u32 {
-    assert!(index < local::fetched::BYTES as usize / 4);
-    let address = local::fetched::ADDRESS as usize + 4 * index;
-    // SAFETY: the word is in the window, which is always there.
-    unsafe { with_exposed_provenance::<u32>(address).read_volatile() }
+pub fn copy_fetched(into: &mut [u32]) {
+    assert!(size_of_val(into) <= local::fetched::BYTES as usize);
+    let mut from = with_exposed_provenance::<u32>(local::fetched::ADDRESS as usize);
+    let mut copy = |word: &mut u32| {
+        // SAFETY: the word is in the window, which is always there.
+        *word = unsafe { from.read_volatile() };
+        from = from.wrapping_add(1);
+    };
+    // A descriptor at a time, which spares most of the loop's own instructions.
+    let (descriptors, rest) = into.as_chunks_mut::<8>();
+    descriptors.iter_mut().for_each(|words| words.iter_mut().for_each(&mut copy));
+    rest.iter_mut().for_each(copy);
 }
 
 /// The memory that outlasts the program.

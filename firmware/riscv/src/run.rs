@@ -1,7 +1,8 @@
 //! The firmware's main loop.
 
-use uenic_firmware::{Datapath, Firmware, Profile};
+use uenic_firmware::{Datapath, Firmware, Instant, Profile};
 use uenic_firmware_iface::retained;
+use uenic_regs::local::system::EVENTS;
 use uenic_regs::{Readable, boot};
 
 use crate::arena::Arena;
@@ -9,8 +10,6 @@ use crate::datapath::Hardware;
 use crate::peripherals::{bar, system};
 use crate::start::INTERFACE;
 
-/// Well within the 2.1 s that the alarm can count.
-const LONGEST_SLEEP_NS: u64 = 250_000_000;
 /// The recovery slot, in `boot.STATE`.
 const RECOVERY_SLOT: u32 = 3;
 
@@ -24,17 +23,23 @@ pub fn profile() -> Profile {
 
 /// Starts the firmware, and serves the host until the next reset.
 pub fn run(profile: &Profile) -> ! {
-    let mut hardware = Hardware::default();
-    let counters = retained::saved_counters(hardware.retained());
-    let mut firmware = Firmware::new(&mut Arena, profile, counters, &hardware);
+    let counters = retained::saved_counters(Hardware.retained());
+    let mut firmware = Firmware::new(&mut Arena, profile, counters, &Hardware);
     system().ready.write(INTERFACE);
+    serve(&mut firmware)
+}
+
+#[inline(never)]
+fn serve(firmware: &mut Firmware<Arena>) -> ! {
     loop {
         system().feed_watchdog();
-        let deadline = firmware.poll(&mut hardware);
-        let (events, now) = (hardware.take_awaited_events(), hardware.now());
-        if deadline > now {
-            system().alarm.write(deadline.min(now + LONGEST_SLEEP_NS).0 as u32);
-            system().sleep.write(events);
+        let deadline = firmware.poll(&mut Hardware);
+        if deadline == Instant::AT_ONCE {
+            continue;
         }
+        system().alarm.write(deadline.0 as u32);
+        let room = EVENTS::ROOM.val(firmware.awaits_room().into());
+        let frame = EVENTS::FRAME.val((!firmware.holds_frame()).into());
+        system().sleep.write((EVENTS::DOORBELL::SET + EVENTS::FETCHED::SET + room + frame).value);
     }
 }

@@ -1,8 +1,9 @@
 //! When to acknowledge and what to say, and the guaranteed responses that wait to be cleared.
 
 use super::context::{Context, wire_id};
+use super::window::Window;
 use super::{Inbox, Origin, Receiver, Stored};
-use crate::config::WINDOW_PSNS;
+use crate::config::{MIN_PACKET_BYTES, WINDOW_PSNS};
 use crate::storage::{Id, Storage};
 use crate::wire::pds::{
     Ack, Header, Nack, NackCode, NextHeader, Sack, Sequence, WINDOW_UNIT, Wish,
@@ -11,9 +12,7 @@ use crate::wire::ses::{Response, ResponseOpcode, ReturnCode};
 use crate::{Instant, Psn, sequence_key};
 
 const SACK_PSNS: i32 = u64::BITS as i32;
-/// What even the shortest packet adds towards the next ACK.
-const MIN_PACKET_BYTES: u32 = 1024;
-const SERVICE_TIME_UNIT_NS: u64 = 128;
+const SERVICE_TIME_UNIT_NS: u32 = 128;
 const RECEIVED_UNIT_BYTES: u32 = 256;
 
 /// The packet that an ACK answers.
@@ -40,13 +39,86 @@ impl Answer {
     }
 }
 
-/// Packets that are processed but not yet acknowledged.
+/// Packets that were plain successes, and are not yet acknowledged. The ACK will answer the latest,
+/// by the way that the context's latest packet came.
+#[derive(Default)]
 pub(super) struct DelayedAck {
     pub(super) due: Instant,
-    latest: Answer,
+    /// Zero when there are none.
+    bytes: u32,
     lowest: Psn,
     highest: Psn,
-    bytes: u32,
+    latest: Success,
+}
+
+/// A packet whose response is plain success.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Success {
+    pub(super) psn: Psn,
+    pub(super) message_id: u16,
+    pub(super) message_bytes: u32,
+}
+
+impl DelayedAck {
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.bytes == 0
+    }
+
+    /// How many PSNs one bitmap would need for these packets and `psn`, beyond the cumulative PSN.
+    #[inline(always)]
+    fn span_with(&self, psn: Psn, window: &Window) -> i32 {
+        self.highest.later(psn) - self.lowest.earlier(psn).later(window.cumulative + 1) + 1
+    }
+
+    /// Whether one ACK could not report these packets and `psn` too.
+    #[inline(always)]
+    pub(super) fn is_too_far_from(&self, psn: Psn, window: &Window) -> bool {
+        !self.is_empty() && self.span_with(psn, window) > SACK_PSNS
+    }
+}
+
+impl Context {
+    /// Takes the source's CLEAR_PSN. It cannot have responses for packets that never came.
+    #[inline(always)]
+    pub(super) fn take_clear(&mut self, clear: Psn) {
+        let steps = (clear - (self.clear + 1)) as u32;
+        if steps < (self.window.highest - self.clear) as u32 {
+            self.clear = clear.earlier(self.window.contiguous);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn build_ack(&self, now: Instant, id: Id<Self>, answer: &Answer, cover: Psn) -> Ack {
+        let window = &self.window;
+        // As far back as leaves room for the newest packet, which repeats earlier ACKs' news.
+        let (base, bitmap) = if window.has_no_gap() {
+            (window.cumulative + 1, 0)
+        } else {
+            let base = cover.earlier(window.highest - (SACK_PSNS - 1)).later(window.cumulative + 1);
+            (base, window.bitmap(base))
+        };
+        let service_time = now.short_ns_since(answer.arrived_at) / SERVICE_TIME_UNIT_NS;
+        Ack {
+            next: if answer.response.is_some() { NextHeader::RESPONSE } else { NextHeader::NONE },
+            congestion_marked: answer.origin.congestion_marked,
+            retransmitted: answer.retransmitted,
+            answers_probe: false,
+            wish: answer.wish,
+            answered: answer.psn,
+            cumulative: window.cumulative,
+            source_id: wire_id(id),
+            destination_id: self.initiator_id,
+            sack: Some(Sack {
+                window: (WINDOW_PSNS / WINDOW_UNIT) as u8,
+                base,
+                bitmap,
+                service_time: service_time.min(u16::MAX.into()) as u16,
+                received: self.received_bytes.div_ceil(RECEIVED_UNIT_BYTES),
+                out_of_order: window.out_of_order,
+            }),
+        }
+    }
 }
 
 /// Plain success, which needs no storing.
@@ -63,70 +135,91 @@ pub(super) fn default_response(message_id: u16, job: u32, accepted_bytes: u32) -
 }
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
-    /// Acknowledges a new packet, at once if `urgent`, else together with those that follow.
-    #[inline]
+    /// Acknowledges a new packet, at once if `urgent`, else together with those that follow. It is
+    /// not [too far](DelayedAck::is_too_far_from) from those that wait.
+    #[inline(always)]
     pub(super) fn acknowledge(
         &mut self,
         now: Instant,
         id: Id<Context>,
-        answer: Answer,
-        bytes: u32,
+        latest: Success,
+        payload_bytes: u32,
         urgent: bool,
         inbox: &mut impl Inbox<B>,
     ) {
-        let psn = answer.psn;
-        // How many PSNs one bitmap would need, to cover all that the cumulative PSN does not.
-        let span = |context: &Context, lowest: Psn, highest: Psn| {
-            highest - lowest.later(context.window.cumulative + 1) + 1
-        };
-        let context = &self.contexts[id];
-        if context.delayed.as_ref().is_some_and(|old| {
-            span(context, old.lowest.earlier(psn), old.highest.later(psn)) > SACK_PSNS
-        }) {
-            self.flush_ack(now, id, inbox);
+        let Context { delayed, window, .. } = &mut self.contexts[id];
+        let (psn, was_empty) = (latest.psn, delayed.is_empty());
+        let bytes = delayed.bytes + payload_bytes.max(MIN_PACKET_BYTES);
+        let mut is_due = urgent || bytes >= self.tuning.ack_bytes;
+        delayed.latest = latest;
+        if was_empty || window.has_no_gap() {
+            (delayed.lowest, delayed.highest) = (psn, psn);
+        } else {
+            // Behind a gap each packet is in two bitmaps, so that one lost ACK causes no resend.
+            is_due |= delayed.span_with(psn, window) >= SACK_PSNS / 2;
+            delayed.lowest = delayed.lowest.earlier(psn);
+            delayed.highest = delayed.highest.later(psn);
         }
-        let old = self.contexts[id].delayed.as_ref();
-        let mut ack = DelayedAck {
-            due: now + self.tuning.ack_delay_ns,
-            latest: answer,
-            lowest: psn,
-            highest: psn,
-            bytes: bytes.max(MIN_PACKET_BYTES),
-        };
-        match old {
-            Some(old) => {
-                (ack.due, ack.lowest, ack.highest) =
-                    (old.due, old.lowest.earlier(psn), old.highest.later(psn));
-                ack.bytes += old.bytes;
-            }
-            None => self.contexts.push_back(&mut self.delaying, id),
-        }
-        // Behind a gap each packet is in two bitmaps, so that one lost ACK causes no resend.
-        let is_due = urgent
-            || ack.bytes >= self.tuning.ack_bytes
-            || span(&self.contexts[id], ack.lowest, ack.highest) >= SACK_PSNS / 2;
-        self.contexts[id].delayed = Some(ack);
         if is_due {
-            self.flush_ack(now, id, inbox);
+            return self.send_delayed_ack(now, id, inbox);
+        }
+        delayed.bytes = bytes;
+        if was_empty {
+            delayed.due = now.after(self.tuning.ack_delay_ns);
+            self.due = self.due.min(delayed.due);
+            self.contexts.push_back(&mut self.delaying, id);
         }
     }
 
-    #[inline]
-    pub(super) fn cancel_delayed_ack(&mut self, id: Id<Context>) -> Option<DelayedAck> {
-        let delayed = self.contexts[id].delayed.take()?;
-        self.contexts.unlink(&mut self.delaying, id);
-        Some(delayed)
+    /// Acknowledges a new packet at once, with an answer of its own.
+    pub(super) fn acknowledge_with(
+        &mut self,
+        now: Instant,
+        id: Id<Context>,
+        answer: &Answer,
+        inbox: &mut impl Inbox<B>,
+    ) {
+        let delayed = &self.contexts[id].delayed;
+        let cover =
+            if delayed.is_empty() { answer.psn } else { delayed.lowest.earlier(answer.psn) };
+        self.cancel_delayed_ack(id);
+        self.send_ack(now, id, answer, cover, inbox);
+    }
+
+    #[inline(always)]
+    pub(super) fn cancel_delayed_ack(&mut self, id: Id<Context>) {
+        if core::mem::take(&mut self.contexts[id].delayed.bytes) > 0 {
+            self.contexts.unlink(&mut self.delaying, id);
+        }
     }
 
     #[inline]
     pub(super) fn flush_ack(&mut self, now: Instant, id: Id<Context>, inbox: &mut impl Inbox<B>) {
-        if let Some(delayed) = self.cancel_delayed_ack(id) {
-            self.send_ack(now, id, &delayed.latest, delayed.lowest, inbox);
+        if !self.contexts[id].delayed.is_empty() {
+            self.send_delayed_ack(now, id, inbox);
         }
     }
 
+    #[inline(never)]
+    fn send_delayed_ack(&mut self, now: Instant, id: Id<Context>, inbox: &mut impl Inbox<B>) {
+        self.cancel_delayed_ack(id);
+        self.counters.tx_acks += 1;
+        let context = &self.contexts[id];
+        let Success { psn, message_id, message_bytes } = context.delayed.latest;
+        let answer = Answer {
+            psn,
+            origin: context.origin,
+            retransmitted: false,
+            arrived_at: context.heard_at,
+            response: Some(default_response(message_id, context.job, message_bytes)),
+            wish: Wish::NONE,
+        };
+        let ack = context.build_ack(now, id, &answer, context.delayed.lowest);
+        inbox.reply(&answer.origin, &Header::Ack(ack), answer.response.as_ref());
+    }
+
     /// Sends one ACK, whose bitmap starts no later than `cover`.
-    #[inline]
+    #[inline(never)]
     pub(super) fn send_ack(
         &mut self,
         now: Instant,
@@ -135,43 +228,9 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         cover: Psn,
         inbox: &mut impl Inbox<B>,
     ) {
-        let ack = self.build_ack(now, id, answer, cover);
+        let ack = self.contexts[id].build_ack(now, id, answer, cover);
         self.counters.tx_acks += 1;
         inbox.reply(&answer.origin, &Header::Ack(ack), answer.response.as_ref());
-    }
-
-    #[inline]
-    pub(super) fn build_ack(
-        &self,
-        now: Instant,
-        id: Id<Context>,
-        answer: &Answer,
-        cover: Psn,
-    ) -> Ack {
-        let context = &self.contexts[id];
-        let window = &context.window;
-        // As far back as leaves room for the newest packet, which repeats earlier ACKs' news.
-        let base = cover.earlier(window.highest - (SACK_PSNS - 1)).later(window.cumulative + 1);
-        Ack {
-            next: if answer.response.is_some() { NextHeader::RESPONSE } else { NextHeader::NONE },
-            congestion_marked: answer.origin.congestion_marked,
-            retransmitted: answer.retransmitted,
-            answers_probe: false,
-            wish: answer.wish,
-            answered: answer.psn,
-            cumulative: window.cumulative,
-            source_id: wire_id(id),
-            destination_id: context.initiator_id,
-            sack: Some(Sack {
-                window: (WINDOW_PSNS / WINDOW_UNIT) as u8,
-                base,
-                bitmap: window.bitmap(base),
-                service_time: (now.ns_since(answer.arrived_at) / SERVICE_TIME_UNIT_NS)
-                    .min(u16::MAX.into()) as u16,
-                received: context.received_bytes.div_ceil(RECEIVED_UNIT_BYTES),
-                out_of_order: window.out_of_order,
-            }),
-        }
     }
 
     /// Answers a PSN that was processed earlier: with its stored response, or else as `answer` says.
@@ -213,6 +272,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     }
 
     /// Refuses a packet. Without a context, the NACK names none.
+    #[inline(never)]
     pub(super) fn send_nack(
         &mut self,
         context: Option<Id<Context>>,
@@ -268,19 +328,13 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.contexts[context].stored_responses -= 1;
     }
 
-    /// Takes the source's CLEAR_PSN. It cannot have responses for packets that never came.
-    #[inline]
     pub(super) fn handle_clear(&mut self, id: Id<Context>, clear: Psn) {
-        let context = &mut self.contexts[id];
-        if (1..=context.window.highest - context.clear).contains(&(clear - context.clear)) {
-            context.clear = clear.earlier(context.window.contiguous);
-            self.advance_cumulative(id);
-        }
+        self.contexts[id].take_clear(clear);
+        self.advance_cumulative(id);
     }
 
     /// The cumulative PSN stays below a stored response until that is cleared, which is why a
     /// source may take all that it covers for a success.
-    #[inline]
     pub(super) fn advance_cumulative(&mut self, id: Id<Context>) {
         while self.contexts[id].window.cumulative != self.contexts[id].window.contiguous {
             let next = self.contexts[id].window.cumulative + 1;

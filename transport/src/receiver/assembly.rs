@@ -30,7 +30,7 @@ impl Refusal {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Assembly {
     context: Id<Context>,
-    message_id: u16,
+    pub(super) message_id: u16,
     pub(super) message_bytes: u32,
     missing_bytes: u32,
     /// The newest packet so far.
@@ -42,6 +42,17 @@ pub(super) struct Assembly {
 }
 
 impl Assembly {
+    /// Counts a packet, and returns whether the message is now whole.
+    #[inline(always)]
+    pub(super) fn add(&mut self, psn: Psn, request: &Request, payload_bytes: u32) -> bool {
+        if psn.is_after(self.top_psn) {
+            (self.top_psn, self.top_offset_bytes) = (psn, request.offset_bytes());
+        }
+        self.saw_last |= request.last;
+        self.missing_bytes = self.missing_bytes.saturating_sub(payload_bytes);
+        self.missing_bytes == 0 && self.refusal.is_none()
+    }
+
     /// Whether every packet of a refused message has come. A message has consecutive PSNs, so it
     /// has ended once the next PSN turned out to be another's.
     fn is_over(&self, contiguous: Psn) -> bool {
@@ -135,33 +146,16 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         Some(id)
     }
 
-    /// Counts a packet, and returns whether the message is now whole.
-    #[inline]
-    pub(super) fn add_to_assembly(
-        &mut self,
-        id: Id<Assembly>,
-        psn: Psn,
-        request: &Request,
-        payload_bytes: u32,
-    ) -> bool {
-        let assembly = &mut self.assemblies[id];
-        if psn.is_after(assembly.top_psn) {
-            (assembly.top_psn, assembly.top_offset_bytes) = (psn, request.offset_bytes());
-        }
-        assembly.saw_last |= request.last;
-        assembly.missing_bytes = assembly.missing_bytes.saturating_sub(payload_bytes);
-        assembly.missing_bytes == 0 && assembly.refusal.is_none()
-    }
-
     /// Turns a message that has a buffer into a refused one. The buffer is the caller's to give back.
     pub(super) fn refuse_assembly(&mut self, id: Id<Assembly>, refusal: Refusal) {
         let context = &mut self.contexts[self.assemblies[id].context];
+        context.is_usual = false;
         self.assemblies.unlink(&mut context.filling, id);
         self.assemblies.push_back(&mut context.refused, id);
         self.assemblies[id].refusal = Some(refusal);
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn free_assembly(&mut self, id: Id<Assembly>) {
         let Assembly { context: context_id, message_id, refusal, .. } = self.assemblies[id];
         let context = &mut self.contexts[context_id];
@@ -186,7 +180,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
 
     pub(super) fn drop_assemblies(&mut self, context: Id<Context>, inbox: &mut impl Inbox<B>) {
         while let Some(id) = self.contexts[context].filling.first() {
-            inbox.finish(self.buffers[id.index()], None);
+            inbox.finish(&self.buffers[id.index()], None);
             self.free_assembly(id);
         }
         while let Some(id) = self.contexts[context].refused.first() {

@@ -8,19 +8,18 @@
 //! A retired context only turns SYNs away. Without it, a late copy of one would open the context
 //! afresh and be delivered twice.
 
-use core::net::SocketAddrV4;
-
 use super::acks::DelayedAck;
 use super::assembly::Assembly;
 use super::window::Window;
 use super::{Inbox, Origin, Receiver, Rejection};
 use crate::config::{OPENING_LIMIT_NS, WINDOW_PSNS, backed_off};
 use crate::storage::{Id, List, Storage};
+use crate::wire::envelope::HostAddress;
 use crate::wire::pds::{NackCode, Sequence, Target};
 use crate::{Instant, PACKET_LIFETIME_NS, Psn, address_key};
 
 /// Set in a target's ids, which keeps them apart from the initiator's on the same host.
-const TARGET_ID_FLAG: u16 = 0x8000;
+pub(super) const TARGET_ID_FLAG: u16 = 0x8000;
 /// How long an initiator has to act on the first request to close.
 const CLOSE_GRACE_NS: u64 = 1_000_000_000;
 /// How often a draining target asks an initiator that already has all its ACKs.
@@ -34,6 +33,9 @@ pub(super) struct Context {
     pub(super) start: Psn,
     pub(super) ordered: bool,
     pub(super) retired: bool,
+    /// It is open and unordered, has had a packet without SYN, and holds no refusal. This may be
+    /// clear although all that is so.
+    pub(super) is_usual: bool,
     /// The JobID of the latest request, for responses that are built again.
     pub(super) job: u32,
 
@@ -43,7 +45,7 @@ pub(super) struct Context {
     pub(super) stored_responses: u16,
     /// Nominal bytes of new packets, for the source's congestion control.
     pub(super) received_bytes: u32,
-    pub(super) delayed: Option<DelayedAck>,
+    pub(super) delayed: DelayedAck,
 
     pub(super) filling: List<Assembly>,
     pub(super) refused: List<Assembly>,
@@ -53,14 +55,21 @@ pub(super) struct Context {
 
     pub(super) heard_at: Instant,
     /// Known once the initiator has stopped sending SYNs.
-    last_syn_by: Option<Instant>,
+    pub(super) last_syn_by: Option<Instant>,
     close_requests: u8,
     next_close_request_at: Instant,
 }
 
 impl Context {
-    fn key(peer: SocketAddrV4, initiator_id: u16, start: Psn) -> u32 {
+    fn key(peer: HostAddress, initiator_id: u16, start: Psn) -> u32 {
         address_key(peer) ^ u32::from(initiator_id) << 8 ^ start.0
+    }
+
+    pub(super) fn review_usualness(&mut self) {
+        self.is_usual = !(self.retired || self.ordered)
+            && self.last_syn_by.is_some()
+            && self.stored_responses == 0
+            && self.refused.is_empty();
     }
 
     fn free_at(&self) -> Instant {
@@ -84,7 +93,6 @@ impl NoContext {
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     /// Finds a packet's context, or with `may_open`, opens it.
-    #[inline]
     pub(super) fn context_of(
         &mut self,
         now: Instant,
@@ -99,11 +107,10 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             }
         };
         let context = &mut self.contexts[id];
-        (context.origin, context.heard_at) = (*origin, now);
+        (context.origin, context.heard_at, context.is_usual) = (*origin, now, false);
         Ok(id)
     }
 
-    #[inline]
     fn known_context(
         &mut self,
         now: Instant,
@@ -158,7 +165,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         };
         let id = self.contexts.insert(context).ok_or(NoContext(NackCode::NO_CONTEXT))?;
         self.context_index.insert(key, id);
-        self.timers.wake_by(id, if self.draining { now } else { now + self.patience_ns });
+        self.wake_by(id, if self.draining { now } else { now + self.patience_ns });
         self.open_contexts += 1;
         self.counters.contexts_opened += 1;
         Ok(id)
@@ -177,7 +184,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let ask_from = context.heard_at + self.patience_ns;
         if now < ask_from && !self.draining {
             context.close_requests = 0;
-            return self.timers.wake_by(id, ask_from);
+            return self.wake_by(id, ask_from);
         }
         if now >= context.next_close_request_at {
             let owes_nothing = !context.window.highest.is_after(context.clear);
@@ -187,11 +194,11 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
                 return self.retire(now, id, inbox);
             }
             context.next_close_request_at =
-                now + backed_off(self.tuning.initial_timeout_ns, context.close_requests);
+                now.after(backed_off(self.tuning.initial_timeout_ns, context.close_requests));
             context.close_requests = context.close_requests.saturating_add(1);
             self.ask_to_close(now, id, inbox);
         }
-        self.timers.wake_by(id, self.contexts[id].next_close_request_at);
+        self.wake_by(id, self.contexts[id].next_close_request_at);
     }
 
     /// Lets go of all that a context holds.
@@ -204,7 +211,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
                 self.free_stored(stored);
             }
         }
-        self.contexts[id].retired = true;
+        (self.contexts[id].retired, self.contexts[id].is_usual) = (true, false);
         self.open_contexts -= 1;
         self.counters.contexts_closed += 1;
         self.free_when_safe(now, id);
@@ -213,10 +220,11 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     fn free_when_safe(&mut self, now: Instant, id: Id<Context>) {
         let context = &self.contexts[id];
         if now < context.free_at() {
-            return self.timers.wake_by(id, context.free_at());
+            return self.wake_by(id, context.free_at());
         }
         self.context_index
             .remove(Context::key(context.origin.peer, context.initiator_id, context.start), id);
+        self.timers.cancel(id);
         self.contexts.retire(id);
     }
 }

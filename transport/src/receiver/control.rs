@@ -120,7 +120,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             retransmitted: control.sequence.retransmitted,
             ..self.unprompted(now, id, Wish::NONE)
         };
-        let mut ack = self.build_ack(now, id, &answer, answer.psn);
+        let mut ack = self.contexts[id].build_ack(now, id, &answer, answer.psn);
         ack.answers_probe = true;
         ack.answered = ack.cumulative + i32::from(control.probe_opaque as i16);
         let (window, base) = (&self.contexts[id].window, Psn(control.payload));

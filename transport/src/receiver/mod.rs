@@ -4,19 +4,21 @@ mod acks;
 mod assembly;
 mod context;
 mod control;
+mod report;
 mod request;
+mod usual;
 mod window;
-
-use core::net::SocketAddrV4;
 
 use assembly::Assembly;
 use context::Context;
+pub use report::ContextReport;
+pub use usual::USUAL_WORDS;
 
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};
-use crate::wire::net::Mac;
+use crate::wire::envelope::{HostAddress, LinkAddress};
 use crate::wire::pds::Header;
 use crate::wire::ses::{self, Response, ReturnCode};
-use crate::{Instant, Mailbox, NOWHERE, Psn, Service, Settings, Tuning};
+use crate::{Instant, Mailbox, Psn, Service, Settings, Tuning};
 
 /// The sizes of a receiver's tables.
 #[derive(Clone, Copy, Debug)]
@@ -45,22 +47,16 @@ pub struct Counters {
 }
 
 /// Where a packet came from, and so where its answer goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     /// The peer, with the port that it listens on.
-    pub peer: SocketAddrV4,
+    pub peer: HostAddress,
     /// The last hop.
-    pub mac: Mac,
+    pub mac: LinkAddress,
     /// The packet's UDP source port, which its answer repeats.
     pub entropy: u16,
     /// A switch marked it with ECN.
     pub congestion_marked: bool,
-}
-
-impl Default for Origin {
-    fn default() -> Self {
-        Self { peer: NOWHERE, mac: Mac::default(), entropy: 0, congestion_marked: false }
-    }
 }
 
 /// Why a packet was not taken.
@@ -96,23 +92,33 @@ pub enum Claim<B> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delivery {
     /// The host that sent it.
-    pub peer: SocketAddrV4,
+    pub peer: HostAddress,
     /// The endpoint that did.
     pub from: Mailbox,
     /// Its size.
     pub len_bytes: u32,
 }
 
+/// Where a payload lies in its packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// The size of the PDS and SES headers before it.
+    pub header_bytes: u32,
+    /// Its own.
+    pub len_bytes: u32,
+}
+
 /// What a receiver acts through. Each call takes effect after those before it.
 pub trait Inbox<B> {
     /// Finds the endpoint that a new message names, checks its key, and takes a receive buffer.
+    /// Unless it grants one, it may be asked again about the same packet.
     fn claim(&mut self, service: Service, request: &ses::Request) -> Claim<B>;
 
     /// Puts the payload of the packet being handled at `offset_bytes` in the buffer.
-    fn place(&mut self, buffer: B, offset_bytes: u32);
+    fn place(&mut self, buffer: &B, offset_bytes: u32, payload: Extent);
 
     /// Gives a buffer back: with its message, or with `None` if its sender gave up midway.
-    fn finish(&mut self, buffer: B, delivery: Option<Delivery>);
+    fn finish(&mut self, buffer: &B, delivery: Option<Delivery>);
 
     /// Sends an ACK or a NACK.
     fn reply(&mut self, to: &Origin, header: &Header, response: Option<&Response>);
@@ -135,6 +141,8 @@ pub struct Receiver<B: 'static, S: Storage> {
     /// By what a SYN says: the peer, its id and the first PSN.
     context_index: Index<Context, S>,
     timers: Timers<Context, S>,
+    /// Nothing is due before this. It may be early, since it is put back only once it has come.
+    due: Instant,
     open_contexts: usize,
     /// Contexts that hold an ACK back, oldest first.
     delaying: List<Context>,
@@ -158,6 +166,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             contexts: Pool::new(storage, capacity.contexts),
             context_index: Index::new(storage, capacity.contexts),
             timers: Timers::new(storage, capacity.contexts),
+            due: Instant::NEVER,
             open_contexts: 0,
             delaying: List::default(),
             assemblies: Pool::new(storage, assemblies),
@@ -175,35 +184,40 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.patience_ns = settings.unresponsive_after_ns;
     }
 
+    /// Changes the tuning, at any time.
+    pub fn tune(&mut self, tuning: &Tuning) {
+        self.tuning = *tuning;
+    }
+
     /// What it has counted.
     pub fn counters(&self) -> &Counters {
         &self.counters
     }
 
-    /// When [`handle_timeouts`](Self::handle_timeouts) is next due.
+    /// When to call [`handle_timeouts`](Self::handle_timeouts) at the latest.
     #[inline]
     pub fn next_deadline(&self) -> Instant {
-        let ack_due = self
-            .delaying
-            .first()
-            .and_then(|id| self.contexts[id].delayed.as_ref())
-            .map(|ack| ack.due);
-        self.timers.next_deadline().min(ack_due.unwrap_or(Instant::NEVER))
+        self.due
     }
 
     /// Acts on the timers that have run out. Call it after handling the packets that have arrived.
-    #[inline]
+    #[inline(never)]
     pub fn handle_timeouts(&mut self, now: Instant, inbox: &mut impl Inbox<B>) {
         while let Some(id) = self.delaying.first()
-            && self.contexts[id].delayed.as_ref().is_some_and(|ack| now >= ack.due)
+            && now >= self.contexts[id].delayed.due
         {
             self.flush_ack(now, id, inbox);
         }
         while let Some(id) = self.timers.pop_due(now) {
-            if self.contexts.find(id.number()).is_some() {
-                self.handle_context_timeout(now, id, inbox);
-            }
+            self.handle_context_timeout(now, id, inbox);
         }
+        let ack_due = self.delaying.first().map(|id| self.contexts[id].delayed.due);
+        self.due = self.timers.next_deadline().min(ack_due.unwrap_or(Instant::NEVER));
+    }
+
+    fn wake_by(&mut self, id: Id<Context>, deadline: Instant) {
+        self.timers.wake_by(id, deadline);
+        self.due = self.due.min(deadline);
     }
 
     /// From now on, asks every initiator to close its context.
@@ -213,7 +227,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         }
         let mut cursor = self.contexts.next_in_use(None);
         while let Some(id) = cursor {
-            self.timers.wake_by(id, now);
+            self.wake_by(id, now);
             cursor = self.contexts.next_in_use(cursor);
         }
     }

@@ -1,9 +1,9 @@
 //! A request's way from the wire into a buffer.
 
-use super::acks::{Answer, default_response};
+use super::acks::{Answer, Success, default_response};
 use super::assembly::{Assembly, Refusal};
 use super::context::Context;
-use super::{Claim, Delivery, Inbox, Origin, Receiver, Rejection};
+use super::{Claim, Delivery, Extent, Inbox, Origin, Receiver, Rejection};
 use crate::storage::{Id, Storage};
 use crate::wire::pds::{self, NackCode, Sequence, Target, Wish};
 use crate::wire::ses::{Opcode, Position, Request, Response, ResponseOpcode, ReturnCode};
@@ -11,7 +11,7 @@ use crate::wire::{DATA_OVERHEAD_BYTES, net};
 use crate::{Instant, Psn, Service};
 
 /// A packet's nominal size is its UDP length plus 40.
-const NOMINAL_OVERHEAD_BYTES: u32 = (DATA_OVERHEAD_BYTES - net::IPV4_BYTES + 40) as u32;
+pub(super) const NOMINAL_OVERHEAD_BYTES: u32 = (DATA_OVERHEAD_BYTES - net::IPV4_BYTES + 40) as u32;
 /// An ACK names its packet by a 16-bit offset from the cumulative PSN.
 const FURTHEST_ANSWER: i32 = i16::MAX as i32;
 
@@ -28,13 +28,13 @@ enum Obstacle {
 }
 
 #[inline]
-fn is_given_up(request: &Request) -> bool {
+pub(super) fn is_given_up(request: &Request) -> bool {
     request.initiator_error || request.opcode == Opcode::MESSAGE_ERROR
 }
 
 /// Whether a send's payload lies inside its message, where its header says.
-#[inline]
-fn is_consistent(request: &Request, payload_bytes: u32) -> bool {
+#[inline(always)]
+pub(super) fn is_consistent(request: &Request, payload_bytes: u32) -> bool {
     // Other operations have extension headers, and are refused without a look at their payload.
     if is_given_up(request) || Service::of(request).is_none() {
         return true;
@@ -51,19 +51,18 @@ fn is_consistent(request: &Request, payload_bytes: u32) -> bool {
 }
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
-    /// Handles a request whose headers are followed by `payload_bytes`.
-    #[inline]
+    /// Handles any request.
     pub fn handle_request(
         &mut self,
         now: Instant,
         origin: &Origin,
         header: &pds::Request,
         request: &Request,
-        payload_bytes: u32,
+        payload: Extent,
         inbox: &mut impl Inbox<B>,
     ) -> Result<(), Rejection> {
         let sequence = &header.sequence;
-        if sequence.source_id == 0 || !is_consistent(request, payload_bytes) {
+        if sequence.source_id == 0 || !is_consistent(request, payload.len_bytes) {
             return Err(Rejection::Malformed);
         }
         let id = match self.context_of(now, origin, sequence, true) {
@@ -86,7 +85,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             }
         }
 
-        let refusal = match self.process(id, sequence.psn, request, payload_bytes, inbox) {
+        let refusal = match self.process(id, sequence.psn, request, payload, inbox) {
             Ok(refusal) => refusal,
             Err(Obstacle::Reject(rejection)) => return Err(rejection),
             Err(Obstacle::Nack(code)) => {
@@ -111,22 +110,29 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         }
         let context = &mut self.contexts[id];
         context.received_bytes =
-            context.received_bytes.wrapping_add(payload_bytes + NOMINAL_OVERHEAD_BYTES);
+            context.received_bytes.wrapping_add(payload.len_bytes + NOMINAL_OVERHEAD_BYTES);
         // The first answer tells the initiator our id, and gives it a round trip to go by.
         let opens = matches!(sequence.target, Target::Syn { .. })
             && context.window.highest == context.start - 1;
-        self.mark_processed(id, sequence.psn);
-        let urgent = sequence.wants_ack
-            || sequence.retransmitted
-            || origin.congestion_marked
-            || opens
-            || answer.wish == Wish::CLEAR;
-        self.acknowledge(now, id, answer, payload_bytes, urgent, inbox);
+        let psn = sequence.psn;
+        self.mark_processed(id, psn);
+        let context = &mut self.contexts[id];
+        context.review_usualness();
+        if context.delayed.is_too_far_from(psn, &context.window) {
+            self.flush_ack(now, id, inbox);
+        }
+        if refusal.is_some() || sequence.retransmitted {
+            self.acknowledge_with(now, id, &answer, inbox);
+        } else {
+            let Request { message_id, message_bytes, .. } = *request;
+            let urgent = sequence.wants_ack || origin.congestion_marked || opens;
+            let success = Success { psn, message_id, message_bytes };
+            self.acknowledge(now, id, success, payload.len_bytes, urgent, inbox);
+        }
         Ok(())
     }
 
     /// Places a PSN in its context. `None` means that it needs nothing more.
-    #[inline]
     pub(super) fn admit(
         &mut self,
         id: Id<Context>,
@@ -158,7 +164,6 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         Err(Rejection::Stale)
     }
 
-    #[inline]
     pub(super) fn mark_processed(&mut self, id: Id<Context>, psn: Psn) {
         let window = &mut self.contexts[id].window;
         self.counters.rx_out_of_order += u64::from(psn != window.contiguous + 1);
@@ -169,13 +174,12 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
 
     /// Hands a new packet to its message, and returns why that is refused, if it is. After an
     /// error the packet counts as not received, so nothing has been done with it.
-    #[inline]
     fn process(
         &mut self,
         id: Id<Context>,
         psn: Psn,
         request: &Request,
-        payload_bytes: u32,
+        payload: Extent,
         inbox: &mut impl Inbox<B>,
     ) -> Result<Option<Refusal>, Obstacle> {
         let is_whole = request.last && matches!(request.position, Position::First { .. });
@@ -185,8 +189,8 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             }
             return Ok(match self.claim(id, psn, request, inbox)? {
                 Ok(buffer) => {
-                    inbox.place(buffer, 0);
-                    self.deliver(id, buffer, request, inbox);
+                    inbox.place(&buffer, 0, payload);
+                    self.deliver(id, &buffer, request, inbox);
                     None
                 }
                 Err(refusal) => Some(refusal),
@@ -201,17 +205,16 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             }
             None => return Err(Obstacle::Nack(NackCode::NO_MESSAGE_SLOT)),
         };
-        self.process_part(id, assembly, psn, request, payload_bytes, inbox)
+        self.process_part(id, assembly, psn, request, payload, inbox)
     }
 
-    #[inline]
     fn process_part(
         &mut self,
         context: Id<Context>,
         id: Id<Assembly>,
         psn: Psn,
         request: &Request,
-        payload_bytes: u32,
+        payload: Extent,
         inbox: &mut impl Inbox<B>,
     ) -> Result<Option<Refusal>, Obstacle> {
         let (Assembly { message_bytes, refusal, .. }, buffer) =
@@ -224,17 +227,17 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             Some(_) => {}
             None if is_given_up(request) => {
                 self.refuse_assembly(id, Refusal::new(ReturnCode::INITIATOR_ERROR));
-                inbox.finish(buffer, None);
+                inbox.finish(&buffer, None);
             }
             // Only these two checks keep a later packet inside the buffer that the first one took.
             None if request.message_bytes != message_bytes || Service::of(request).is_none() => {
                 return Err(Obstacle::Reject(Rejection::Malformed));
             }
-            None => inbox.place(buffer, request.offset_bytes()),
+            None => inbox.place(&buffer, request.offset_bytes(), payload),
         }
-        if self.add_to_assembly(id, psn, request, payload_bytes) {
+        if self.assemblies[id].add(psn, request, payload.len_bytes) {
             self.free_assembly(id);
-            self.deliver(context, buffer, request, inbox);
+            self.deliver(context, &buffer, request, inbox);
             return Ok(None);
         }
         let refusal = self.assemblies[id].refusal;
@@ -243,7 +246,6 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     }
 
     /// Decides a new message's fate. A refusal comes only when its response can be stored.
-    #[inline]
     fn claim(
         &self,
         id: Id<Context>,
@@ -272,8 +274,14 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         Ok(Err(refusal))
     }
 
-    #[inline]
-    fn deliver(&self, id: Id<Context>, buffer: B, request: &Request, inbox: &mut impl Inbox<B>) {
+    #[inline(always)]
+    pub(super) fn deliver(
+        &self,
+        id: Id<Context>,
+        buffer: &B,
+        request: &Request,
+        inbox: &mut impl Inbox<B>,
+    ) {
         let from = Service::of(request).unwrap_or_default().sender_of(request);
         let peer = self.contexts[id].origin.peer;
         inbox.finish(buffer, Some(Delivery { peer, from, len_bytes: request.message_bytes }));

@@ -28,6 +28,24 @@ impl Window {
         Self { cumulative: start - 1, contiguous: start - 1, highest: start - 1, ..Self::default() }
     }
 
+    /// Whether the cumulative PSN covers all that has come.
+    #[inline(always)]
+    pub(super) fn has_no_gap(&self) -> bool {
+        self.cumulative == self.highest
+    }
+
+    /// Whether `psn` simply follows all that has come.
+    #[inline(always)]
+    pub(super) fn is_next(&self, psn: Psn) -> bool {
+        self.has_no_gap() && psn == self.highest + 1
+    }
+
+    /// For the PSN that [is next](Self::is_next), if it has no response to store.
+    #[inline(always)]
+    pub(super) fn pass(&mut self, psn: Psn) {
+        (self.cumulative, self.contiguous, self.highest) = (psn, psn, psn);
+    }
+
     #[inline]
     pub(super) fn is_beyond(&self, psn: Psn) -> bool {
         psn - self.cumulative > WINDOW_PSNS
@@ -62,7 +80,7 @@ impl Window {
     }
 
     /// The 64 PSNs from `base` on, which is after `cumulative`.
-    #[inline]
+    #[inline(never)]
     pub(super) fn bitmap(&self, base: Psn) -> u64 {
         let count = self.highest + 1 - base;
         if count <= 0 {

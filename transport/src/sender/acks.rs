@@ -1,29 +1,42 @@
 //! What the target says: ACKs, NACKs, and its requests to clear or close.
 
-use core::net::SocketAddrV4;
-
-use super::context::{Context, Packet, PacketState, Phase};
-use super::message::{Failure, Verdict};
+use super::context::{Context, Packet, PacketState, Phase, Turn};
+use super::message::{Failure, Place, Verdict};
+use super::report::View;
 use super::round_trip::clamped;
 use super::{Sender, Stale};
 use crate::config::{WINDOW_PSNS, backed_off};
 use crate::storage::{Id, Storage};
-use crate::trace::{Event, Reason, Step};
+use crate::trace::{Reason, Step, Tracer};
+use crate::wire::envelope::HostAddress;
 use crate::wire::pds::{
     Ack, Control, ControlType, Nack, NackCode, NextHeader, Sack, Target, WINDOW_UNIT, Wish,
 };
-use crate::wire::ses::Response;
-use crate::{Instant, Psn};
+use crate::wire::ses::{Response, ReturnCode};
+use crate::{Instant, Psn, sequence_key};
 
 /// The most PSNs to have outstanding, whatever the target offers: a SYN's offset has 12 bits.
 const MAX_WINDOW_PSNS: i32 = 4096;
 
+impl Context {
+    /// Takes an ACK's cumulative PSN and window. One that is older than the last may not change them.
+    #[inline(always)]
+    fn take_window(&mut self, ack: &Ack) {
+        self.cumulative = ack.cumulative;
+        self.window_psns = match ack.sack.map(|sack| sack.window) {
+            None => self.window_psns.min(WINDOW_PSNS),
+            Some(0) => MAX_WINDOW_PSNS,
+            Some(units) => MAX_WINDOW_PSNS.min(i32::from(units) * WINDOW_UNIT),
+        };
+    }
+}
+
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// The context that a packet from its target names. A `source_id` of zero names none.
-    #[inline]
+    #[inline(always)]
     fn context_named(
         &self,
-        from: SocketAddrV4,
+        from: HostAddress,
         destination_id: u16,
         source_id: u16,
     ) -> Result<Id<Context>, Stale> {
@@ -34,15 +47,125 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         (same_target && self.peers[context.peer].address == from).then_some(id).ok_or(Stale)
     }
 
+    /// Handles an ACK as far as it is of the usual kind: it reports plain success for a run of the
+    /// oldest packets, which were sent just once. Unless this returns `true`, pass the same ACK to
+    /// [`handle_ack`](Self::handle_ack).
+    #[inline(always)]
+    pub fn handle_usual_ack(
+        &mut self,
+        now: Instant,
+        from: HostAddress,
+        ack: &Ack,
+        response: Option<&Response>,
+        tracer: &mut impl Tracer,
+    ) -> bool {
+        let is_plain = ack.wish == Wish::NONE
+            && !(ack.answers_probe || ack.retransmitted)
+            && response.is_none_or(|response| response.code == ReturnCode::OK);
+        let Some(id) = self.contexts.find(ack.destination_id).filter(|_| is_plain) else {
+            return false;
+        };
+        let context = &mut self.contexts[id];
+        let peer = &mut self.peers[context.peer];
+        let (first, next) = (context.clear + 1, context.next);
+        let is_unfinished = |psn: Psn| ((psn - first) as u32) < (next - first) as u32;
+        let is_expected = is_unfinished(ack.cumulative)
+            && is_unfinished(ack.answered)
+            && context.target_id == Some(ack.source_id)
+            && peer.address == from
+            && context.phase == Phase::Open
+            && context.silent_rounds == 0
+            && peer.round_trip.is_measured();
+        if !is_expected {
+            return false;
+        }
+        if !context.cumulative.is_after(ack.cumulative) {
+            context.take_window(ack);
+        }
+        let tells_no_more =
+            ack.sack.is_none_or(|sack| sack.bitmap == 0) && !ack.answered.is_after(ack.cumulative);
+
+        let (mut psn, mut freed_bytes, mut newest, mut troubled) = (first, 0, None, None);
+        while psn != ack.cumulative + 1
+            && let Some((packet_id, packet)) =
+                self.packets.release_first_if(&mut context.in_flight, |packet| {
+                    packet.psn == psn && !packet.was_resent()
+                })
+        {
+            self.packet_index.remove(sequence_key(id, psn.0), packet_id);
+            if tracer.is_tracing() {
+                let view = View { context, peer, tuning: &self.tuning, settings: &self.settings };
+                tracer.trace(view.event(now, packet, Step::Acked));
+            }
+            if psn == ack.answered {
+                peer.round_trip.sample(packet.age_ns(now));
+            }
+            (psn, newest) = (psn + 1, Some(packet_id));
+            freed_bytes += packet.window_cost_bytes();
+            let message = &mut self.messages[packet.message];
+            message.unfinished_packets -= 1;
+            if message.unfinished_packets == 0 && message.place == Place::Loose {
+                if !message.is_untroubled() {
+                    troubled = Some(packet.message);
+                    break;
+                }
+                message.place = Place::Finished;
+                self.messages.push_back(&mut self.finished, packet.message);
+            }
+        }
+        let Some(newest) = newest else { return false };
+        context.clear = psn - 1;
+        context.in_flight_bytes -= freed_bytes;
+        peer.in_flight_bytes -= freed_bytes;
+        context.made_progress(now);
+        context.saw_arrive(now, &self.packets[newest]);
+        if let Some(message) = troubled {
+            self.settle(now, message, id);
+            return false;
+        }
+        tells_no_more && context.clear == ack.cumulative && self.carry_on(id)
+    }
+
+    /// Decides what a context does after a usual ACK. Returns `false` if that needs a closer look.
+    #[inline(always)]
+    fn carry_on(&mut self, id: Id<Context>) -> bool {
+        let context = &self.contexts[id];
+        if !context.parked.is_empty() || context.is_behind_with_clear() {
+            return false;
+        }
+        let has_more = if context.has_unfinished_packets() {
+            let is_oldest = |packet: &Packet| {
+                packet.psn == context.clear + 1 && !packet.left_before(context.arrived_serial)
+            };
+            if !context.in_flight.first().is_some_and(|packet| is_oldest(&self.packets[packet])) {
+                return false;
+            }
+            !context.queue.is_empty()
+        } else if context.queue.is_empty() {
+            let may_idle = context.owed.is_nothing() && self.keeps_idle_contexts();
+            if may_idle {
+                self.let_idle(id);
+            }
+            return may_idle;
+        } else {
+            // It only waits for its turn now.
+            self.timers.cancel(id);
+            true
+        };
+        if has_more && self.contexts[id].turn != Turn::Ready {
+            self.set_turn(id, Turn::Ready);
+        }
+        true
+    }
+
     /// Handles an ACK, and the SES response that it carries.
-    #[inline]
     pub fn handle_ack(
         &mut self,
         now: Instant,
-        from: SocketAddrV4,
+        from: HostAddress,
         ack: &Ack,
         response: Option<&Response>,
-        trace: &mut impl FnMut(Event),
+        tracer: &mut impl Tracer,
     ) -> Result<(), Stale> {
         let id = self.context_named(from, ack.destination_id, ack.source_id)?;
         let context = &mut self.contexts[id];
@@ -67,11 +190,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
         // The explicit response comes first: the cumulative PSN would call it a plain success.
         if let Some(psn) = answered {
-            self.handle_response(now, id, psn, ack, response, trace);
+            self.handle_response(now, id, psn, ack, response, tracer);
         }
-        self.handle_cumulative(now, id, ack, trace);
+        self.handle_cumulative(now, id, ack, tracer);
         if let Some(sack) = &ack.sack {
-            self.handle_selective(now, id, sack, trace);
+            self.handle_selective(now, id, sack, tracer);
         }
         self.look_for_losses(now, id);
         if ack.wish == Wish::CLOSE {
@@ -83,7 +206,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// After any answer. While answers keep coming there is no silence for the timer to act on.
-    #[inline]
     fn look_for_losses(&mut self, now: Instant, id: Id<Context>) {
         self.mark_overtaken_lost(now, id);
         let peer = self.contexts[id].peer;
@@ -92,7 +214,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         });
     }
 
-    #[inline]
     fn handle_response(
         &mut self,
         now: Instant,
@@ -100,7 +221,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         psn: Psn,
         ack: &Ack,
         response: Option<&Response>,
-        trace: &mut impl FnMut(Event),
+        tracer: &mut impl Tracer,
     ) {
         let guaranteed = ack.wish == Wish::CLEAR;
         if guaranteed {
@@ -116,46 +237,38 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if let Some(response) = response {
             self.messages[self.packets[packet].message].judge(response, guaranteed);
         }
-        self.finish_packet(now, packet, trace);
+        self.finish_packet(now, packet, tracer);
     }
 
     /// Learns from the one packet that an ACK answers, whose copies can be told apart.
-    #[inline]
     fn time_answer(&mut self, now: Instant, id: Id<Packet>, answers_resend: bool) {
         let packet = &self.packets[id];
         let context = &mut self.contexts[packet.context];
         let peer = &mut self.peers[context.peer];
-        let elapsed_ns = clamped(now.ns_since(packet.sent_at));
+        let elapsed_ns = packet.age_ns(now);
         if !packet.was_resent() {
             peer.round_trip.sample(elapsed_ns);
         } else if answers_resend {
             context.saw_arrive(now, packet);
         } else if peer.echoes_resends || !peer.round_trip.is_measured() {
             // The original got through after all, so the estimate was too short.
-            let original_ns = clamped(u64::from(elapsed_ns + packet.resent_after_ns));
+            let original_ns = clamped(elapsed_ns + packet.resent_after_ns);
             peer.round_trip.sample(original_ns);
             peer.round_trip.saw_reordering(original_ns.saturating_sub(context.arrived_after_ns));
             self.counters.retrans_spurious += 1;
         }
     }
 
-    #[inline]
     fn handle_cumulative(
         &mut self,
         now: Instant,
         id: Id<Context>,
         ack: &Ack,
-        trace: &mut impl FnMut(Event),
+        tracer: &mut impl Tracer,
     ) {
         let context = &mut self.contexts[id];
-        // Only an ACK that is not older than the last may change the window.
         if !context.cumulative.is_after(ack.cumulative) {
-            context.cumulative = ack.cumulative;
-            context.window_psns = match ack.sack.map(|sack| sack.window) {
-                None => context.window_psns.min(WINDOW_PSNS),
-                Some(0) => MAX_WINDOW_PSNS,
-                Some(units) => MAX_WINDOW_PSNS.min(i32::from(units) * WINDOW_UNIT),
-            };
+            context.take_window(ack);
         }
         while self.contexts[id].has_unfinished_packets() {
             let psn = self.contexts[id].clear + 1;
@@ -163,19 +276,18 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 if psn.is_after(ack.cumulative) {
                     break;
                 }
-                self.finish_packet(now, packet, trace);
+                self.finish_packet(now, packet, tracer);
             }
             self.contexts[id].clear = psn;
         }
     }
 
-    #[inline]
     fn handle_selective(
         &mut self,
         now: Instant,
         id: Id<Context>,
         sack: &Sack,
-        trace: &mut impl FnMut(Event),
+        tracer: &mut impl Tracer,
     ) {
         let already_clear = (self.contexts[id].clear + 1 - sack.base).max(0) as u32;
         let mut bits = sack.bitmap & u64::MAX.checked_shl(already_clear).unwrap_or(0);
@@ -185,15 +297,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             if let Some(packet) = self.find_packet(id, psn)
                 && self.packets[packet].state != PacketState::Arrived
             {
-                self.note_arrival(now, packet, trace);
+                self.note_arrival(now, packet, tracer);
                 self.set_packet_state(packet, PacketState::Arrived);
             }
         }
     }
 
-    #[inline]
-    fn note_arrival(&mut self, now: Instant, id: Id<Packet>, trace: &mut impl FnMut(Event)) {
-        trace(self.event(id, Step::Acked));
+    fn note_arrival(&mut self, now: Instant, id: Id<Packet>, tracer: &mut impl Tracer) {
+        self.trace(now, id, Step::Acked, tracer);
         let packet = &self.packets[id];
         let context = &mut self.contexts[packet.context];
         context.made_progress(now);
@@ -203,12 +314,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    #[inline]
-    fn finish_packet(&mut self, now: Instant, id: Id<Packet>, trace: &mut impl FnMut(Event)) {
+    fn finish_packet(&mut self, now: Instant, id: Id<Packet>, tracer: &mut impl Tracer) {
         let context = self.packets[id].context;
         match self.packets[id].state {
             PacketState::Arrived => self.contexts[context].made_progress(now),
-            _ => self.note_arrival(now, id, trace),
+            _ => self.note_arrival(now, id, tracer),
         }
         let message = self.free_packet(id);
         self.settle(now, message, context);
@@ -225,9 +335,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub fn handle_nack(
         &mut self,
         now: Instant,
-        from: SocketAddrV4,
+        from: HostAddress,
         nack: &Nack,
-        trace: &mut impl FnMut(Event),
+        tracer: &mut impl Tracer,
     ) -> Result<(), Stale> {
         let id = self.context_named(from, nack.destination_id, nack.source_id)?;
         let context = &self.contexts[id];
@@ -237,7 +347,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             return Ok(());
         }
         let packet = self.find_packet(id, nack.psn).ok_or(Stale)?;
-        trace(self.event(packet, Step::Nacked { code: nack.code.0 }));
+        self.trace(now, packet, Step::Nacked { code: nack.code.0 }, tracer);
         self.peers[self.contexts[id].peer].has_answered = true;
         if nack.code.is_fatal() {
             self.handle_fatal_nack(now, packet, nack);
@@ -254,7 +364,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         };
         if resend && nack.code.is_shortage() && now >= context.paused_until {
             let first_pause_ns = self.peers[context.peer].round_trip.timeout_ns(0, &self.tuning);
-            context.paused_until = now + backed_off(first_pause_ns, context.refusal_rounds);
+            context.paused_until = now.after(backed_off(first_pause_ns, context.refusal_rounds));
             context.refusal_rounds = context.refusal_rounds.saturating_add(1);
             context.silent_rounds = 0;
         }
@@ -295,7 +405,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub fn handle_control(
         &mut self,
         now: Instant,
-        from: SocketAddrV4,
+        from: HostAddress,
         control: &Control,
     ) -> Result<Option<Ack>, Stale> {
         let sequence = &control.sequence;

@@ -4,25 +4,29 @@ use super::message::Message;
 use super::round_trip::clamped;
 use super::{Peer, Sender};
 use crate::storage::{Id, List, Storage};
-use crate::trace::{Event, Reason, Step};
+use crate::trace::Reason;
 use crate::wire::pds::{Sequence, Target};
 use crate::{Instant, Psn, sequence_key};
 
 /// What a packet costs in the window besides its payload: about what a receiving kernel spends on
 /// one, so that a window of short packets fits the same socket buffer as one of long ones.
-const PACKET_COST_BYTES: u32 = 768;
+pub(super) const PACKET_COST_BYTES: u32 = 768;
 
 /// Messages never interleave on a context, so a short one would wait behind a long one there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Lane {
+pub enum Lane {
+    /// RUD messages of one packet.
     #[default]
     Short,
+    /// Longer ones.
     Bulk,
+    /// SRD datagrams.
     Srd,
 }
 
+/// Where a context is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Phase {
+pub enum Phase {
     /// It takes new messages.
     #[default]
     Open,
@@ -44,13 +48,22 @@ pub(super) enum Turn {
 
 /// Control packets that are to be sent.
 #[derive(Default)]
+#[repr(C, align(4))]
 pub(super) struct Owed {
     pub(super) mac_query: bool,
     pub(super) clear: bool,
     pub(super) close: bool,
-    /// How many of the oldest packets to ask about, and how many have been.
+    /// How many more of the oldest packets to ask about.
     pub(super) ack_requests: u8,
-    pub(super) ack_requests_sent: u8,
+}
+
+impl Owed {
+    #[inline(always)]
+    pub(super) fn is_nothing(&self) -> bool {
+        let flags =
+            [self.mac_query.into(), self.clear.into(), self.close.into(), self.ack_requests];
+        u32::from_ne_bytes(flags) == 0
+    }
 }
 
 #[derive(Default)]
@@ -127,6 +140,12 @@ impl Context {
         !self.depends_on_peer() && self.parked.is_empty()
     }
 
+    /// Whether the target stores a response that we have, and has not been told so.
+    #[inline(always)]
+    pub(super) fn is_behind_with_clear(&self) -> bool {
+        self.clear_wanted.is_after(self.clear_sent) && self.clear.is_after(self.clear_sent)
+    }
+
     /// Starts the peer's deadline, unless it is already running. Call before adding work.
     #[inline]
     pub(super) fn expect_answer(&mut self, now: Instant) {
@@ -146,7 +165,7 @@ impl Context {
     pub(super) fn saw_arrive(&mut self, now: Instant, packet: &Packet) {
         if !packet.left_before(self.arrived_serial) {
             self.arrived_serial = packet.serial;
-            self.arrived_after_ns = clamped(now.ns_since(packet.sent_at));
+            self.arrived_after_ns = packet.age_ns(now);
         }
     }
 
@@ -198,8 +217,14 @@ impl Packet {
         self.resent_after_ns != 0
     }
 
+    /// How long ago it last left.
     #[inline]
-    fn window_cost_bytes(&self) -> u32 {
+    pub(super) fn age_ns(&self, now: Instant) -> u32 {
+        clamped(now.short_ns_since(self.sent_at))
+    }
+
+    #[inline]
+    pub(super) fn window_cost_bytes(&self) -> u32 {
         u32::from(self.len_bytes) + PACKET_COST_BYTES
     }
 
@@ -211,14 +236,12 @@ impl Packet {
 }
 
 impl<T, S: Storage> Sender<T, S> {
-    #[inline]
     pub(super) fn find_packet(&self, context: Id<Context>, psn: Psn) -> Option<Id<Packet>> {
         let matches = |id| self.packets[id].psn == psn && self.packets[id].context == context;
         self.packet_index.find(sequence_key(context, psn.0), matches)
     }
 
     /// Takes a packet off the list that its state puts it on, and out of the window.
-    #[inline]
     pub(super) fn unlist_packet(&mut self, id: Id<Packet>) {
         let packet = &self.packets[id];
         let context = &mut self.contexts[packet.context];
@@ -234,8 +257,7 @@ impl<T, S: Storage> Sender<T, S> {
     }
 
     /// Gives a packet that is on no list its state.
-    #[inline]
-    pub(super) fn list_packet(&mut self, id: Id<Packet>, state: PacketState) {
+    fn list_packet(&mut self, id: Id<Packet>, state: PacketState) {
         let packet = &mut self.packets[id];
         packet.state = state;
         let context = &mut self.contexts[packet.context];
@@ -250,14 +272,12 @@ impl<T, S: Storage> Sender<T, S> {
         }
     }
 
-    #[inline]
     pub(super) fn set_packet_state(&mut self, id: Id<Packet>, state: PacketState) {
         self.unlist_packet(id);
         self.list_packet(id, state);
     }
 
     /// Frees a packet's record, and returns its message.
-    #[inline]
     pub(super) fn free_packet(&mut self, id: Id<Packet>) -> Id<Message> {
         self.unlist_packet(id);
         let Packet { context, psn, message, .. } = self.packets[id];
@@ -267,24 +287,15 @@ impl<T, S: Storage> Sender<T, S> {
         message
     }
 
-    #[inline]
-    pub(super) fn event(&self, packet: Id<Packet>, step: Step) -> Event {
-        let Packet { context, psn, .. } = self.packets[packet];
-        Event {
-            peer: self.peers[self.contexts[context].peer].address,
-            context: context.number(),
-            psn,
-            step,
-        }
-    }
-
     /// Gives a context a turn to send.
     #[inline]
     pub(super) fn wake(&mut self, id: Id<Context>) {
-        self.set_turn(id, Turn::Ready);
+        if self.contexts[id].turn != Turn::Ready {
+            self.set_turn(id, Turn::Ready);
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_turn(&mut self, id: Id<Context>, turn: Turn) {
         match core::mem::replace(&mut self.contexts[id].turn, turn) {
             same if same == turn => return,

@@ -10,7 +10,7 @@
 use super::context::{Context, Lane, Phase, Turn};
 use super::message::{Failure, Message, Place, Verdict};
 use super::{Peer, Sender};
-use crate::config::WINDOW_PSNS;
+use crate::config::{IDLE_CLOSE_NS, WINDOW_PSNS};
 use crate::storage::{Id, Storage};
 use crate::{Instant, Psn};
 
@@ -19,6 +19,7 @@ use crate::{Instant, Psn};
 const START_DISTANCE: u32 = 1 << 16;
 
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
+    #[inline(never)]
     pub(super) fn open_context(
         &mut self,
         now: Instant,
@@ -63,9 +64,16 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.homeless_since = now;
         }
         self.set_place(message, Place::Homeless);
+        self.due = self.due.min(self.homeless_deadline());
         if let Some(oldest) = self.idle.first() {
             self.wind_down(now, oldest);
         }
+    }
+
+    /// When the context that has been idle for longest is closed.
+    #[inline]
+    pub(super) fn idle_deadline(&self) -> Instant {
+        self.idle.first().map_or(Instant::NEVER, |id| self.contexts[id].heard_at + IDLE_CLOSE_NS)
     }
 
     #[inline]
@@ -120,17 +128,31 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// Decides what a context does while it has nothing to send.
-    #[inline]
+    #[inline(never)]
     pub(super) fn rest(&mut self, now: Instant, id: Id<Context>) {
         let context = &mut self.contexts[id];
         if !context.is_idle() || context.phase == Phase::Closing {
             self.set_turn(id, Turn::Waiting);
-        } else if context.phase == Phase::Open && !self.draining && self.homeless.is_empty() {
-            self.set_turn(id, Turn::Idle);
+            self.arm_timer(now, id);
+        } else if context.phase == Phase::Open && self.keeps_idle_contexts() {
+            self.let_idle(id);
         } else {
-            return self.close(now, id);
+            self.close(now, id);
         }
-        self.arm_timer(now, id);
+    }
+
+    #[inline(always)]
+    pub(super) fn keeps_idle_contexts(&self) -> bool {
+        !self.draining && self.homeless.is_empty()
+    }
+
+    #[inline(always)]
+    pub(super) fn let_idle(&mut self, id: Id<Context>) {
+        if self.idle.is_empty() {
+            self.due = self.due.min(self.contexts[id].heard_at + IDLE_CLOSE_NS);
+        }
+        self.set_turn(id, Turn::Idle);
+        self.timers.cancel(id);
     }
 
     fn close(&mut self, now: Instant, id: Id<Context>) {
@@ -194,8 +216,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// Frees a context that holds no message or packet, and lets waiting messages have it.
+    #[inline(never)]
     pub(super) fn free_context(&mut self, now: Instant, id: Id<Context>) {
         self.set_turn(id, Turn::Waiting);
+        self.timers.cancel(id);
         self.contexts.retire(id);
         let peer = self.contexts[id].peer;
         self.peers[peer].contexts -= 1;

@@ -1,6 +1,6 @@
 //! A message's way from `submit` to its completion.
 
-use super::context::{Context, Lane, Phase};
+use super::context::{Context, Lane, Phase, Turn};
 use super::{Peer, Sender};
 use crate::storage::{Id, Storage};
 use crate::wire::ses::{Response, ResponseOpcode, ReturnCode};
@@ -98,6 +98,12 @@ impl Message {
         self.sent_bytes > 0
     }
 
+    /// Whether nothing has gone wrong with it, so that its last ACK simply completes it.
+    #[inline(always)]
+    pub(super) fn is_untroubled(&self) -> bool {
+        self.verdict == Verdict::Good && !self.was_parked
+    }
+
     pub(super) fn fail(&mut self, failure: Failure) {
         if self.verdict == Verdict::Good {
             self.verdict = Verdict::Failed(failure);
@@ -143,23 +149,37 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// Starts sending a message. Returns whether there was [`room`](Self::room).
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn submit(&mut self, now: Instant, send: Send, token: T) -> bool {
-        let Some(id) = self.messages.insert(Message { send, ..Message::default() }) else {
-            return false;
+        let message = Message { send, ..Message::default() };
+        let Some(context_id) = self.find_context(&send) else {
+            let Some(id) = self.messages.insert(message) else { return false };
+            self.tokens[id.index()] = token;
+            self.route(now, id);
+            return true;
         };
+        let context = &mut self.contexts[context_id];
+        context.expect_answer(now);
+        let message = Message { place: Place::Queued(context_id), ..message };
+        let Some(id) = self.messages.insert_into(&mut context.queue, message) else { return false };
         self.tokens[id.index()] = token;
-        self.route(now, id);
+        if context.turn != Turn::Ready {
+            self.set_turn(context_id, Turn::Ready);
+        }
         true
     }
 
-    /// Takes a message that has ended. Call until it returns `None`.
+    /// Whether [`poll_completion`](Self::poll_completion) has a message.
     #[inline]
+    pub fn has_completions(&self) -> bool {
+        !self.finished.is_empty()
+    }
+
+    /// Takes a message that has ended. Call until it returns `None`.
+    #[inline(always)]
     pub fn poll_completion(&mut self) -> Option<(T, Result<u32, Failure>)> {
-        let id = self.messages.pop_front(&mut self.finished)?;
-        self.messages.release(id);
-        let message = &self.messages[id];
+        let (id, message) = self.messages.release_first_if(&mut self.finished, |_| true)?;
         let result = match message.verdict {
             Verdict::Failed(failure) => Err(failure),
             _ => Ok(message.send.len_bytes),
@@ -193,7 +213,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn set_place(&mut self, id: Id<Message>, place: Place) {
         match core::mem::replace(&mut self.messages[id].place, place) {
             Place::Loose => {}
@@ -215,26 +235,34 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    /// The context for a message, opened if need be and if one is free.
-    #[inline]
-    pub(super) fn context_for(&mut self, now: Instant, id: Id<Message>) -> Option<Id<Context>> {
-        let Send { peer, job, service, len_bytes, .. } = self.messages[id].send;
-        let lane = match service {
+    #[inline(always)]
+    fn lane_of(&self, send: &Send) -> Lane {
+        match send.service {
             Service::Srd => Lane::Srd,
-            Service::Rud if len_bytes <= self.settings.payload_mtu.into() => Lane::Short,
+            Service::Rud if send.len_bytes <= self.settings.payload_mtu.into() => Lane::Short,
             Service::Rud => Lane::Bulk,
-        };
+        }
+    }
+
+    #[inline(always)]
+    fn find_context(&self, send: &Send) -> Option<Id<Context>> {
+        let (peer, job, lane) = (send.peer, send.job, self.lane_of(send));
         let matches = |id| {
             let context: &Context = &self.contexts[id];
             (context.peer, context.job, context.lane) == (peer, job, lane)
         };
-        self.context_index
-            .find(Context::key(peer, job, lane), matches)
-            .or_else(|| self.open_context(now, peer, job, lane))
+        self.context_index.find(Context::key(peer, job, lane), matches)
+    }
+
+    /// The context for a message, opened if need be and if one is free.
+    pub(super) fn context_for(&mut self, now: Instant, id: Id<Message>) -> Option<Id<Context>> {
+        let send = self.messages[id].send;
+        self.find_context(&send)
+            .or_else(|| self.open_context(now, send.peer, send.job, self.lane_of(&send)))
     }
 
     /// Queues a message that has sent nothing yet.
-    #[inline]
+    #[inline(never)]
     pub(super) fn route(&mut self, now: Instant, id: Id<Message>) {
         match self.context_for(now, id) {
             Some(context) => self.enqueue(now, id, context),
@@ -242,7 +270,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    #[inline]
     pub(super) fn enqueue(&mut self, now: Instant, id: Id<Message>, context: Id<Context>) {
         self.contexts[context].expect_answer(now);
         self.set_place(id, Place::Queued(context));
@@ -250,7 +277,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// Once an attempt has nothing left to send or to hear, ends the message or tries it again.
-    #[inline]
+    #[inline(never)]
     pub(super) fn settle(&mut self, now: Instant, id: Id<Message>, context_id: Id<Context>) {
         let message = &mut self.messages[id];
         if message.unfinished_packets > 0 || message.place != Place::Loose {

@@ -9,20 +9,21 @@ mod lifecycle;
 mod message;
 mod peer;
 mod recovery;
+mod report;
 mod round_trip;
 mod transmit;
 
-use core::net::SocketAddrV4;
-
 use context::{Context, Packet};
+pub use context::{Lane, Phase};
 use message::Message;
 pub use message::{Failure, Send};
 use oorandom::Rand32;
 pub use peer::Peer;
-pub use transmit::{Payload, Transmit};
+pub use report::{ContextReport, PeerReport};
+pub use transmit::{Outbox, Payload, Route};
 
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};
-use crate::wire::net::Mac;
+use crate::wire::envelope::{HostAddress, LinkAddress};
 use crate::{Instant, Psn, Settings, Tuning, address_key};
 
 /// The sizes of a sender's tables.
@@ -71,9 +72,14 @@ pub struct Sender<T: 'static, S: Storage> {
     contexts: Pool<Context, S>,
     /// Only the contexts that take new messages.
     context_index: Index<Context, S>,
+    /// Only for contexts that wait for something. Those on `idle` are closed in its order.
     timers: Timers<Context, S>,
+    /// Nothing is due before this. It may be early, since it is put back only once it has come.
+    due: Instant,
     /// Contexts that may have something to send, in turn.
     ready: List<Context>,
+    /// What the first of them has sent in its turn.
+    turn_bytes: u32,
     /// Contexts with nothing to do, least recently used first.
     idle: List<Context>,
     messages: Pool<Message, S>,
@@ -104,7 +110,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             contexts: Pool::new(storage, capacity.contexts),
             context_index: Index::new(storage, capacity.contexts),
             timers: Timers::new(storage, capacity.contexts),
+            due: Instant::NEVER,
             ready: List::default(),
+            turn_bytes: 0,
             idle: List::default(),
             messages: Pool::new(storage, capacity.messages),
             tokens: storage.array(capacity.messages.into(), |_| T::default()),
@@ -126,6 +134,21 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.random = Rand32::new(seed);
     }
 
+    /// Changes the window and the tuning, at any time.
+    pub fn tune(&mut self, window_bytes: u32, tuning: &Tuning) {
+        (self.settings.window_bytes, self.tuning) = (window_bytes, *tuning);
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The tuning in force.
+    pub fn tuning(&self) -> &Tuning {
+        &self.tuning
+    }
+
     /// Numbers the next context's packets from `psn` in place of a random start.
     pub fn start_next_context_at(&mut self, psn: Psn) {
         self.chosen_start = Some(psn);
@@ -138,7 +161,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// Holds a peer open until [`release_peer`](Self::release_peer). Without a `mac`, nothing is
     /// sent to it before [`learn_mac`](Self::learn_mac). `None` if the table is full.
-    pub fn hold_peer(&mut self, address: SocketAddrV4, mac: Option<Mac>) -> Option<Id<Peer>> {
+    pub fn hold_peer(
+        &mut self,
+        address: HostAddress,
+        mac: Option<LinkAddress>,
+    ) -> Option<Id<Peer>> {
         let id = self.find_peer(address).or_else(|| {
             let id = self.peers.insert(Peer::new(address, self.random.rand_u32() as u16))?;
             self.peer_index.insert(address_key(address), id);
@@ -161,21 +188,40 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    fn find_peer(&self, address: SocketAddrV4) -> Option<Id<Peer>> {
+    fn find_peer(&self, address: HostAddress) -> Option<Id<Peer>> {
         self.peer_index.find(address_key(address), |id| self.peers[id].address == address)
     }
 
     /// Takes note of a peer's link address, if the peer is held.
-    pub fn learn_mac(&mut self, address: SocketAddrV4, mac: Mac) {
+    pub fn learn_mac(&mut self, address: HostAddress, mac: LinkAddress) {
         let Some(id) = self.find_peer(address) else { return };
-        if self.peers[id].mac.replace(mac).is_none() && self.peers[id].contexts > 0 {
-            self.each_context(|sender, context| {
-                if sender.contexts[context].peer == id {
-                    sender.contexts[context].silent_rounds = 0;
-                    sender.wake(context);
-                }
-            });
+        if self.peers[id].mac.is_none() && self.peers[id].contexts > 0 {
+            self.wake_unresolved(|other| other == address);
         }
+        self.peers[id].mac = Some(mac);
+    }
+
+    /// Takes note of a router's link address, for the peers that are `behind` it. This scans the
+    /// tables, so it is not for per-packet work.
+    pub fn learn_router_mac(&mut self, behind: impl Fn(HostAddress) -> bool, mac: LinkAddress) {
+        self.wake_unresolved(&behind);
+        let mut cursor = self.peers.next_in_use(None);
+        while let Some(id) = cursor {
+            if behind(self.peers[id].address) {
+                self.peers[id].mac = Some(mac);
+            }
+            cursor = self.peers.next_in_use(cursor);
+        }
+    }
+
+    fn wake_unresolved(&mut self, chosen: impl Fn(HostAddress) -> bool) {
+        self.each_context(|sender, id| {
+            let peer = &sender.peers[sender.contexts[id].peer];
+            if peer.mac.is_none() && chosen(peer.address) {
+                sender.contexts[id].silent_rounds = 0;
+                sender.wake(id);
+            }
+        });
     }
 
     fn each_context(&mut self, mut visit: impl FnMut(&mut Self, Id<Context>)) {
@@ -186,23 +232,28 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    /// When [`handle_timeouts`](Self::handle_timeouts) is next due.
+    /// When to call [`handle_timeouts`](Self::handle_timeouts) at the latest.
     #[inline]
     pub fn next_deadline(&self) -> Instant {
-        self.timers.next_deadline().min(self.homeless_deadline())
+        self.due
     }
 
     /// Acts on the timers that have run out. Call it after handling the packets that have arrived.
-    #[inline]
+    #[inline(never)]
     pub fn handle_timeouts(&mut self, now: Instant) {
         while let Some(id) = self.timers.pop_due(now) {
-            if self.contexts.find(id.number()).is_some() {
-                self.handle_context_timeout(now, id);
-            }
+            self.handle_context_timeout(now, id);
+        }
+        while now >= self.idle_deadline()
+            && let Some(oldest) = self.idle.first()
+        {
+            self.wind_down(now, oldest);
         }
         if now >= self.homeless_deadline() {
             self.fail_homeless();
         }
+        self.due =
+            self.timers.next_deadline().min(self.idle_deadline()).min(self.homeless_deadline());
     }
 
     /// From now on, closes each context as soon as it has nothing to do.

@@ -1,16 +1,14 @@
 //! What all the contexts to one peer share.
 
-use core::net::SocketAddrV4;
-
 use super::round_trip::RoundTrip;
-use crate::wire::net::Mac;
-use crate::{NOWHERE, Tuning};
+use crate::Tuning;
+use crate::wire::envelope::{HostAddress, LinkAddress};
 
 /// The sender's record of another host.
 #[derive(Debug)]
 pub struct Peer {
-    pub(super) address: SocketAddrV4,
-    pub(super) mac: Option<Mac>,
+    pub(super) address: HostAddress,
+    pub(super) mac: Option<LinkAddress>,
     /// The caller's holds, plus one for each context.
     pub(super) holders: u32,
     pub(super) contexts: u16,
@@ -24,12 +22,12 @@ pub struct Peer {
 
 impl Default for Peer {
     fn default() -> Self {
-        Self::new(NOWHERE, 0)
+        Self::new(HostAddress::default(), 0)
     }
 }
 
 impl Peer {
-    pub(super) fn new(address: SocketAddrV4, first_path: u16) -> Self {
+    pub(super) fn new(address: HostAddress, first_path: u16) -> Self {
         Self {
             address,
             mac: None,
@@ -65,11 +63,22 @@ impl Paths {
         self.current(tuning)
     }
 
-    /// Counts a packet, and returns whether the burst has room for another like it.
-    #[inline]
-    pub(super) fn extend_burst(&mut self, packet_bytes: u32, tuning: &Tuning) -> bool {
+    /// Counts a packet, and takes the next path unless the burst has room for another like it.
+    #[inline(always)]
+    pub(super) fn count(&mut self, packet_bytes: u32, tuning: &Tuning) {
+        if tuning.burst_bytes == 0 {
+            return self.current = self.current.wrapping_add(1);
+        }
         self.burst_bytes += packet_bytes;
-        self.burst_bytes + packet_bytes <= tuning.burst_bytes
+        if self.burst_bytes + packet_bytes > tuning.burst_bytes {
+            self.end_burst();
+        }
+    }
+
+    /// Whether no packet has taken the current path yet.
+    #[inline(always)]
+    pub(super) fn is_between_bursts(&self) -> bool {
+        self.burst_bytes == 0
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use super::Sender;
 use super::context::{Context, PacketState, Phase};
 use super::message::Failure;
 use crate::Instant;
-use crate::config::{IDLE_CLOSE_NS, OPENING_LIMIT_NS};
+use crate::config::OPENING_LIMIT_NS;
 use crate::storage::{Id, Storage};
 use crate::trace::Reason;
 
@@ -17,7 +17,7 @@ const IMPAIRED_ROUNDS: u8 = 4;
 /// How often a close is tried, and how often a draining sender resends anything.
 const FAREWELL_ROUNDS: u8 = 6;
 /// How many missing responses are asked for at a time.
-const ACK_REQUEST_BURST: u8 = 8;
+pub(super) const ACK_REQUEST_BURST: u8 = 8;
 
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// When the oldest packet in flight counts as lost, if it has been overtaken.
@@ -26,7 +26,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         match context.in_flight.first().map(|id| &self.packets[id]) {
             Some(oldest) if oldest.left_before(context.arrived_serial) => {
                 let window_ns = self.peers[context.peer].round_trip.reorder_window_ns();
-                oldest.sent_at + u64::from(context.arrived_after_ns + window_ns)
+                oldest.sent_at.after(context.arrived_after_ns + window_ns)
             }
             _ => Instant::NEVER,
         }
@@ -36,7 +36,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     fn silence_deadline(&self, context: &Context) -> Instant {
         let timeout_ns =
             self.peers[context.peer].round_trip.timeout_ns(context.silent_rounds, &self.tuning);
-        context.quiet_since.max(context.paused_until) + timeout_ns
+        context.quiet_since.max(context.paused_until).after(timeout_ns)
     }
 
     #[inline]
@@ -54,7 +54,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// Makes sure that the context is woken for the first thing that can next be due.
-    #[inline]
+    #[inline(never)]
     pub(super) fn arm_timer(&mut self, now: Instant, id: Id<Context>) {
         let context = &self.contexts[id];
         let mut deadline = match context.phase {
@@ -63,7 +63,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 .silence_deadline(context)
                 .min(self.overtaken_deadline(context))
                 .min(self.death_deadline(context)),
-            Phase::Open if context.parked.is_empty() => context.heard_at + IDLE_CLOSE_NS,
             Phase::Quiescing if context.close_after > now => context.close_after,
             Phase::Open | Phase::Quiescing => Instant::NEVER,
         };
@@ -73,10 +72,17 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if context.paused_until > now {
             deadline = deadline.min(context.paused_until);
         }
-        self.timers.wake_by(id, deadline);
+        self.wake_by(id, deadline);
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn wake_by(&mut self, id: Id<Context>, deadline: Instant) {
+        self.timers.wake_by(id, deadline);
+        if deadline < self.due {
+            self.due = deadline;
+        }
+    }
+
     pub(super) fn mark_overtaken_lost(&mut self, now: Instant, id: Id<Context>) {
         while now >= self.overtaken_deadline(&self.contexts[id])
             && let Some(oldest) = self.contexts[id].in_flight.first()
@@ -89,20 +95,19 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// The oldest packet may have arrived and yet have no response: the ACK with its guaranteed
     /// response was lost, or the target still waits for a clear. Asks again if that has lasted
     /// `patience_ns`.
-    #[inline]
     pub(super) fn ask_for_missing_responses(
         &mut self,
         now: Instant,
         id: Id<Context>,
-        patience_ns: impl FnOnce(&Self) -> u64,
+        patience_ns: impl FnOnce(&Self) -> u32,
     ) {
         let Some(oldest) = self.find_packet(id, self.contexts[id].clear + 1) else { return };
         let packet = &self.packets[oldest];
-        if packet.state == PacketState::Arrived && now >= packet.sent_at + patience_ns(self) {
+        if packet.state == PacketState::Arrived && now >= packet.sent_at.after(patience_ns(self)) {
             self.packets[oldest].sent_at = now;
             let context = &mut self.contexts[id];
             context.owed.clear = context.clear.is_after(context.cumulative);
-            (context.owed.ack_requests, context.owed.ack_requests_sent) = (ACK_REQUEST_BURST, 0);
+            context.owed.ack_requests = ACK_REQUEST_BURST;
         }
     }
 
@@ -116,12 +121,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         if context.depends_on_peer() && now >= self.death_deadline(context) {
             return self.declare_dead(now, id);
-        }
-        if context.phase == Phase::Open
-            && context.is_idle()
-            && now >= context.heard_at + IDLE_CLOSE_NS
-        {
-            self.wind_down(now, id);
         }
         if is_silent {
             self.break_silence(now, id);

@@ -10,26 +10,26 @@ const PROBES: u8 = 2;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct RoundTrip {
     /// Zero until the first sample.
-    smoothed_ns: u32,
-    variation_ns: u32,
-    least_ns: u32,
+    pub(super) smoothed_ns: u32,
+    pub(super) variation_ns: u32,
+    pub(super) least_ns: u32,
     /// How far behind a later packet one has been seen to arrive, lately.
     reordering_ns: u32,
 }
 
-#[inline]
-pub(super) fn clamped(duration_ns: u64) -> u32 {
-    duration_ns.clamp(1, MAX_TIMEOUT_NS) as u32
+#[inline(always)]
+pub(super) fn clamped(duration_ns: u32) -> u32 {
+    duration_ns.clamp(1, MAX_TIMEOUT_NS)
 }
 
 impl RoundTrip {
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_measured(&self) -> bool {
         self.smoothed_ns != 0
     }
 
     /// The estimator of RFC 6298.
-    #[inline]
+    #[inline(always)]
     pub(super) fn sample(&mut self, sample_ns: u32) {
         if !self.is_measured() {
             *self = Self {
@@ -46,7 +46,7 @@ impl RoundTrip {
     }
 
     /// A packet took `extra_ns` longer than one sent after it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn saw_reordering(&mut self, extra_ns: u32) {
         self.reordering_ns = self.reordering_ns.max(extra_ns + extra_ns / 4);
     }
@@ -58,19 +58,19 @@ impl RoundTrip {
 
     /// How long an overtaken packet is given to turn up. Spraying can delay both a packet and its
     /// ACK by a whole round trip, and waiting costs little while the window is open.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reorder_window_ns(&self) -> u32 {
         (2 * self.least_ns).max(self.reordering_ns.min(4 * self.smoothed_ns))
     }
 
     /// How long a silence lasts before the sender acts, after `rounds` such silences in a row.
-    #[inline]
-    pub(super) fn timeout_ns(&self, rounds: u8, tuning: &Tuning) -> u64 {
+    #[inline(always)]
+    pub(super) fn timeout_ns(&self, rounds: u8, tuning: &Tuning) -> u32 {
         if !self.is_measured() {
             return backed_off(tuning.initial_timeout_ns, rounds);
         }
         let margin_ns = (4 * self.variation_ns).max(self.reorder_window_ns());
-        let base_ns = u64::from(self.smoothed_ns + margin_ns) + tuning.ack_delay_ns;
+        let base_ns = self.smoothed_ns + margin_ns + tuning.ack_delay_ns;
         let probe_ns = backed_off(base_ns.max(tuning.min_probe_ns), rounds);
         match rounds.checked_sub(PROBES) {
             None => probe_ns,

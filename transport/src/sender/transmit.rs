@@ -1,37 +1,29 @@
-//! Chooses the next packet to send.
+//! Chooses the packets to send.
 
-use core::net::SocketAddrV4;
-
-use super::Sender;
-use super::context::{Context, Packet, PacketState};
-use super::message::{Place, Verdict};
+use super::context::{Context, PACKET_COST_BYTES, Packet, PacketState, Turn};
+use super::message::{Message, Place, Verdict};
+use super::recovery::ACK_REQUEST_BURST;
+use super::report::View;
 use super::round_trip::clamped;
+use super::{Peer, Sender};
+use crate::config::MIN_PACKET_BYTES;
 use crate::storage::{Id, Storage};
-use crate::trace::{Event, Reason, Step};
+use crate::trace::{Reason, Step, Tracer};
 use crate::wire::DATA_OVERHEAD_BYTES;
-use crate::wire::net::Mac;
-use crate::wire::pds::{self, Control, ControlType, Header, NextHeader};
+use crate::wire::envelope::{HostAddress, LinkAddress};
+use crate::wire::pds::{self, Control, ControlType, NextHeader};
 use crate::wire::ses::{self, Opcode, Position};
 use crate::{Instant, PACKET_LIFETIME_NS, Psn, sequence_key};
 
-/// Something to put on the wire.
+/// Where a packet goes, and by which path.
 #[derive(Clone, Copy, Debug)]
-pub enum Transmit<T> {
-    /// Ask the link for this peer's MAC address.
-    MacQuery(SocketAddrV4),
-    /// Send a packet.
-    Packet {
-        /// The peer.
-        to: SocketAddrV4,
-        /// Its link address.
-        mac: Mac,
-        /// Chooses the path: below [`Tuning::paths`](crate::Tuning::paths).
-        entropy: u16,
-        /// The PDS header.
-        header: Header,
-        /// For a request, its SES header and its bytes.
-        body: Option<(ses::Request, Payload<T>)>,
-    },
+pub struct Route {
+    /// The peer.
+    pub to: HostAddress,
+    /// The next hop.
+    pub mac: LinkAddress,
+    /// Chooses the path: below [`Tuning::paths`](crate::Tuning::paths).
+    pub entropy: u16,
 }
 
 /// Part of a message.
@@ -42,146 +34,311 @@ pub struct Payload<T> {
     /// Where the part starts.
     pub offset_bytes: u32,
     /// Its size.
-    pub len_bytes: u16,
+    pub len_bytes: u32,
+}
+
+/// What a sender sends through.
+pub trait Outbox<T>: Tracer {
+    /// Whether to give it one more thing to send.
+    fn has_room(&mut self) -> bool;
+
+    /// Asks the link for the address of the next hop to `peer`.
+    fn query_mac(&mut self, peer: HostAddress);
+
+    /// Sends a control packet.
+    fn send_control(&mut self, route: Route, control: Control);
+
+    /// Sends a packet of a message.
+    fn send_request(
+        &mut self,
+        route: Route,
+        header: pds::Request,
+        request: ses::Request,
+        payload: Payload<T>,
+    );
+}
+
+impl Message {
+    /// The header of its first packet, if that is not its last and all is well.
+    #[inline(always)]
+    fn first_request(&self) -> ses::Request {
+        let send = &self.send;
+        let (opcode, generation, match_bits) = send.service.encode(&send.from, &send.to);
+        ses::Request {
+            opcode,
+            delivery_complete: true,
+            initiator_error: false,
+            relative: true,
+            last: false,
+            message_id: self.id,
+            generation: self.generation.unwrap_or(generation),
+            job: send.job,
+            pid: send.to.pid,
+            index: send.to.index,
+            buffer_offset: 0,
+            initiator: send.from.initiator(),
+            match_bits,
+            position: Position::First { header_data: None },
+            message_bytes: send.len_bytes,
+        }
+    }
+}
+
+#[inline(always)]
+fn position(offset_bytes: u32, len_bytes: u32) -> Position {
+    match offset_bytes {
+        0 => Position::First { header_data: None },
+        _ => Position::Later { offset_bytes, payload_bytes: len_bytes as u16 },
+    }
+}
+
+impl Context {
+    /// Whether the windows allow another packet beside those that are unfinished.
+    #[inline(always)]
+    fn has_window(&self, peer: &Peer, window_bytes: u32) -> bool {
+        self.next - self.cumulative <= self.window_psns
+            && (peer.in_flight_bytes < window_bytes
+                || self.in_flight_bytes < window_bytes / u32::from(peer.contexts.max(1)))
+    }
+
+    /// Every request carries the clear, and starts the retransmission timer again.
+    #[inline(always)]
+    fn note_departure(&mut self, now: Instant) {
+        // Carried along, so that it never falls half the PSN space behind.
+        self.clear_wanted = self.clear_wanted.later(self.clear_sent);
+        (self.quiet_since, self.clear_sent) = (now, self.clear);
+    }
 }
 
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
-    /// Whether [`poll_transmit`](Self::poll_transmit) has anything to look at.
+    /// Whether [`transmit`](Self::transmit) has anything to look at.
     #[inline]
     pub fn may_transmit(&self) -> bool {
         !self.ready.is_empty()
     }
 
-    /// Returns the next thing to send. Call it whenever the wire has room.
-    #[inline]
-    pub fn poll_transmit(
-        &mut self,
-        now: Instant,
-        trace: &mut impl FnMut(Event),
-    ) -> Option<Transmit<T>> {
-        loop {
-            let id = self.ready.first()?;
-            match self.poll_context(now, id, trace) {
-                Some(transmit) => return Some(transmit),
-                None => self.rest(now, id),
-            }
-        }
-    }
-
-    #[inline]
-    fn poll_context(
-        &mut self,
-        now: Instant,
-        id: Id<Context>,
-        trace: &mut impl FnMut(Event),
-    ) -> Option<Transmit<T>> {
-        let context = &mut self.contexts[id];
-        let peer = &self.peers[context.peer];
-        if core::mem::take(&mut context.owed.mac_query) {
-            return Some(Transmit::MacQuery(peer.address));
-        }
-        let (to, mac, entropy) = (peer.address, peer.mac?, peer.paths.current(&self.tuning));
-        let may_send = now >= context.paused_until;
-        let packet = if let Some(header) = self.owed_control(id) {
-            self.counters.tx_control += 1;
-            return Some(Transmit::Packet { to, mac, entropy, header, body: None });
-        } else if let Some(lost) = self.contexts[id].lost.first().filter(|_| may_send) {
-            self.resend(now, lost, trace)
-        } else if may_send && self.may_send_new(id) {
-            self.send_new(now, id, trace)?
-        } else {
-            // With no request to carry it, a clear that the target waits for goes alone.
+    /// Sends until there is nothing more to send, or `outbox` has no room.
+    #[inline(always)]
+    pub fn transmit(&mut self, now: Instant, outbox: &mut impl Outbox<T>) {
+        while let Some(id) = self.ready.first()
+            && outbox.has_room()
+        {
             let context = &self.contexts[id];
-            if !context.clear.earlier(context.clear_wanted).is_after(context.clear_sent) {
-                return None;
+            let is_usual =
+                context.owed.is_nothing() && context.lost.is_empty() && now >= context.paused_until;
+            if !(is_usual && self.send_new(now, id, outbox)) {
+                self.send_something_else(now, id, outbox);
             }
-            self.contexts[id].owed.clear = true;
-            return self.poll_context(now, id, trace);
-        };
-        let entropy = self.packets[packet].entropy;
-        let (header, body) = self.depart(now, id, packet);
-        Some(Transmit::Packet {
-            to,
-            mac,
-            entropy,
-            header: Header::Request(header),
-            body: Some(body),
-        })
+        }
     }
 
     /// A context with nothing outstanding can always send one packet. So every context is woken by
     /// its own ACKs, and none starves while others hold the window or the pool.
-    #[inline]
-    fn may_send_new(&self, id: Id<Context>) -> bool {
-        let context = &self.contexts[id];
-        if context.queue.is_empty() || !context.has_unfinished_packets() {
-            return !context.queue.is_empty();
-        }
-        let (peer, window_bytes) = (&self.peers[context.peer], self.settings.window_bytes);
-        context.next - context.cumulative <= context.window_psns
-            && self.packets.free_count() > self.contexts.capacity()
-            && (peer.in_flight_bytes < window_bytes
-                || context.in_flight_bytes < window_bytes / u32::from(peer.contexts))
+    #[inline(always)]
+    pub(super) fn may_send_new(&self, context: &Context) -> bool {
+        !context.queue.is_empty()
+            && (!context.has_unfinished_packets()
+                || self.packets.free_count() > self.contexts.capacity()
+                    && context.has_window(&self.peers[context.peer], self.settings.window_bytes))
     }
 
-    /// Takes the next PSN for the next piece of the first message.
-    #[inline]
-    fn send_new(
+    /// Sends new packets of sound messages, up to the end of the context's turn. Returns whether
+    /// there was one.
+    #[inline(always)]
+    fn send_new(&mut self, now: Instant, id: Id<Context>, outbox: &mut impl Outbox<T>) -> bool {
+        if !self.may_send_new(&self.contexts[id]) {
+            return false;
+        }
+        let (reserved_packets, is_alone) =
+            (self.contexts.capacity(), self.ready.last() == Some(id));
+        let Self { tuning, settings, .. } = self;
+        let context = &mut self.contexts[id];
+        let peer = &mut self.peers[context.peer];
+        let Some(mac) = peer.mac else { return false };
+        let (first_psn, was_quiet) = (context.next, !context.has_unfinished_packets());
+        let (mut stalls, mut turn_ends) = (false, false);
+
+        'turn: while let Some(message_id) = context.queue.first() {
+            let message = &mut self.messages[message_id];
+            if message.verdict != Verdict::Good {
+                break;
+            }
+            if !message.is_started() {
+                message.id = context.next_message_id;
+                context.next_message_id = context.next_message_id.wrapping_add(1);
+            }
+            let (request, token) = (message.first_request(), self.tokens[message_id.index()]);
+            let is_only_message = context.queue.last() == Some(message_id);
+            let goes_on = loop {
+                let (psn, offset_bytes) = (context.next, message.sent_bytes);
+                let left_bytes = request.message_bytes - offset_bytes;
+                let len_bytes = left_bytes.min(settings.payload_mtu.into());
+                let entropy = peer.paths.current(tuning);
+                let packet = Packet {
+                    sent_at: now,
+                    psn,
+                    serial: context.serial.wrapping_add(1),
+                    offset_bytes,
+                    context: id,
+                    message: message_id,
+                    len_bytes: len_bytes as u16,
+                    entropy,
+                    ..Packet::default()
+                };
+                let Some(packet_id) = self.packets.insert_into(&mut context.in_flight, packet)
+                else {
+                    break 'turn;
+                };
+                self.packet_index.insert(sequence_key(id, psn.0), packet_id);
+                (context.next, context.serial) = (psn + 1, packet.serial);
+                context.in_flight_bytes += len_bytes + PACKET_COST_BYTES;
+                peer.in_flight_bytes += len_bytes + PACKET_COST_BYTES;
+                peer.paths.count(len_bytes + DATA_OVERHEAD_BYTES as u32, tuning);
+                message.sent_bytes += len_bytes;
+                message.unfinished_packets += 1;
+                self.turn_bytes += len_bytes.max(MIN_PACKET_BYTES);
+
+                let last = len_bytes == left_bytes;
+                stalls = last && is_only_message
+                    || self.packets.free_count() <= reserved_packets
+                    || !context.has_window(peer, settings.window_bytes);
+                turn_ends = self.turn_bytes >= tuning.ack_bytes && peer.paths.is_between_bursts();
+                // With nothing to follow soon, the target should not hold its ACK back.
+                let sequence = context.sequence(id, psn, false, stalls || turn_ends && !is_alone);
+                outbox.send_request(
+                    Route { to: peer.address, mac, entropy },
+                    pds::Request {
+                        sequence,
+                        next: NextHeader::STANDARD_REQUEST,
+                        clear: context.clear,
+                    },
+                    ses::Request { last, position: position(offset_bytes, len_bytes), ..request },
+                    Payload { token, offset_bytes, len_bytes },
+                );
+                if outbox.is_tracing() {
+                    let (view, step) =
+                        (View { context, peer, tuning, settings }, Step::Sent { entropy });
+                    outbox.trace(view.event(now, &self.packets[packet_id], step));
+                }
+                let goes_on = !stalls && !turn_ends && outbox.has_room();
+                if last {
+                    break goes_on;
+                } else if !goes_on {
+                    break 'turn;
+                }
+            };
+            message.place = Place::Loose;
+            self.messages.unlink(&mut context.queue, message_id);
+            if !goes_on {
+                break;
+            }
+        }
+
+        if context.next == first_psn {
+            return false;
+        }
+        self.counters.tx_data_pkts += u64::from((context.next - first_psn) as u32);
+        context.note_departure(now);
+        if stalls && !peer.paths.is_between_bursts() {
+            peer.paths.end_burst();
+        }
+        // Otherwise the timer runs already, and finds out for itself that it is early.
+        if was_quiet {
+            let timeout_ns = peer.round_trip.timeout_ns(0, tuning);
+            self.wake_by(id, now.after(timeout_ns));
+        }
+        if stalls {
+            self.turn_bytes = 0;
+            self.set_turn(id, Turn::Waiting);
+        } else if turn_ends {
+            self.pass_turn(id);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn pass_turn(&mut self, id: Id<Context>) {
+        self.turn_bytes = 0;
+        if self.ready.last() != Some(id) {
+            self.contexts.unlink(&mut self.ready, id);
+            self.contexts.push_back(&mut self.ready, id);
+        }
+    }
+
+    /// Sends one thing that is not a sound message's new packet, or has the context rest.
+    #[inline(never)]
+    fn send_something_else(&mut self, now: Instant, id: Id<Context>, outbox: &mut impl Outbox<T>) {
+        let context = &mut self.contexts[id];
+        let peer = &self.peers[context.peer];
+        if core::mem::take(&mut context.owed.mac_query) {
+            return outbox.query_mac(peer.address);
+        }
+        let Some(mac) = peer.mac else { return self.rest(now, id) };
+        let route = Route { to: peer.address, mac, entropy: peer.paths.current(&self.tuning) };
+        if !context.owed.is_nothing() {
+            if let Some(control) = self.owed_control(id) {
+                self.counters.tx_control += 1;
+                outbox.send_control(route, control);
+            }
+            return;
+        }
+        let (context, may_send) = (&self.contexts[id], now >= self.contexts[id].paused_until);
+        if let Some(lost) = context.lost.first().filter(|_| may_send) {
+            self.prepare_resend(now, lost, outbox);
+            self.depart(now, lost, route, outbox);
+        } else if may_send
+            && self.may_send_new(context)
+            && let Some(packet) = self.end_failed_message(now, id, route.entropy)
+        {
+            self.trace(now, packet, Step::Sent { entropy: route.entropy }, outbox);
+            self.depart(now, packet, route, outbox);
+        } else if self.contexts[id].is_behind_with_clear() {
+            // With no request to carry it, a clear that the target waits for goes alone.
+            self.contexts[id].owed.clear = true;
+        } else {
+            self.rest(now, id);
+        }
+    }
+
+    /// Takes the next PSN for a packet that gives the first message up, which has been started.
+    fn end_failed_message(
         &mut self,
         now: Instant,
         id: Id<Context>,
-        trace: &mut impl FnMut(Event),
+        entropy: u16,
     ) -> Option<Id<Packet>> {
         let context = &mut self.contexts[id];
-        let message_id = context.queue.first()?;
-        let packet = self.packets.take()?;
-        let message = &mut self.messages[message_id];
-        if !message.is_started() {
-            message.id = context.next_message_id;
-            context.next_message_id = context.next_message_id.wrapping_add(1);
-        }
-        let ends_in_error = message.verdict != Verdict::Good;
-        let left_bytes =
-            if ends_in_error { 0 } else { message.send.len_bytes - message.sent_bytes };
-        let len_bytes = left_bytes.min(self.settings.payload_mtu.into());
-        let entropy = self.peers[context.peer].paths.current(&self.tuning);
-        self.packets[packet] = Packet {
+        let message = context.queue.first()?;
+        let packet = self.packets.insert(Packet {
             sent_at: now,
             psn: context.next,
-            offset_bytes: message.sent_bytes,
+            offset_bytes: self.messages[message].sent_bytes,
             context: id,
-            message: message_id,
-            len_bytes: len_bytes as u16,
+            message,
             entropy,
-            ends_in_error,
+            state: PacketState::Arrived,
+            ends_in_error: true,
             ..Packet::default()
-        };
+        })?;
         self.packet_index.insert(sequence_key(id, context.next.0), packet);
         context.next = context.next + 1;
-        message.sent_bytes += len_bytes;
-        message.unfinished_packets += 1;
-        if len_bytes == left_bytes {
-            self.set_place(message_id, Place::Loose);
-        }
-        self.list_packet(packet, PacketState::InFlight);
+        self.messages[message].unfinished_packets += 1;
+        self.set_place(message, Place::Loose);
+        self.set_packet_state(packet, PacketState::InFlight);
         self.counters.tx_data_pkts += 1;
-        trace(self.event(packet, Step::Sent { entropy }));
         Some(packet)
     }
 
-    fn resend(
-        &mut self,
-        now: Instant,
-        id: Id<Packet>,
-        trace: &mut impl FnMut(Event),
-    ) -> Id<Packet> {
-        let packet = &mut self.packets[id];
-        let PacketState::Lost(reason) = packet.state else { return id };
-        let context = &mut self.contexts[packet.context];
-        packet.resent_after_ns =
-            clamped(u64::from(packet.resent_after_ns) + now.ns_since(packet.sent_at));
-        packet.sent_at = now;
-        packet.entropy = self.peers[context.peer].paths.avoiding(packet.entropy, &self.tuning);
+    fn prepare_resend(&mut self, now: Instant, id: Id<Packet>, tracer: &mut impl Tracer) {
+        let Packet { state: PacketState::Lost(reason), context, entropy, .. } = self.packets[id]
+        else {
+            return;
+        };
+        let entropy = self.peers[self.contexts[context].peer].paths.avoiding(entropy, &self.tuning);
+        self.trace(now, id, Step::Resent { entropy, reason }, tracer);
+        let (packet, context) = (&mut self.packets[id], &mut self.contexts[context]);
+        packet.resent_after_ns = clamped(packet.resent_after_ns + packet.age_ns(now));
+        (packet.sent_at, packet.entropy) = (now, entropy);
         if context.target_id.is_none() {
             context.close_after = now + PACKET_LIFETIME_NS;
         }
@@ -194,113 +351,73 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             Reason::Timeout => &mut counters.retrans_timeout_events,
             Reason::Nack => &mut counters.retrans_nack,
         } += 1;
-        let step = Step::Resent { entropy: packet.entropy, reason };
         self.set_packet_state(id, PacketState::InFlight);
-        trace(self.event(id, step));
-        id
     }
 
-    /// Builds the headers of a packet that is leaving, and passes the turn on at the end of a burst.
-    #[inline]
-    fn depart(
-        &mut self,
-        now: Instant,
-        id: Id<Context>,
-        packet: Id<Packet>,
-    ) -> (pds::Request, (ses::Request, Payload<T>)) {
-        let stalls = self.contexts[id].lost.is_empty() && !self.may_send_new(id);
-        let (context, packet) = (&mut self.contexts[id], &mut self.packets[packet]);
+    /// Sends a packet from its record, with a demand for an ACK.
+    fn depart(&mut self, now: Instant, id: Id<Packet>, route: Route, outbox: &mut impl Outbox<T>) {
+        let packet = &mut self.packets[id];
+        let context = &mut self.contexts[packet.context];
         context.serial = context.serial.wrapping_add(1);
         packet.serial = context.serial;
-        // Carried along, so that it never falls half the PSN space behind.
-        context.clear_wanted = context.clear_wanted.later(context.clear_sent);
-        (context.quiet_since, context.clear_sent) = (now, context.clear);
-        let packet = *packet;
-        let sequence =
-            context.sequence(id, packet.psn, packet.was_resent(), stalls || packet.was_resent());
-        let header =
-            pds::Request { sequence, next: NextHeader::STANDARD_REQUEST, clear: context.clear };
+        context.note_departure(now);
+        let (packet, message) = (*packet, &self.messages[packet.message]);
 
-        let paths = &mut self.peers[context.peer].paths;
-        let wire_bytes = u32::from(packet.len_bytes) + DATA_OVERHEAD_BYTES as u32;
-        if !paths.extend_burst(wire_bytes, &self.tuning) || stalls {
-            paths.end_burst();
-            self.contexts.unlink(&mut self.ready, id);
-            self.contexts.push_back(&mut self.ready, id);
-            self.arm_timer(now, id);
-        }
-        (header, self.body(&packet))
-    }
-
-    #[inline]
-    fn body(&self, packet: &Packet) -> (ses::Request, Payload<T>) {
-        let message = &self.messages[packet.message];
-        let send = &message.send;
-        let (opcode, generation, match_bits) = send.service.encode(&send.from, &send.to);
+        let (first, offset_bytes) = (message.first_request(), packet.offset_bytes);
         // A message that has failed only fills its PSNs: its buffer may be the application's again.
         let initiator_error = message.verdict != Verdict::Good;
-        let len_bytes = if initiator_error { 0 } else { packet.len_bytes };
+        let len_bytes = if initiator_error { 0 } else { packet.len_bytes.into() };
         let request = ses::Request {
-            opcode: if packet.ends_in_error { Opcode::MESSAGE_ERROR } else { opcode },
-            delivery_complete: true,
+            opcode: if packet.ends_in_error { Opcode::MESSAGE_ERROR } else { first.opcode },
             initiator_error,
-            relative: true,
             last: packet.ends_in_error
-                || packet.offset_bytes + u32::from(packet.len_bytes) == send.len_bytes,
-            message_id: message.id,
-            generation: message.generation.unwrap_or(generation),
-            job: send.job,
-            pid: send.to.pid,
-            index: send.to.index,
-            buffer_offset: 0,
-            initiator: send.from.initiator(),
-            match_bits,
-            position: match packet.offset_bytes {
-                0 => Position::First { header_data: None },
-                offset_bytes => Position::Later { offset_bytes, payload_bytes: len_bytes },
-            },
-            message_bytes: send.len_bytes,
+                || offset_bytes + u32::from(packet.len_bytes) == first.message_bytes,
+            position: position(offset_bytes, len_bytes),
+            ..first
         };
-        let token = self.tokens[packet.message.index()];
-        (request, Payload { token, offset_bytes: packet.offset_bytes, len_bytes })
+        let sequence = context.sequence(packet.context, packet.psn, packet.was_resent(), true);
+        outbox.send_request(
+            Route { entropy: packet.entropy, ..route },
+            pds::Request { sequence, next: NextHeader::STANDARD_REQUEST, clear: context.clear },
+            request,
+            Payload { token: self.tokens[packet.message.index()], offset_bytes, len_bytes },
+        );
+
+        let paths = &mut self.peers[context.peer].paths;
+        paths.count(len_bytes + DATA_OVERHEAD_BYTES as u32, &self.tuning);
+        if context.lost.is_empty() && !paths.is_between_bursts() {
+            paths.end_burst();
+        }
+        if paths.is_between_bursts() {
+            self.pass_turn(packet.context);
+        }
+        self.arm_timer(now, packet.context);
     }
 
     /// A clear comes before the ACK Requests, whose answers then carry a newer cumulative PSN.
-    #[inline]
-    fn owed_control(&mut self, id: Id<Context>) -> Option<Header> {
+    fn owed_control(&mut self, id: Id<Context>) -> Option<Control> {
         let context = &mut self.contexts[id];
         let control = |context: &Context, kind, psn, retransmitted, payload| {
             let sequence = context.sequence(id, psn, retransmitted, kind != ControlType::CLEAR);
-            Some(Header::Control(Control { sequence, kind, probe_opaque: 0, payload }))
+            Some(Control { sequence, kind, probe_opaque: 0, payload })
         };
         if core::mem::take(&mut context.owed.close) {
-            return control(
-                context,
-                ControlType::CLOSE,
-                context.next,
-                context.silent_rounds > 0,
-                0,
-            );
+            let is_repeat = context.silent_rounds > 0;
+            return control(context, ControlType::CLOSE, context.next, is_repeat, 0);
         }
         if core::mem::take(&mut context.owed.clear) {
             context.clear_sent = context.clear;
             return control(context, ControlType::CLEAR, Psn(0), false, context.clear.0);
         }
-        while self.contexts[id].owed.ack_requests_sent < self.contexts[id].owed.ack_requests {
+        while self.contexts[id].owed.ack_requests > 0 {
             let context = &mut self.contexts[id];
-            context.owed.ack_requests_sent += 1;
-            let psn = context.clear + i32::from(context.owed.ack_requests_sent);
+            context.owed.ack_requests -= 1;
+            let psn = context.clear + i32::from(ACK_REQUEST_BURST - context.owed.ack_requests);
             if let Some(packet) = self.find_packet(id, psn).map(|packet| &self.packets[packet])
                 && packet.state == PacketState::Arrived
             {
-                let message_id = self.messages[packet.message].id.into();
-                return control(
-                    &self.contexts[id],
-                    ControlType::ACK_REQUEST,
-                    psn,
-                    false,
-                    message_id,
-                );
+                let (context, message_id) = (&self.contexts[id], self.messages[packet.message].id);
+                return control(context, ControlType::ACK_REQUEST, psn, false, message_id.into());
             }
         }
         None

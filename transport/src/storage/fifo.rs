@@ -1,10 +1,12 @@
 //! A short queue held in place.
 
 /// Up to `N` values, oldest first.
+// The counts come first, within reach of a short offset from whatever holds the queue.
+#[repr(C)]
 pub struct Fifo<T, const N: usize> {
+    first: usize,
+    len: usize,
     values: [T; N],
-    first: u16,
-    len: u16,
 }
 
 impl<T: Copy + Default, const N: usize> Default for Fifo<T, N> {
@@ -15,30 +17,36 @@ impl<T: Copy + Default, const N: usize> Default for Fifo<T, N> {
 
 impl<T: Copy, const N: usize> Fifo<T, N> {
     /// How many more it can take.
-    #[inline]
+    #[inline(always)]
     pub fn room(&self) -> usize {
-        N - usize::from(self.len)
+        N - self.len
+    }
+
+    /// Whether it holds none.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     /// Adds a value. The caller has checked that there is [`room`](Self::room).
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: T) {
         debug_assert!(self.room() > 0);
-        self.values[usize::from(self.first + self.len) % N] = value;
+        self.values[(self.first + self.len) % N] = value;
         self.len += 1;
     }
 
     /// The oldest value.
-    #[inline]
+    #[inline(always)]
     pub fn first(&self) -> Option<T> {
-        (self.len > 0).then(|| self.values[usize::from(self.first) % N])
+        (self.len > 0).then(|| self.values[self.first % N])
     }
 
     /// Takes the oldest value.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<T> {
         let value = self.first()?;
-        self.first = (self.first + 1) % N as u16;
+        self.first = (self.first + 1) % N;
         self.len -= 1;
         Some(value)
     }

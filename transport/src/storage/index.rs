@@ -22,33 +22,39 @@ impl<T, S: Storage> Index<T, S> {
     }
 
     /// Fibonacci hashing, which spreads consecutive keys evenly.
-    #[inline]
+    #[inline(always)]
     fn bucket(&self, key: u32) -> usize {
         (key.wrapping_mul(0x9E37_79B9) >> self.shift) as usize
     }
 
     /// Files `id` under `key`, which need not be unique.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, key: u32, id: Id<T>) {
         let bucket = self.bucket(key);
         self.next[id.index()] = self.buckets[bucket].replace(id);
     }
 
     /// The newest record filed under `key` that `matches` accepts. It may be shown others too.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: u32, mut matches: impl FnMut(Id<T>) -> bool) -> Option<Id<T>> {
-        core::iter::successors(self.buckets[self.bucket(key)], |id| self.next[id.index()])
-            .find(|&id| matches(id))
+        let mut id = self.buckets[self.bucket(key)]?;
+        while !matches(id) {
+            id = self.next[id.index()]?;
+        }
+        Some(id)
     }
 
     /// Takes `id` out, if it is filed under `key`.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: u32, id: Id<T>) {
-        let (bucket, after) = (self.bucket(key), self.next[id.index()]);
-        if self.buckets[bucket] == Some(id) {
-            self.buckets[bucket] = after;
-        } else if let Some(before) = self.find(key, |other| self.next[other.index()] == Some(id)) {
-            self.next[before.index()] = after;
+        let (bucket, next) = (self.bucket(key), &mut *self.next);
+        let after = next[id.index()];
+        let mut link = &mut self.buckets[bucket];
+        while let Some(other) = *link {
+            if other == id {
+                return *link = after;
+            }
+            link = &mut next[other.index()];
         }
     }
 }

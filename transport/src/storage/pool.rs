@@ -79,6 +79,12 @@ impl<T> List<T> {
         self.first
     }
 
+    /// The newest record.
+    #[inline]
+    pub fn last(&self) -> Option<Id<T>> {
+        self.last
+    }
+
     /// Whether it holds none.
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -96,6 +102,7 @@ struct Slot<T> {
 /// Up to 65,535 records. Taking one, giving it back and moving it between lists take constant time.
 pub struct Pool<T: 'static, S: Storage> {
     slots: S::Array<Slot<T>>,
+    /// Linked only forwards.
     free: List<T>,
     free_count: usize,
 }
@@ -134,47 +141,91 @@ impl<T, S: Storage> Pool<T, S> {
     }
 
     /// Takes a free record, which still holds what it held last.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Option<Id<T>> {
-        let mut free = core::mem::take(&mut self.free);
-        let taken = self.pop_front(&mut free);
-        self.free = free;
-        let id = taken?;
+        let id = self.free.first?;
+        let slot = &mut self.slots[id.index()];
+        slot.in_use = true;
+        self.free.first = slot.next;
         self.free_count -= 1;
-        self.slots[id.index()].in_use = true;
         Some(id)
     }
 
     /// Takes a free record and fills it.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, record: T) -> Option<Id<T>> {
-        let id = self.take()?;
-        self[id] = record;
+        let id = self.free.first?;
+        let slot = &mut self.slots[id.index()];
+        (slot.record, slot.in_use) = (record, true);
+        self.free.first = slot.next;
+        self.free_count -= 1;
+        Some(id)
+    }
+
+    /// Takes a free record, fills it, and adds it to the end of `list`.
+    #[inline(always)]
+    pub fn insert_into(&mut self, list: &mut List<T>, record: T) -> Option<Id<T>> {
+        let (id, slots) = (self.free.first?, &mut *self.slots);
+        let slot = &mut slots[id.index()];
+        self.free.first = slot.next;
+        self.free_count -= 1;
+        *slot = Slot { record, previous: list.last, next: None, in_use: true };
+        match list.last.replace(id) {
+            Some(previous) => slots[previous.index()].next = Some(id),
+            None => list.first = Some(id),
+        }
         Some(id)
     }
 
     /// Frees a record that is on no list. It is the next to be taken, while the cache still has it.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, id: Id<T>) {
-        self.free_with(id, Self::push_front);
+        let slot = &mut self.slots[id.index()];
+        (slot.next, slot.in_use) = (self.free.first, false);
+        if self.free.first.replace(id).is_none() {
+            self.free.last = Some(id);
+        }
+        self.free_count += 1;
     }
 
     /// Frees a record that is on no list. It is the last to be taken, so that its id rests.
     pub fn retire(&mut self, id: Id<T>) {
-        self.free_with(id, Self::push_back);
+        let slot = &mut self.slots[id.index()];
+        (slot.next, slot.in_use) = (None, false);
+        match self.free.first.and(self.free.last.replace(id)) {
+            Some(previous) => self.slots[previous.index()].next = Some(id),
+            None => self.free.first = Some(id),
+        }
+        self.free_count += 1;
     }
 
-    #[inline]
-    fn free_with(&mut self, id: Id<T>, push: impl FnOnce(&mut Self, &mut List<T>, Id<T>)) {
-        let mut free = core::mem::take(&mut self.free);
-        push(self, &mut free, id);
-        self.free = free;
+    /// Takes the oldest record off `list` and frees it, if `chosen` accepts it. It can still be read.
+    #[inline(always)]
+    pub fn release_first_if(
+        &mut self,
+        list: &mut List<T>,
+        chosen: impl FnOnce(&T) -> bool,
+    ) -> Option<(Id<T>, &T)> {
+        let (id, slots) = (list.first?, &mut *self.slots);
+        let slot = &mut slots[id.index()];
+        if !chosen(&slot.record) {
+            return None;
+        }
+        list.first = slot.next;
+        (slot.next, slot.in_use) = (self.free.first, false);
+        match list.first {
+            Some(next) => slots[next.index()].previous = None,
+            None => list.last = None,
+        }
+        if self.free.first.replace(id).is_none() {
+            self.free.last = Some(id);
+        }
         self.free_count += 1;
-        self.slots[id.index()].in_use = false;
+        Some((id, &slots[id.index()].record))
     }
 
     /// The record with this [`number`](Id::number), if it is in use. For numbers from outside.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, number: u16) -> Option<Id<T>> {
         let id = Id(NonZeroU16::new(number)?, PhantomData);
         self.slots.get(id.index())?.in_use.then_some(id)
@@ -187,65 +238,43 @@ impl<T, S: Storage> Pool<T, S> {
         Some(Id::at((start + skipped) as u16))
     }
 
+    /// The records in use, from `index` on. It scans, so it is not for per-packet work.
+    pub fn in_use_from(&self, index: usize) -> impl Iterator<Item = Id<T>> {
+        let slots = self.slots.iter().enumerate().skip(index);
+        slots.filter(|(_, slot)| slot.in_use).map(|(index, _)| Id::at(index as u16))
+    }
+
+    /// The records on `list`, oldest first.
+    pub fn iter(&self, list: &List<T>) -> impl Iterator<Item = Id<T>> {
+        core::iter::successors(list.first, |id| self.slots[id.index()].next)
+    }
+
     /// Adds `id` to the end of `list`.
-    #[inline]
+    #[inline(always)]
     pub fn push_back(&mut self, list: &mut List<T>, id: Id<T>) {
-        self.link(list, list.last, id, None);
-    }
-
-    /// Adds `id` to the start of `list`.
-    #[inline]
-    pub fn push_front(&mut self, list: &mut List<T>, id: Id<T>) {
-        self.link(list, None, id, list.first);
-    }
-
-    #[inline]
-    fn link(
-        &mut self,
-        list: &mut List<T>,
-        previous: Option<Id<T>>,
-        id: Id<T>,
-        next: Option<Id<T>>,
-    ) {
-        let slot = &mut self.slots[id.index()];
-        (slot.previous, slot.next) = (previous, next);
-        *self.next_of(list, previous) = Some(id);
-        *self.previous_of(list, next) = Some(id);
+        let slots = &mut *self.slots;
+        let slot = &mut slots[id.index()];
+        (slot.previous, slot.next) = (list.last, None);
+        match list.last.replace(id) {
+            Some(previous) => slots[previous.index()].next = Some(id),
+            None => list.first = Some(id),
+        }
     }
 
     /// Takes `id` off `list`, which it must be on.
-    #[inline]
+    #[inline(always)]
     pub fn unlink(&mut self, list: &mut List<T>, id: Id<T>) {
-        let Slot { previous, next, .. } = self.slots[id.index()];
+        let slots = &mut *self.slots;
+        let Slot { previous, next, .. } = slots[id.index()];
         debug_assert!(previous.is_some() || list.first == Some(id));
-        *self.next_of(list, previous) = next;
-        *self.previous_of(list, next) = previous;
-    }
-
-    /// Takes the oldest record off `list`.
-    #[inline]
-    pub fn pop_front(&mut self, list: &mut List<T>) -> Option<Id<T>> {
-        let id = list.first?;
-        self.unlink(list, id);
-        Some(id)
-    }
-
-    #[inline]
-    fn next_of<'a>(
-        &'a mut self,
-        list: &'a mut List<T>,
-        id: Option<Id<T>>,
-    ) -> &'a mut Option<Id<T>> {
-        id.map_or(&mut list.first, |id| &mut self.slots[id.index()].next)
-    }
-
-    #[inline]
-    fn previous_of<'a>(
-        &'a mut self,
-        list: &'a mut List<T>,
-        id: Option<Id<T>>,
-    ) -> &'a mut Option<Id<T>> {
-        id.map_or(&mut list.last, |id| &mut self.slots[id.index()].previous)
+        match previous {
+            Some(previous) => slots[previous.index()].next = next,
+            None => list.first = next,
+        }
+        match next {
+            Some(next) => slots[next.index()].previous = previous,
+            None => list.last = previous,
+        }
     }
 }
 

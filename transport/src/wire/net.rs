@@ -5,7 +5,7 @@ use core::net::{Ipv4Addr, SocketAddrV4};
 use zerocopy::IntoBytes;
 use zerocopy::big_endian::U16;
 
-use super::{ParseError, layout, put, split};
+use super::{ByteOut, Out, ParseError, layout, put, split};
 
 /// The size of an Ethernet header.
 pub const ETHERNET_BYTES: usize = 14;
@@ -18,14 +18,17 @@ pub const UDP_PAYLOAD_OFFSET: usize = ETHERNET_BYTES + IPV4_BYTES + UDP_BYTES;
 /// The size of a [`Datagram::crc_prefix`].
 pub const CRC_PREFIX_BYTES: usize = 16;
 
-const ETHERTYPE_IPV4: u16 = 0x0800;
+/// Where the DSCP lies in an IP header's traffic class, above the two bits of ECN.
+pub const DSCP_SHIFT: u32 = 2;
+
+pub(super) const ETHERTYPE_IPV4: u16 = 0x0800;
 const ETHERTYPE_ARP: u16 = 0x0806;
 const PROTOCOL_ICMP: u8 = 1;
-const PROTOCOL_UDP: u8 = 17;
+pub(super) const PROTOCOL_UDP: u8 = 17;
 const VERSION_4_NO_OPTIONS: u8 = 0x45;
 const DONT_FRAGMENT: u16 = 0x4000;
 const FRAGMENT_MASK: u16 = 0x3FFF;
-const ECN_CONGESTION: u8 = 0b11;
+pub(super) const ECN_CONGESTION: u8 = 0b11;
 const TIME_TO_LIVE: u8 = 64;
 const ICMP_ECHO_REQUEST: u8 = 8;
 const ICMP_HEADER_BYTES: usize = 8;
@@ -129,6 +132,28 @@ fn parse_ipv4(head: &[u8], available_bytes: usize) -> Result<Content, ParseError
     }
 }
 
+#[inline(always)]
+pub(super) fn write_ipv4(
+    source: u32,
+    destination: u32,
+    protocol: u8,
+    traffic_class: u8,
+    body_bytes: u32,
+    out: &mut impl Out,
+) {
+    let start = u32::from(u16::from_be_bytes([VERSION_4_NO_OPTIONS, traffic_class]));
+    let hops_and_protocol = u32::from(u16::from_be_bytes([TIME_TO_LIVE, protocol]));
+    let total_bytes = IPV4_BYTES as u32 + body_bytes;
+    let halves = |ip: u32| (ip >> 16) + (ip & 0xFFFF);
+    let sum = start + u32::from(DONT_FRAGMENT) + hops_and_protocol;
+    let checksum = fold(sum + halves(source) + halves(destination) + total_bytes);
+    out.put(start << 16 | total_bytes);
+    out.put(DONT_FRAGMENT.into());
+    out.put(hops_and_protocol << 16 | u32::from(checksum));
+    out.put(source);
+    out.put(destination);
+}
+
 #[inline]
 fn emit_ipv4(
     source: Ipv4Addr,
@@ -136,31 +161,12 @@ fn emit_ipv4(
     protocol: u8,
     traffic_class: u8,
     body_bytes: u16,
-    out: &mut [u8],
+    bytes: &mut [u8],
 ) -> usize {
-    let total_bytes = IPV4_BYTES as u16 + body_bytes;
-    // Summed from the values, since reading back bytes that were just stored is slow.
-    let halves = |ip: Ipv4Addr| (ip.to_bits() >> 16) + (ip.to_bits() & 0xFFFF);
-    let words = [
-        u16::from_be_bytes([VERSION_4_NO_OPTIONS, traffic_class]),
-        total_bytes,
-        DONT_FRAGMENT,
-        u16::from_be_bytes([TIME_TO_LIVE, protocol]),
-    ];
-    let sum = words.into_iter().map(u32::from).sum::<u32>() + halves(source) + halves(destination);
-    let ip = Ipv4Layout {
-        version_and_length: VERSION_4_NO_OPTIONS,
-        traffic_class,
-        total_bytes: total_bytes.into(),
-        identification: U16::ZERO,
-        fragment: DONT_FRAGMENT.into(),
-        time_to_live: TIME_TO_LIVE,
-        protocol,
-        checksum: fold(sum).into(),
-        source: source.octets(),
-        destination: destination.octets(),
-    };
-    put(out, &ip)
+    let (source, destination) = (source.to_bits(), destination.to_bits());
+    ByteOut::fill(bytes, |out| {
+        write_ipv4(source, destination, protocol, traffic_class, body_bytes.into(), out);
+    })
 }
 
 /// The ones' complement sum of RFC 1071. It is zero over bytes that hold their own checksum.
@@ -212,8 +218,15 @@ impl Datagram {
     /// Writes the first [`UDP_PAYLOAD_OFFSET`] bytes of the frame. The UDP checksum is zero.
     #[inline]
     pub fn emit(&self, hop: &Hop, out: &mut [u8]) -> usize {
+        self.emit_with_dscp(0, hop, out)
+    }
+
+    /// The same, in a class of service.
+    #[inline]
+    pub fn emit_with_dscp(&self, dscp: u8, hop: &Hop, out: &mut [u8]) -> usize {
         let udp_bytes = UDP_BYTES as u16 + self.payload_bytes;
-        let traffic_class = if self.congestion_marked { ECN_CONGESTION } else { 0 };
+        let ecn = if self.congestion_marked { ECN_CONGESTION } else { 0 };
+        let traffic_class = dscp << DSCP_SHIFT | ecn;
         let (source, destination) = (*self.source.ip(), *self.destination.ip());
         let mut at = hop.emit(ETHERTYPE_IPV4, out);
         at +=

@@ -1,9 +1,8 @@
 //! Headers of the packet delivery sublayer. Offsets on the wire are resolved to whole PSNs here.
 
 use bitfield::bitfield;
-use zerocopy::big_endian::{I16, U16, U32, U64};
 
-use super::{ParseError, codes, layout, put, split};
+use super::{ByteOut, Out, ParseError, Read, codes, halves, long, parse_with, take};
 use crate::Psn;
 
 /// The size of a request header without congestion state.
@@ -21,9 +20,10 @@ const CONTROL: u8 = 11;
 const NACK_CCX: u8 = 12;
 const RUD_CC_REQUEST: u8 = 13;
 const ROD_CC_REQUEST: u8 = 14;
-const REQUEST_CC_STATE_BYTES: usize = 4;
-const ACK_CCX_EXTRA_BYTES: usize = 8;
-const NACK_CCX_EXTRA_BYTES: usize = 16;
+const REQUEST_CC_STATE_WORDS: usize = 1;
+const ACK_CCX_EXTRA_WORDS: usize = 2;
+const NACK_CCX_EXTRA_WORDS: usize = 4;
+const RECEIVED_MASK: u32 = 0xFF_FFFF;
 const CC_TYPE_NSCC: u8 = 0;
 const CC_TYPE_CREDIT: u8 = 1;
 
@@ -60,35 +60,30 @@ bitfield! {
     psn_offset, set_psn_offset: 11, 0;
 }
 
-// Requests, ACKs, NACKs and control packets all start this way.
-layout!(BaseLayout { prologue: U16, short: I16, psn: U32, source_id: U16, destination_id: U16 });
-layout!(SackLayout {
-    cc_type: u8,
-    window: u8,
-    base_offset: I16,
-    bitmap: U64,
-    service_time: U16,
-    penalty_and_received: U32,
-    out_of_order: U16,
-});
-
-#[inline]
-fn put_base(
-    out: &mut [u8],
+/// The three words that requests, ACKs, NACKs and control packets all start with.
+#[derive(Clone, Copy)]
+struct Base {
     prologue: Prologue,
     short: i16,
     psn: Psn,
     source_id: u16,
     destination_id: u16,
-) -> usize {
-    let base = BaseLayout {
-        prologue: prologue.0.into(),
-        short: short.into(),
-        psn: psn.0.into(),
-        source_id: source_id.into(),
-        destination_id: destination_id.into(),
-    };
-    put(out, &base)
+}
+
+impl Base {
+    #[inline(always)]
+    fn of([first, psn, ids]: [u32; 3]) -> Self {
+        let ((prologue, short), (source_id, destination_id)) = (halves(first), halves(ids));
+        let (prologue, short) = (Prologue(prologue), short as i16);
+        Self { prologue, short, psn: Psn(psn), source_id, destination_id }
+    }
+
+    #[inline(always)]
+    fn write(self, out: &mut impl Out) {
+        out.put_halves(self.prologue.0, self.short as u16);
+        out.put(self.psn.0);
+        out.put_halves(self.source_id, self.destination_id);
+    }
 }
 
 codes! {
@@ -257,24 +252,25 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    #[inline]
-    fn parse(base: &BaseLayout, prologue: Prologue, ordered: bool) -> Self {
+    #[inline(always)]
+    fn of(base: Base, ordered: bool) -> Self {
         Self {
-            psn: Psn(base.psn.get()),
-            source_id: base.source_id.get(),
-            target: Target::parse(prologue, base.destination_id.get()),
+            psn: base.psn,
+            source_id: base.source_id,
+            target: Target::parse(base.prologue, base.destination_id),
             ordered,
-            retransmitted: prologue.retx(),
-            wants_ack: prologue.demand(),
+            retransmitted: base.prologue.retx(),
+            wants_ack: base.prologue.demand(),
         }
     }
 
-    #[inline]
-    fn emit(&self, kind: u8, next: u8, is_rod_flag: bool, short: i16, out: &mut [u8]) -> usize {
+    #[inline(always)]
+    fn write(&self, kind: u8, next: u8, is_rod_flag: bool, short: i16, out: &mut impl Out) {
         let mut prologue =
             Prologue::new(kind, next, is_rod_flag, self.retransmitted, self.wants_ack);
         let destination_id = self.target.emit(&mut prologue);
-        put_base(out, prologue, short, self.psn, self.source_id, destination_id)
+        Base { prologue, short, psn: self.psn, source_id: self.source_id, destination_id }
+            .write(out);
     }
 }
 
@@ -376,100 +372,142 @@ pub enum Header {
     Control(Control),
 }
 
-#[inline]
-fn skip(bytes: &[u8], count: usize) -> Result<&[u8], ParseError> {
-    bytes.get(count..).ok_or(ParseError::Malformed)
+#[inline(always)]
+fn skip(words: &[u32], count: usize) -> Result<&[u32], ParseError> {
+    words.get(count..).ok_or(ParseError::Malformed)
+}
+
+#[inline(always)]
+fn kind_of(first_word: u32) -> u8 {
+    Prologue(halves(first_word).0).kind()
 }
 
 impl Header {
-    /// Parses the header at the front of `bytes`, and returns what follows it.
-    #[inline]
-    pub fn parse(bytes: &[u8]) -> Result<(Self, &[u8]), ParseError> {
-        let prologue = Prologue(split::<U16>(bytes)?.0.get());
-        let kind = prologue.kind();
+    /// Reads the header at the front of `words`, and returns what follows it.
+    pub fn read(words: &[u32]) -> Read<'_, Self> {
+        let kind = kind_of(*words.first().ok_or(ParseError::Malformed)?);
         if !matches!(kind, RUD_REQUEST | ROD_REQUEST | ACK..=ROD_CC_REQUEST) {
             return Err(ParseError::Foreign);
         }
-        let (base, rest) = split::<BaseLayout>(bytes)?;
+        let (base, rest) = take(words)?;
+        let base = Base::of(base);
         match kind {
-            ACK | ACK_CC | ACK_CCX => Ack::parse(base, prologue, rest),
-            NACK | NACK_CCX => Nack::parse(base, prologue, rest),
+            ACK | ACK_CC | ACK_CCX => Ack::read(words).map(|(ack, rest)| (Self::Ack(ack), rest)),
+            NACK | NACK_CCX => Nack::read(base, rest).map(|(nack, rest)| (Self::Nack(nack), rest)),
             CONTROL => {
-                let (payload, rest) = split::<U32>(rest)?;
-                let kind = ControlType(prologue.next());
-                let ordered = prologue.marked() && kind.states_mode();
-                let control = Control {
-                    sequence: Sequence::parse(base, prologue, ordered),
-                    kind,
-                    probe_opaque: base.short.get() as u16,
-                    payload: payload.get(),
-                };
+                let ([payload], rest) = take(rest)?;
+                let kind = ControlType(base.prologue.next());
+                let sequence = Sequence::of(base, base.prologue.marked() && kind.states_mode());
+                let control = Control { sequence, kind, probe_opaque: base.short as u16, payload };
                 Ok((Self::Control(control), rest))
             }
             _ => {
-                let sequence =
-                    Sequence::parse(base, prologue, matches!(kind, ROD_REQUEST | ROD_CC_REQUEST));
-                let clear = sequence.psn + i32::from(base.short.get());
-                let state_bytes = if kind >= RUD_CC_REQUEST { REQUEST_CC_STATE_BYTES } else { 0 };
-                let request = Request { sequence, next: NextHeader(prologue.next()), clear };
-                Ok((Self::Request(request), skip(rest, state_bytes)?))
+                let request = Request::of(base, matches!(kind, ROD_REQUEST | ROD_CC_REQUEST));
+                let state_words = if kind >= RUD_CC_REQUEST { REQUEST_CC_STATE_WORDS } else { 0 };
+                Ok((Self::Request(request), skip(rest, state_words)?))
             }
         }
     }
 
-    /// Writes the header at the front of `out`, which must have room, and returns its size.
-    #[inline]
-    pub fn emit(&self, out: &mut [u8]) -> usize {
+    /// Parses the header at the front of `bytes`, and returns what follows it.
+    pub fn parse(bytes: &[u8]) -> Result<(Self, &[u8]), ParseError> {
+        parse_with(bytes, Self::read)
+    }
+
+    /// Writes the header.
+    #[inline(always)]
+    pub fn write(&self, out: &mut impl Out) {
         match self {
             Self::Request(request) => {
                 let sequence = &request.sequence;
                 let kind = if sequence.ordered { ROD_REQUEST } else { RUD_REQUEST };
-                sequence.emit(
-                    kind,
-                    request.next.0,
-                    false,
-                    (request.clear - sequence.psn) as i16,
-                    out,
-                )
+                let clear_offset = (request.clear - sequence.psn) as i16;
+                sequence.write(kind, request.next.0, false, clear_offset, out);
             }
             Self::Control(control) => {
                 let sequence = &control.sequence;
-                let opaque = control.probe_opaque as i16;
                 let is_rod = sequence.ordered && control.kind.states_mode();
-                let at = sequence.emit(CONTROL, control.kind.0, is_rod, opaque, out);
-                at + put(&mut out[at..], &U32::new(control.payload))
+                sequence.write(CONTROL, control.kind.0, is_rod, control.probe_opaque as i16, out);
+                out.put(control.payload);
             }
-            Self::Ack(ack) => ack.emit(out),
-            Self::Nack(nack) => nack.emit(out),
+            Self::Ack(ack) => ack.write(out),
+            Self::Nack(nack) => nack.write(out),
         }
+    }
+
+    /// The size of what [`write`](Self::write) writes.
+    #[inline(always)]
+    pub fn len_bytes(&self) -> usize {
+        match self {
+            Self::Request(_) | Self::Ack(Ack { sack: None, .. }) => REQUEST_BYTES,
+            Self::Control(_) | Self::Nack(_) => REQUEST_BYTES + 4,
+            Self::Ack(_) => REQUEST_BYTES + 20,
+        }
+    }
+
+    /// Writes the header at the front of `bytes`, which must have room, and returns its size.
+    pub fn emit(&self, bytes: &mut [u8]) -> usize {
+        ByteOut::fill(bytes, |out| self.write(out))
+    }
+}
+
+impl Request {
+    #[inline(always)]
+    fn of(base: Base, ordered: bool) -> Self {
+        let (next, clear) = (NextHeader(base.prologue.next()), base.psn + i32::from(base.short));
+        Self { sequence: Sequence::of(base, ordered), next, clear }
+    }
+
+    /// Whether a header that starts with this word is of the usual kind: a RUD request without
+    /// congestion state, on an open context, sent for the first time, before a standard SES header.
+    #[inline(always)]
+    pub fn is_usual(first_word: u32) -> bool {
+        let mut examined = Prologue::new(u8::MAX, u8::MAX, false, true, false);
+        examined.set_syn(true);
+        let usual = Prologue::new(RUD_REQUEST, NextHeader::STANDARD_REQUEST.0, false, false, false);
+        halves(first_word).0 & examined.0 == usual.0
+    }
+
+    /// Reads a header that [is usual](Self::is_usual).
+    #[inline(always)]
+    pub fn read_usual(words: [u32; REQUEST_BYTES / 4]) -> Self {
+        let base = Base::of(words);
+        let request = Self::of(base, false);
+        let target = Target::Known(base.destination_id);
+        let sequence = Sequence { target, retransmitted: false, ..request.sequence };
+        Self { sequence, next: NextHeader::STANDARD_REQUEST, ..request }
     }
 }
 
 impl Ack {
-    #[inline]
-    fn parse<'a>(
-        base: &BaseLayout,
-        prologue: Prologue,
-        mut rest: &'a [u8],
-    ) -> Result<(Header, &'a [u8]), ParseError> {
-        let cumulative = Psn(base.psn.get());
+    /// Whether a header that starts with this word is an ACK.
+    #[inline(always)]
+    pub fn starts_with(first_word: u32) -> bool {
+        matches!(kind_of(first_word), ACK | ACK_CC | ACK_CCX)
+    }
+
+    /// Reads a header that [is an ACK](Self::starts_with), and returns what follows it.
+    #[inline(always)]
+    pub fn read(words: &[u32]) -> Read<'_, Self> {
+        let (base, mut rest) = take(words)?;
+        let Base { prologue, short, psn: cumulative, source_id, destination_id } = Base::of(base);
         let mut sack = None;
         if prologue.kind() != ACK {
-            let (layout, after) = split::<SackLayout>(rest)?;
-            rest = skip(after, if prologue.kind() == ACK_CCX { ACK_CCX_EXTRA_BYTES } else { 0 })?;
+            let ([first, bitmap_high, bitmap_low, timing, last], after) = take(rest)?;
+            rest = skip(after, if prologue.kind() == ACK_CCX { ACK_CCX_EXTRA_WORDS } else { 0 })?;
             let mut parsed = Sack {
-                window: layout.window,
-                base: cumulative + i32::from(layout.base_offset.get()),
-                bitmap: layout.bitmap.get(),
+                window: (first >> 16) as u8,
+                base: cumulative + i32::from(first as i16),
+                bitmap: long(bitmap_high, bitmap_low),
                 ..Sack::default()
             };
-            let cc_type = (prologue.kind() == ACK_CC).then_some(layout.cc_type >> 4);
+            let cc_type = (prologue.kind() == ACK_CC).then_some((first >> 28) as u8);
             if cc_type == Some(CC_TYPE_NSCC) {
-                parsed.service_time = layout.service_time.get();
-                parsed.received = layout.penalty_and_received.get() & 0xFF_FFFF;
+                parsed.service_time = halves(timing).0;
+                parsed.received = (timing << 16 | last >> 16) & RECEIVED_MASK;
             }
             if matches!(cc_type, Some(CC_TYPE_NSCC | CC_TYPE_CREDIT)) {
-                parsed.out_of_order = layout.out_of_order.get();
+                parsed.out_of_order = halves(last).1;
             }
             sack = Some(parsed);
         }
@@ -479,51 +517,43 @@ impl Ack {
             retransmitted: prologue.retx(),
             answers_probe: prologue.demand(),
             wish: Wish(prologue.wish()),
-            answered: cumulative + i32::from(base.short.get()),
+            answered: cumulative + i32::from(short),
             cumulative,
-            source_id: base.source_id.get(),
-            destination_id: base.destination_id.get(),
+            source_id,
+            destination_id,
             sack,
         };
-        Ok((Header::Ack(ack), rest))
+        Ok((ack, rest))
     }
 
-    #[inline]
-    fn emit(&self, out: &mut [u8]) -> usize {
-        let kind = if self.sack.is_some() { ACK_CC } else { ACK };
+    #[inline(always)]
+    fn write(&self, out: &mut impl Out) {
+        let Self { cumulative, source_id, destination_id, .. } = *self;
         let mut prologue = Prologue::new(
-            kind,
+            if self.sack.is_some() { ACK_CC } else { ACK },
             self.next.0,
             self.congestion_marked,
             self.retransmitted,
             self.answers_probe,
         );
         prologue.set_wish(self.wish.0);
-        let offset = (self.answered - self.cumulative) as i16;
-        let at =
-            put_base(out, prologue, offset, self.cumulative, self.source_id, self.destination_id);
-        let Some(sack) = &self.sack else { return at };
-        let layout = SackLayout {
-            cc_type: CC_TYPE_NSCC << 4,
-            window: sack.window,
-            base_offset: ((sack.base - self.cumulative) as i16).into(),
-            bitmap: sack.bitmap.into(),
-            service_time: sack.service_time.into(),
-            penalty_and_received: (sack.received & 0xFF_FFFF).into(),
-            out_of_order: sack.out_of_order.into(),
-        };
-        at + put(&mut out[at..], &layout)
+        let short = (self.answered - cumulative) as i16;
+        Base { prologue, short, psn: cumulative, source_id, destination_id }.write(out);
+        let Some(sack) = &self.sack else { return };
+        let type_and_window = u16::from_be_bytes([CC_TYPE_NSCC << 4, sack.window]);
+        let (received_high, received_low) = halves(sack.received & RECEIVED_MASK);
+        out.put_halves(type_and_window, (sack.base - cumulative) as u16);
+        out.put_long(sack.bitmap);
+        out.put_halves(sack.service_time, received_high);
+        out.put_halves(received_low, sack.out_of_order);
     }
 }
 
 impl Nack {
-    fn parse<'a>(
-        base: &BaseLayout,
-        prologue: Prologue,
-        rest: &'a [u8],
-    ) -> Result<(Header, &'a [u8]), ParseError> {
-        let (payload, rest) = split::<U32>(rest)?;
-        let rest = skip(rest, if prologue.kind() == NACK_CCX { NACK_CCX_EXTRA_BYTES } else { 0 })?;
+    fn read(base: Base, rest: &[u32]) -> Read<'_, Self> {
+        let Base { prologue, short, psn, source_id, destination_id } = base;
+        let ([payload], rest) = take(rest)?;
+        let rest = skip(rest, if prologue.kind() == NACK_CCX { NACK_CCX_EXTRA_WORDS } else { 0 })?;
         // `nt`: it is about a RUDI packet, and we send none.
         if prologue.demand() {
             return Err(ParseError::Foreign);
@@ -531,25 +561,21 @@ impl Nack {
         let nack = Self {
             congestion_marked: prologue.marked(),
             retransmitted: prologue.retx(),
-            code: NackCode(base.short.get().to_be_bytes()[0]),
-            psn: Psn(base.psn.get()),
-            source_id: base.source_id.get(),
-            destination_id: base.destination_id.get(),
-            payload: payload.get(),
+            code: NackCode(short.to_be_bytes()[0]),
+            psn,
+            source_id,
+            destination_id,
+            payload,
         };
-        Ok((Header::Nack(nack), rest))
+        Ok((nack, rest))
     }
 
-    fn emit(&self, out: &mut [u8]) -> usize {
-        let prologue = Prologue::new(
-            NACK,
-            NextHeader::NONE.0,
-            self.congestion_marked,
-            self.retransmitted,
-            false,
-        );
-        let code = i16::from_be_bytes([self.code.0, 0]);
-        let at = put_base(out, prologue, code, self.psn, self.source_id, self.destination_id);
-        at + put(&mut out[at..], &U32::new(self.payload))
+    fn write(&self, out: &mut impl Out) {
+        let Self { congestion_marked, retransmitted, psn, source_id, destination_id, .. } = *self;
+        let prologue =
+            Prologue::new(NACK, NextHeader::NONE.0, congestion_marked, retransmitted, false);
+        let short = i16::from_be_bytes([self.code.0, 0]);
+        Base { prologue, short, psn, source_id, destination_id }.write(out);
+        out.put(self.payload);
     }
 }

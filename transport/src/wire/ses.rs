@@ -1,13 +1,14 @@
 //! Headers of the semantic sublayer.
 
 use bitfield::bitfield;
-use zerocopy::big_endian::{U16, U32, U64};
 
 use super::pds::NextHeader;
-use super::{ParseError, codes, layout, put, split};
+use super::{ByteOut, Out, ParseError, Read, codes, halves, long, parse_with, take};
 
 /// The size of a standard request header.
 pub const REQUEST_BYTES: usize = 44;
+/// The size of a response without data.
+pub const RESPONSE_BYTES: usize = 12;
 /// The largest JobID.
 pub const MAX_JOB: u32 = 0xFF_FFFF;
 /// The largest PID, and the largest resource index.
@@ -88,7 +89,7 @@ codes! {
 bitfield! {
     struct RequestFlags(u16);
     u8, opcode, set_opcode: 13, 8;
-    u8, version, _: 7, 6;
+    u8, version, set_version: 7, 6;
     delivery_complete, set_delivery_complete: 5;
     initiator_error, set_initiator_error: 4;
     relative, set_relative: 3;
@@ -113,26 +114,13 @@ bitfield! {
 
 impl JobWord {
     #[inline]
-    fn pack(generation: u8, job: u32) -> U32 {
+    fn pack(generation: u8, job: u32) -> u32 {
         let mut word = Self(0);
         word.set_generation(generation);
         word.set_job(job);
-        word.0.into()
+        word.0
     }
 }
-
-// The medium header extends the small one, and the standard header the medium one.
-layout!(SmallLayout {
-    flags: U16,
-    id_or_length: U16,
-    job: U32,
-    pid: U16,
-    index: U16,
-    buffer_offset: U64
-});
-layout!(MediumLayout { initiator: U32, match_bits: U64 });
-layout!(StandardLayout { data_or_position: U64, message_bytes: U32 });
-layout!(ResponseLayout { flags: U16, message_id: U16, job: U32, accepted_bytes: U32 });
 
 /// Where a packet lies in its message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,14 +175,16 @@ pub struct Request {
 }
 
 impl Request {
-    /// Parses a request of the size that `next` names, and returns what follows it.
-    #[inline]
-    pub fn parse(next: NextHeader, bytes: &[u8]) -> Result<(Self, &[u8]), ParseError> {
+    /// Reads a request of the size that `next` names, and returns what follows it. The medium
+    /// header extends the small one, and the standard header the medium one.
+    #[inline(always)]
+    pub fn read(next: NextHeader, words: &[u32]) -> Read<'_, Self> {
         if !(NextHeader::SMALL_REQUEST.0..=NextHeader::STANDARD_REQUEST.0).contains(&next.0) {
             return Err(ParseError::Foreign);
         }
-        let (small, rest) = split::<SmallLayout>(bytes)?;
-        let (flags, job) = (RequestFlags(small.flags.get()), JobWord(small.job.get()));
+        let ([first, job, place, offset_high, offset_low], rest) = take(words)?;
+        let ((flags, id_or_length), (pid, index)) = (halves(first), halves(place));
+        let (flags, job) = (RequestFlags(flags), JobWord(job));
         if flags.version() != 0 {
             return Err(ParseError::Foreign);
         }
@@ -207,20 +197,19 @@ impl Request {
             message_id: 0,
             generation: job.generation(),
             job: job.job(),
-            pid: small.pid.get() & MAX_PID_OR_INDEX,
-            index: small.index.get() & MAX_PID_OR_INDEX,
-            buffer_offset: small.buffer_offset.get(),
+            pid: pid & MAX_PID_OR_INDEX,
+            index: index & MAX_PID_OR_INDEX,
+            buffer_offset: long(offset_high, offset_low),
             initiator: 0,
             match_bits: 0,
             position: Position::First { header_data: None },
-            message_bytes: (small.id_or_length.get() & LENGTH_MASK).into(),
+            message_bytes: (id_or_length & LENGTH_MASK).into(),
         };
         if next == NextHeader::SMALL_REQUEST {
             return Ok((request, rest));
         }
-        let (medium, rest) = split::<MediumLayout>(rest)?;
-        request.initiator = medium.initiator.get();
-        request.match_bits = medium.match_bits.get();
+        let ([initiator, match_high, match_low], rest) = take(rest)?;
+        (request.initiator, request.match_bits) = (initiator, long(match_high, match_low));
         if next == NextHeader::MEDIUM_REQUEST {
             if flags.has_header_data() {
                 request.position = Position::First { header_data: Some(request.buffer_offset) };
@@ -228,57 +217,67 @@ impl Request {
             }
             return Ok((request, rest));
         }
-        let (standard, rest) = split::<StandardLayout>(rest)?;
-        let word = standard.data_or_position.get();
+        let ([high, low, message_bytes], rest) = take(rest)?;
         request.last = flags.last();
-        request.message_id = small.id_or_length.get();
-        request.message_bytes = standard.message_bytes.get();
-        request.position = match flags.first() {
-            true => Position::First { header_data: flags.has_header_data().then_some(word) },
-            false => Position::Later {
-                offset_bytes: word as u32,
-                payload_bytes: (word >> 32) as u16 & LENGTH_MASK,
-            },
+        request.message_id = id_or_length;
+        request.message_bytes = message_bytes;
+        request.position = if flags.first() {
+            Position::First { header_data: flags.has_header_data().then_some(long(high, low)) }
+        } else {
+            Position::Later { offset_bytes: low, payload_bytes: high as u16 & LENGTH_MASK }
         };
         Ok((request, rest))
     }
 
-    /// Writes a standard header at the front of `out`, which must have room, and returns its size.
-    #[inline]
-    pub fn emit(&self, out: &mut [u8]) -> usize {
+    /// Parses a request of the size that `next` names, and returns what follows it.
+    pub fn parse(next: NextHeader, bytes: &[u8]) -> Result<(Self, &[u8]), ParseError> {
+        parse_with(bytes, |words| Self::read(next, words))
+    }
+
+    /// Whether a standard header that starts with this word is that of a plain send's later packet.
+    #[inline(always)]
+    pub fn continues_send(first_word: u32) -> bool {
+        let (mut examined, mut wanted) = (RequestFlags(0), RequestFlags(0));
+        examined.set_opcode(u8::MAX);
+        examined.set_version(u8::MAX);
+        examined.set_initiator_error(true);
+        examined.set_first(true);
+        wanted.set_opcode(Opcode::SEND.0);
+        halves(first_word).0 & examined.0 == wanted.0
+    }
+
+    /// Writes a standard header.
+    #[inline(always)]
+    pub fn write(&self, out: &mut impl Out) {
         let mut flags = RequestFlags(0);
         flags.set_opcode(self.opcode.0);
         flags.set_delivery_complete(self.delivery_complete);
         flags.set_initiator_error(self.initiator_error);
         flags.set_relative(self.relative);
         flags.set_last(self.last);
-        let word = match self.position {
+        let data_or_position = match self.position {
             Position::First { header_data } => {
                 flags.set_first(true);
                 flags.set_has_header_data(header_data.is_some());
                 header_data.unwrap_or(0)
             }
             Position::Later { offset_bytes, payload_bytes } => {
-                u64::from(payload_bytes & LENGTH_MASK) << 32 | u64::from(offset_bytes)
+                long((payload_bytes & LENGTH_MASK).into(), offset_bytes)
             }
         };
-        let small = SmallLayout {
-            flags: flags.0.into(),
-            id_or_length: self.message_id.into(),
-            job: JobWord::pack(self.generation, self.job),
-            pid: (self.pid & MAX_PID_OR_INDEX).into(),
-            index: (self.index & MAX_PID_OR_INDEX).into(),
-            buffer_offset: self.buffer_offset.into(),
-        };
-        let medium =
-            MediumLayout { initiator: self.initiator.into(), match_bits: self.match_bits.into() };
-        let standard = StandardLayout {
-            data_or_position: word.into(),
-            message_bytes: self.message_bytes.into(),
-        };
-        let mut at = put(out, &small);
-        at += put(&mut out[at..], &medium);
-        at + put(&mut out[at..], &standard)
+        out.put_halves(flags.0, self.message_id);
+        out.put(JobWord::pack(self.generation, self.job));
+        out.put_halves(self.pid & MAX_PID_OR_INDEX, self.index & MAX_PID_OR_INDEX);
+        out.put_long(self.buffer_offset);
+        out.put(self.initiator);
+        out.put_long(self.match_bits);
+        out.put_long(data_or_position);
+        out.put(self.message_bytes);
+    }
+
+    /// Writes a standard header at the front of `bytes`, which must have room, and returns its size.
+    pub fn emit(&self, bytes: &mut [u8]) -> usize {
+        ByteOut::fill(bytes, |out| self.write(out))
     }
 
     /// Where the packet's payload goes in the message.
@@ -311,38 +310,46 @@ pub struct Response {
 }
 
 impl Response {
-    /// Parses the response at the front of `bytes`.
-    #[inline]
-    pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        let (layout, _) = split::<ResponseLayout>(bytes)?;
-        let (flags, job) = (ResponseFlags(layout.flags.get()), JobWord(layout.job.get()));
+    /// Reads the response at the front of `words`, and returns what follows it.
+    #[inline(always)]
+    pub fn read(words: &[u32]) -> Read<'_, Self> {
+        let ([first, job, accepted_bytes], rest) = take(words)?;
+        let (flags, message_id) = halves(first);
+        let (flags, job) = (ResponseFlags(flags), JobWord(job));
         if flags.version() != 0 {
             return Err(ParseError::Foreign);
         }
-        Ok(Self {
+        let response = Self {
             list: flags.list(),
             opcode: ResponseOpcode(flags.opcode()),
             code: ReturnCode(flags.code()),
-            message_id: layout.message_id.get(),
+            message_id,
             generation: job.generation(),
             job: job.job(),
-            accepted_bytes: layout.accepted_bytes.get(),
-        })
+            accepted_bytes,
+        };
+        Ok((response, rest))
     }
 
-    /// Writes the response at the front of `out`, which must have room, and returns its size.
-    #[inline]
-    pub fn emit(&self, out: &mut [u8]) -> usize {
+    /// Parses the response at the front of `bytes`.
+    pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
+        Ok(parse_with(bytes, Self::read)?.0)
+    }
+
+    /// Writes the response.
+    #[inline(always)]
+    pub fn write(&self, out: &mut impl Out) {
         let mut flags = ResponseFlags(0);
         flags.set_list(self.list);
         flags.set_opcode(self.opcode.0);
         flags.set_code(self.code.0);
-        let layout = ResponseLayout {
-            flags: flags.0.into(),
-            message_id: self.message_id.into(),
-            job: JobWord::pack(self.generation, self.job),
-            accepted_bytes: self.accepted_bytes.into(),
-        };
-        put(out, &layout)
+        out.put_halves(flags.0, self.message_id);
+        out.put(JobWord::pack(self.generation, self.job));
+        out.put(self.accepted_bytes);
+    }
+
+    /// Writes the response at the front of `bytes`, which must have room, and returns its size.
+    pub fn emit(&self, bytes: &mut [u8]) -> usize {
+        ByteOut::fill(bytes, |out| self.write(out))
     }
 }

@@ -1,13 +1,14 @@
 //! The two ends and the network. Headers cross it as bytes; payloads are only accounted for.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddrV4};
 
 use oorandom::Rand32;
-use uenic_transport::receiver::{self, Claim, Delivery, Inbox, Origin, Receiver};
-use uenic_transport::sender::{self, Failure, Peer, Send, Sender, Transmit};
+use uenic_transport::receiver::{self, Claim, Delivery, Extent, Inbox, Origin, Receiver};
+use uenic_transport::sender::{self, Failure, Outbox, Payload, Peer, Route, Send, Sender};
 use uenic_transport::storage::{Heap, Id};
-use uenic_transport::wire::pds::{Header, NextHeader};
+use uenic_transport::trace::{Event, Tracer};
+use uenic_transport::wire::envelope::HostAddress;
+use uenic_transport::wire::pds::{self, Control, Header, NextHeader};
 use uenic_transport::wire::ses::{self, Response, ReturnCode};
 use uenic_transport::{Instant, Mailbox, Service, Settings, Tuning};
 
@@ -15,8 +16,8 @@ pub const MTU: u32 = 1024;
 pub const ONE_WAY_NS: u64 = 5_000;
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1_000_000_000;
-pub const NEAR: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 4793);
-pub const FAR: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 2), 4793);
+pub const NEAR: HostAddress = HostAddress { ip: 0xC000_0201, port: 4793 };
+pub const FAR: HostAddress = HostAddress { ip: 0xC000_0202, port: 4793 };
 
 const TUNING: Tuning = Tuning {
     initial_timeout_ns: 200_000,
@@ -28,7 +29,7 @@ const TUNING: Tuning = Tuning {
     burst_bytes: 0,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Packet {
     pub to_receiver: bool,
     pub bytes: Vec<u8>,
@@ -64,7 +65,6 @@ pub struct Application {
     pub buffers: Vec<Option<(u32, Ranges)>>,
     pub delivered: Vec<usize>,
     pub aborted: usize,
-    pub payload_bytes: u32,
     pub checks_coverage: bool,
     replies: Vec<Packet>,
 }
@@ -79,14 +79,14 @@ impl Inbox<usize> for Application {
         Claim::Granted(self.buffers.len() - 1)
     }
 
-    fn place(&mut self, buffer: usize, offset_bytes: u32) {
+    fn place(&mut self, &buffer: &usize, offset_bytes: u32, payload: Extent) {
         let (size, ranges) =
             self.buffers[buffer].as_mut().expect("placed in a buffer that was given back");
-        assert!(u64::from(offset_bytes) + u64::from(self.payload_bytes) <= u64::from(*size));
-        ranges.push((offset_bytes, self.payload_bytes));
+        assert!(u64::from(offset_bytes) + u64::from(payload.len_bytes) <= u64::from(*size));
+        ranges.push((offset_bytes, payload.len_bytes));
     }
 
-    fn finish(&mut self, buffer: usize, delivery: Option<Delivery>) {
+    fn finish(&mut self, &buffer: &usize, delivery: Option<Delivery>) {
         let (size, mut ranges) = self.buffers[buffer].take().expect("given back twice");
         let Some(delivery) = delivery else {
             self.aborted += 1;
@@ -113,6 +113,49 @@ impl Inbox<usize> for Application {
     }
 }
 
+/// What the sender has sent, each with the message whose bytes it reads.
+#[derive(Default)]
+struct Departures(Vec<(Packet, Option<usize>)>);
+
+impl Departures {
+    fn push(&mut self, route: Route, bytes: Vec<u8>, payload: Option<Payload<usize>>) {
+        let payload = payload.filter(|payload| payload.len_bytes > 0);
+        let payload_bytes = payload.map_or(0, |payload| payload.len_bytes);
+        let packet = Packet { to_receiver: true, bytes, payload_bytes, entropy: route.entropy };
+        self.0.push((packet, payload.map(|payload| payload.token)));
+    }
+}
+
+impl Tracer for Departures {
+    fn is_tracing(&self) -> bool {
+        false
+    }
+
+    fn trace(&mut self, _: Event) {}
+}
+
+impl Outbox<usize> for Departures {
+    fn has_room(&mut self) -> bool {
+        true
+    }
+
+    fn query_mac(&mut self, _: HostAddress) {}
+
+    fn send_control(&mut self, route: Route, control: Control) {
+        self.push(route, encode(&Header::Control(control), |_| 0), None);
+    }
+
+    fn send_request(
+        &mut self,
+        route: Route,
+        header: pds::Request,
+        request: ses::Request,
+        payload: Payload<usize>,
+    ) {
+        self.push(route, encode(&Header::Request(header), |out| request.emit(out)), Some(payload));
+    }
+}
+
 /// Given a packet and how many came before it, how long each of its copies takes to arrive.
 pub type Network = Box<dyn FnMut(usize, &Packet) -> Vec<u64>>;
 
@@ -125,6 +168,9 @@ pub struct Pair {
     pub outcomes: BTreeMap<usize, Result<u32, Failure>>,
     pub sent: Vec<Packet>,
     pub template: Send,
+    /// How many packets have taken the short way, as in the firmware. With `None`, none does.
+    pub usual_requests: Option<usize>,
+    pub usual_acks: Option<usize>,
     submitted: usize,
     in_flight: BTreeMap<(Instant, usize, usize), Packet>,
 }
@@ -146,7 +192,7 @@ impl Pair {
         let capacity = sender::Capacity { peers: 1, contexts, messages: 4096, packets: records };
         let mut sender = Sender::new(&mut Heap, &capacity, &TUNING);
         sender.configure(&Settings { payload_mtu: MTU as u16, ..Settings::default() }, 7);
-        let peer: Id<Peer> = sender.hold_peer(FAR, Some([2; 6])).unwrap();
+        let peer: Id<Peer> = sender.hold_peer(FAR, Some([2; 6].into())).unwrap();
         Self {
             now: Instant(0),
             sender,
@@ -160,6 +206,8 @@ impl Pair {
             outcomes: BTreeMap::new(),
             sent: Vec::new(),
             template: Send { peer, job: 1, ..Send::default() },
+            usual_requests: Some(0),
+            usual_acks: Some(0),
             submitted: 0,
             in_flight: BTreeMap::new(),
         }
@@ -208,20 +256,28 @@ impl Pair {
     pub fn deliver(&mut self, packet: &Packet) {
         let Ok((header, rest)) = Header::parse(&packet.bytes) else { return };
         let origin = Origin { peer: NEAR, entropy: packet.entropy, ..Origin::default() };
-        self.application.payload_bytes = packet.payload_bytes;
         let (now, application) = (self.now, &mut self.application);
         match header {
             Header::Request(header) => {
-                if let Ok((request, _)) = ses::Request::parse(header.next, rest) {
-                    let _ = self.receiver.handle_request(
-                        now,
-                        &origin,
-                        &header,
-                        &request,
-                        packet.payload_bytes,
-                        application,
-                    );
+                let Ok((request, after)) = ses::Request::parse(header.next, rest) else { return };
+                let words: Vec<_> = packet
+                    .bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&word| u32::from_be_bytes(word))
+                    .collect();
+                let (receiver, len_bytes) = (&mut self.receiver, packet.payload_bytes);
+                if let Some(words) = words.first_chunk()
+                    && let Some(count) = &mut self.usual_requests
+                    && receiver.handle_usual_request(now, &origin, words, len_bytes, application)
+                {
+                    return *count += 1;
                 }
+                let header_bytes = (packet.bytes.len() - after.len()) as u32;
+                let payload = Extent { header_bytes, len_bytes };
+                let _ =
+                    receiver.handle_request(now, &origin, &header, &request, payload, application);
             }
             Header::Control(control) if packet.to_receiver => {
                 let _ = self.receiver.handle_control(now, &origin, &control, application);
@@ -230,9 +286,14 @@ impl Pair {
             Header::Ack(ack) => {
                 let response =
                     Response::parse(rest).ok().filter(|_| ack.next == NextHeader::RESPONSE);
-                let _ = self.sender.handle_ack(now, FAR, &ack, response.as_ref(), &mut |_| {});
+                if let Some(count) = &mut self.usual_acks
+                    && self.sender.handle_usual_ack(now, FAR, &ack, response.as_ref(), &mut ())
+                {
+                    return *count += 1;
+                }
+                let _ = self.sender.handle_ack(now, FAR, &ack, response.as_ref(), &mut ());
             }
-            Header::Nack(nack) => _ = self.sender.handle_nack(now, FAR, &nack, &mut |_| {}),
+            Header::Nack(nack) => _ = self.sender.handle_nack(now, FAR, &nack, &mut ()),
         }
     }
 
@@ -248,17 +309,12 @@ impl Pair {
         for reply in std::mem::take(&mut self.application.replies) {
             self.launch(reply);
         }
-        while let Some(transmit) = self.sender.poll_transmit(self.now, &mut |_| {}) {
-            if let Transmit::Packet { entropy, header, body, .. } = transmit {
-                let bytes = encode(&header, |out| body.map_or(0, |(request, _)| request.emit(out)));
-                let payload =
-                    body.map(|(_, payload)| payload).filter(|payload| payload.len_bytes > 0);
-                let has_ended =
-                    payload.is_some_and(|payload| self.outcomes.contains_key(&payload.token));
-                assert!(!has_ended, "read the buffer of a message that had ended");
-                let payload_bytes = payload.map_or(0, |payload| payload.len_bytes.into());
-                self.launch(Packet { to_receiver: true, bytes, payload_bytes, entropy });
-            }
+        let mut departures = Departures::default();
+        self.sender.transmit(self.now, &mut departures);
+        for (packet, message) in departures.0 {
+            let has_ended = message.is_some_and(|number| self.outcomes.contains_key(&number));
+            assert!(!has_ended, "read the buffer of a message that had ended");
+            self.launch(packet);
         }
         while let Some((number, outcome)) = self.sender.poll_completion() {
             assert_eq!(

@@ -31,13 +31,13 @@ proptest! {
                 None => {
                     let id = pool.insert(key).unwrap();
                     index.insert(key, id);
-                    if action == 0 { pool.push_front(&mut list, id) } else { pool.push_back(&mut list, id) }
-                    if action == 0 { model.push_front(key) } else { model.push_back(key) }
+                    pool.push_back(&mut list, id);
+                    model.push_back(key);
                 }
             }
             prop_assert_eq!(pool.used_count(), model.len());
         }
-        let order: VecDeque<_> = std::iter::from_fn(|| pool.pop_front(&mut list).map(|id| pool[id])).collect();
+        let order: VecDeque<_> = std::iter::from_fn(|| pool.release_first_if(&mut list, |_| true).map(|(_, &value)| value)).collect();
         prop_assert_eq!(order, model);
     }
 
