@@ -151,6 +151,7 @@ impl Card {
         }
         let boots = || self.regs().boot().cause().read(CAUSE::COUNT);
         let (boots_before, usual_ms) = (boots(), self.read32(TRIAL_DEADLINE_OFFSET));
+        self.bus.check()?;
         let request =
             REBOOT::SLOT.val(slot.map_or(0, |slot| slot as u32)) + REBOOT::KEY.val(keys::REBOOT);
         self.bus.force_write32(TRIAL_DEADLINE_OFFSET, deadline_ms.unwrap_or(usual_ms));

@@ -13,6 +13,9 @@ use super::{ImageInfo, Refusal, SecureBoot, Slot, UpdateError};
 use crate::Result;
 use crate::manage::Manager;
 
+/// How `imgtool sign --pad` ends a file. Padding is not flashed, so it may be for a larger slot.
+const PADDING_END: [u8; 16] = 0x77C2_95F3_60D2_EF7F_3552_500F_2CB6_7980_u128.to_be_bytes();
+
 /// What a flash is to do, or has done.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -71,8 +74,7 @@ impl Manager {
 
 fn parse(bytes: &[u8]) -> Result<Image<'_>, UpdateError> {
     let image = Image::parse(bytes).map_err(UpdateError::bad_image)?;
-    // Padding may fill a slot, but nothing larger was made for one.
-    if bytes.len() > SLOT_BYTES {
+    if bytes.len() > SLOT_BYTES && !bytes.ends_with(&PADDING_END) {
         return Err(UpdateError::bad_image(Refusal::Oversized));
     }
     match ImageInfo::of(&image).interface {

@@ -4,7 +4,9 @@ use uenic_boot::layout::SLOT_BYTES;
 use uenic_boot::{Confirmations, Image, Policy};
 
 use super::session::{Card, LastBoot, Session};
-use super::{Choice, Firmware, ImageInfo, Role, Running, SecureBoot, Slot, SlotState, UpdateError};
+use super::{
+    Choice, Digest, Firmware, ImageInfo, Role, Running, SecureBoot, Slot, SlotState, UpdateError,
+};
 use crate::Result;
 use crate::manage::Manager;
 
@@ -31,6 +33,20 @@ impl Manager {
                 slots: survey.slots.into_iter().chain([recovery]).collect(),
                 secure_boot: SecureBoot::of(&survey.policy.otp),
             })
+        })
+    }
+
+    /// The program of the image whose hash is `sha256`, if a slot still holds that.
+    pub fn program_with(&self, sha256: &Digest) -> Result<Option<Vec<u8>>> {
+        Card::of(self)?.exclusively("reading the flash", |session| {
+            let mut contents = vec![0; SLOT_BYTES];
+            for &slot in Slot::ALL {
+                match session.flash(|flash| flash.load(slot, &mut contents))? {
+                    Ok(image) if image.sha256 == *sha256 => return Ok(Some(image.program.into())),
+                    _ => {}
+                }
+            }
+            Ok(None)
         })
     }
 }

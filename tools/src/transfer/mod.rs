@@ -21,7 +21,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use serde_json::json;
 use uenic::Transport;
 
-pub use self::destination::is_same_file;
+pub use self::destination::{Destination, is_same_file};
 pub use self::receiver::Receiver;
 pub use self::sender::Sender;
 pub use self::sink::Sink;
