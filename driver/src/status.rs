@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use uenic_firmware_iface::image::BootReason;
 use uenic_regs::control::{STATUS, STOP};
 use uenic_regs::{Bus, LocalRegisterCopy, Readable, Registers, boot};
 
@@ -137,11 +138,6 @@ pub(crate) fn stop_cause(code: u32) -> &'static str {
 
 /// A value of `boot.CAUSE.REASON`.
 pub(crate) fn boot_reason(code: u32) -> &'static str {
-    match code {
-        0 => "power came on",
-        1 => "the host asked for it",
-        2 => "a new image was not confirmed in time",
-        3 => "a new image stopped during its trial",
-        _ => "the card does not say why",
-    }
+    let reason = code.try_into().ok().and_then(BootReason::from_code);
+    reason.map_or("the card does not say why", BootReason::description)
 }

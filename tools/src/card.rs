@@ -1,4 +1,4 @@
-//! Finding and inspecting a device: `list`, `info`, `port` and `stats`.
+//! Finding and inspecting a device: `list`, `port` and `stats`.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use uenic::{Options, Port};
 
-use crate::device::{self, DeviceArgs};
+use crate::device;
 use crate::output::{lines_of, plain};
 use crate::{Global, output, units};
 
@@ -79,24 +79,6 @@ pub fn list(global: &Global) -> Result<()> {
         lines.extend(cards.iter().map(|card| row(columns.map(|key| plain(&card[key])))));
     }
     global.report(&json!({ "cards": cards }), &lines)
-}
-
-pub fn info(global: &Global, args: &DeviceArgs) -> Result<()> {
-    let info = device::open(global, &args.options())?.info();
-    let fields = json!({
-        "device": info.name,
-        "backend": info.backend.to_string(),
-        "offload": info.offload,
-        "fallback_reason": info.fallback_reason,
-        "job": info.job,
-        "payload_mtu": info.payload_mtu,
-        "max_endpoints": info.max_endpoints,
-        "max_completion_queues": info.max_completion_queues,
-        "max_regions": info.max_regions,
-        "max_address_handles": info.max_address_handles,
-        "max_contexts": info.max_contexts,
-    });
-    global.report(&fields, &lines_of(&fields, ""))
 }
 
 pub fn port(global: &Global, command: &PortCommand) -> Result<()> {

@@ -7,6 +7,7 @@ mod firmware;
 mod host;
 mod inspect;
 mod interrupt;
+mod manage;
 mod output;
 mod perf;
 mod ping;
@@ -35,7 +36,7 @@ struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
 struct Global {
-    /// auto, a PCI address, sim, vfio-user:SOCKET, udp:IP or udp:IP:PORT
+    /// auto, a PCI address, sim, sim:DIR, vfio-user:SOCKET, udp:IP or udp:IP:PORT
     #[arg(short, long, global = true, env = "UENIC_DEVICE", default_value = "auto")]
     device: String,
     /// Print the result as JSON
@@ -65,8 +66,8 @@ enum Command {
     Firmware(firmware::Command),
     #[command(flatten)]
     Inspect(inspect::Command),
-    /// Show which path the device has and why, and its limits
-    Info(device::DeviceArgs),
+    #[command(flatten)]
+    Manage(manage::Command),
 }
 
 /// A mistake on the command line that shows only after parsing.
@@ -92,7 +93,7 @@ fn run(Cli { global, command }: Cli) -> Result<()> {
         Command::Host(command) => host::run(&global, &command),
         Command::Firmware(command) => firmware::run(&global, &command),
         Command::Inspect(command) => inspect::run(&global, &command),
-        Command::Info(args) => card::info(&global, &args),
+        Command::Manage(command) => manage::run(&global, &command),
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::fmt::Display;
 use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value};
 
+use crate::transfer::Destination;
 use crate::{Global, interrupt};
 
 const LONGEST_ANSWER_BYTES: u64 = 256;
@@ -81,6 +83,24 @@ pub fn print(line: impl Display) -> Result<()> {
     match writeln!(io::stdout(), "{line}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         written => written.context("could not write to standard output"),
+    }
+}
+
+/// Writes a file that appears whole or not at all. Returns whether `path` meant standard output.
+pub fn write_file(path: &Path, bytes: &[u8]) -> Result<bool> {
+    let write = || match Destination::prepare(path)? {
+        Destination::Stdout(mut file) => file.write_all(bytes).map(|()| true),
+        Destination::Device(mut file) => file.write_all(bytes).map(|()| false),
+        Destination::Fifo(path) => std::fs::write(path, bytes).map(|()| false),
+        Destination::Draft(mut draft) => {
+            draft.file.write_all(bytes)?;
+            draft.file.sync_all()?;
+            draft.publish().map(|()| false)
+        }
+    };
+    match write() {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
+        written => written.with_context(|| format!("could not write {}", path.display())),
     }
 }
 

@@ -199,3 +199,26 @@ pub(super) fn peer_of(socket: &UnixStream) -> Option<Peer> {
 pub(super) fn own_uid() -> u32 {
     rustix::process::geteuid().as_raw()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_root_believes_another_user_and_only_one_with_a_claim_on_the_device() {
+        let (folder, pid) = (tempfile::tempdir().unwrap(), std::process::id());
+        let node = folder.path().join("node");
+        fs::write(&node, "").unwrap();
+        let place = Place::Files { folders: Vec::new(), prefix: String::new(), node: node.clone() };
+        let (stranger, user) = (Peer { uid: own_uid() + 1, pid }, own_uid() + 2);
+
+        assert!(place.is_credible(Peer { uid: user, pid }, user));
+        assert!(place.is_credible(Peer { uid: ROOT, pid }, user));
+        assert!(place.is_credible(Peer { uid: own_uid(), pid }, ROOT));
+        let _reading = File::open(&node).unwrap();
+        assert!(!place.is_credible(stranger, ROOT));
+        let _writing = File::options().write(true).open(&node).unwrap();
+        assert!(place.is_credible(stranger, ROOT));
+        assert!(!place.is_credible(stranger, user));
+    }
+}

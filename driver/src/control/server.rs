@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::SigSet;
 use rustix::event::{PollFd, PollFlags};
 use serde_json::Value;
 
@@ -71,6 +72,8 @@ impl Drop for Listener {
 }
 
 fn accept_clients(listener: Listener, stopped: &UnixStream, owner: &Arc<Owner>) {
+    // An application that blocks a signal to wait for it must not have it delivered here.
+    let _ = SigSet::all().thread_block();
     let mut clients: Vec<(Arc<Seat>, JoinHandle<()>)> = Vec::new();
     let start = Instant::now();
     loop {
@@ -178,5 +181,16 @@ fn other_release() -> Refusal {
             env!("CARGO_PKG_VERSION")
         ),
         remedy: "use the tool of that release".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_root_and_the_owners_user_are_admitted() {
+        assert!(is_admitted(1000, 1000) && is_admitted(ROOT, 1000));
+        assert!(!is_admitted(1001, 1000) && !is_admitted(1000, ROOT));
     }
 }

@@ -185,3 +185,6 @@ impl fmt::Debug for Manager {
         write!(f, "Manager({})", self.0.name)
     }
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests;

@@ -159,8 +159,10 @@ impl Link {
     pub(super) fn open(target: Target, options: &Options) -> Result<Arc<Self>> {
         let route = Route::find(&target, options)?;
         let target = match (target, route.welcome()) {
-            (Target::Udp { .. }, Some((welcome, _))) => Target::parse(&welcome.name)?,
-            (card, _) => card,
+            (Target::Udp { local, .. }, Some((own, _))) if local.port() == 0 => {
+                Target::parse(&own.name)?
+            }
+            (target, _) => target,
         };
         Ok(Self::new(route, WallClock::shared(), Some(target), options.clone(), true))
     }

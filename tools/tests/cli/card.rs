@@ -1,39 +1,14 @@
-//! `list`, `info`, `port` and `stats`.
+//! `list`, `port` and `stats`.
 
 use rustix::process::Signal;
 use uenic::Counters;
 
-use crate::harness::{Folder, loopback};
+use crate::harness::Folder;
 
 #[test]
 fn list_agrees_with_the_library() {
     let report = Folder::new().run("list --json").json();
     assert_eq!(report["cards"].as_array().unwrap().len(), uenic::cards().unwrap().len());
-}
-
-#[test]
-fn info_names_the_backend_and_where_the_transport_runs() {
-    let folder = Folder::new();
-    let _fabric = folder.serve("sim serve . --cards 1");
-    for (options, backend, offload) in [
-        ("-d sim", "sim", true),
-        ("-d sim --offload off", "sim", false),
-        ("-d vfio-user:card0.sock", "vfio-user", true),
-        (&format!("-d udp:{}", loopback()), "udp", false),
-    ] {
-        let info = folder.run(&format!("info --json {options}")).json();
-        assert_eq!(info["backend"], backend);
-        assert_eq!(info["offload"], offload);
-        assert_eq!(info["fallback_reason"].is_null(), offload);
-    }
-    assert!(folder.run("info --mtu 2K").text().contains("\npayload_mtu: 2048\n"));
-}
-
-#[test]
-fn a_missing_device_is_named() {
-    let folder = Folder::new();
-    folder.run("info -d vfio-user:missing.sock").fails("missing.sock");
-    folder.run("info -d FFFF:FF:1F.7").fails("ffff:ff:1f.7");
 }
 
 #[test]

@@ -46,7 +46,9 @@ impl Bus for Broken {
     fn write32(&self, offset: u32, value: u32) {
         let is_admin = value == u32::from(Doorbell::Admin.number());
         match (self.defect, offset) {
-            (Defect::WrongDmaAddress, uenic_regs::admin::ADDRESS_HIGH_OFFSET) => {}
+            (Defect::WrongDmaAddress, uenic_regs::admin::ADDRESS_HIGH_OFFSET) => {
+                self.function.write32(offset, value ^ 0x40)
+            }
             (Defect::OnlyAdminDoorbell, doorbell::RING_OFFSET) if !is_admin => {}
             _ => self.function.write32(offset, value),
         }
