@@ -1,9 +1,9 @@
 //! Finds a crashed program's callers, with no frame pointers to slow it and no tables to enlarge it.
 //!
-//! A function that calls another saves `ra` at the top of its frame. So the nearest `sw ra, N(sp)`
-//! before an instruction tells where its caller's address is, and the stale addresses below are
-//! passed over. The size of a frame of over 6 KiB is not decoded; there the search goes on upward,
-//! and may meet a stale one.
+//! A function that calls another saves `ra` at the top of its frame. So the nearest prologue before
+//! an instruction tells where its caller's address is, and the stale addresses below are passed
+//! over. The size of a frame of over 6 KiB is not decoded; there the search goes on upward, and may
+//! meet a stale one.
 #![allow(unsafe_code)]
 
 use core::iter;
@@ -67,15 +67,20 @@ fn follows_call(address: u32) -> bool {
         .is_some_and(|call| matches!(call & KIND_MASK, JAL_RA | JALR_RA))
 }
 
-/// How far above the stack pointer `ra` is after `code`, going by its last `sw ra, N(sp)`.
+/// How far above the stack pointer `ra` is after `code`, going by the last prologue that saves it.
 fn saved_offset(code: Range<u32>) -> Option<u32> {
-    let mut grown_bytes = 0;
+    let (mut frame_bytes, mut saved_at) = (0, None);
     for address in code.step_by(4).rev() {
         let instruction = read(address, &text())?;
         if instruction & SAVE_MASK == SAVE_RA {
-            return Some(grown_bytes + (instruction >> 25 << 5 | instruction >> 7 & 0x1F));
+            saved_at = Some(instruction >> 25 << 5 | instruction >> 7 & 0x1F);
         } else if instruction & GROW_MASK == GROW_STACK {
-            grown_bytes += (instruction as i32 >> 20).unsigned_abs();
+            let step_bytes = (instruction as i32 >> 20).unsigned_abs();
+            frame_bytes += step_bytes;
+            // A store to any other place spills a value for which `ra` was borrowed.
+            if saved_at.is_some_and(|offset| offset + 4 == step_bytes) {
+                return Some(frame_bytes - 4);
+            }
         }
     }
     None
