@@ -1,4 +1,4 @@
-//! Finding and inspecting a device: `list`, `port` and `stats`.
+//! Finding and inspecting a device: `port` and `stats`.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use uenic::{Options, Port};
 
 use crate::device;
-use crate::output::{lines_of, plain};
+use crate::output::lines_of;
 use crate::{Global, output, units};
 
 #[derive(Subcommand)]
@@ -54,31 +54,6 @@ fn mac(text: &str) -> Result<[u8; 6], String> {
 
 fn link_mtu(text: &str) -> Result<u16, String> {
     units::size_up_to::<{ u16::MAX as usize }>(text).map(|bytes| bytes as u16)
-}
-
-pub fn list(global: &Global) -> Result<()> {
-    let cards = uenic::cards()?;
-    let describe = |card: &uenic::CardListing| {
-        json!({
-            "address": card.address,
-            "driver": card.driver,
-            "iommu_group": card.iommu_group,
-            "numa_node": card.numa_node,
-        })
-    };
-    let cards: Vec<Value> = cards.iter().map(describe).collect();
-    let row = |[address, driver, group, node]: [String; 4]| {
-        format!("{address:<14}{driver:<12}{group:<13}{node}")
-    };
-    let mut lines = Vec::new();
-    if cards.is_empty() {
-        output::note("this host has no card; -d sim and -d udp:IP work without one");
-    } else {
-        let columns = ["address", "driver", "iommu_group", "numa_node"];
-        lines.push(row(columns.map(str::to_uppercase)));
-        lines.extend(cards.iter().map(|card| row(columns.map(|key| plain(&card[key])))));
-    }
-    global.report(&json!({ "cards": cards }), &lines)
 }
 
 pub fn port(global: &Global, command: &PortCommand) -> Result<()> {

@@ -7,11 +7,13 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, os};
 
+use rustix::fs::{Access, AtFlags, CWD};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::Resource;
 use rustix::thread::CapabilitySet;
 
 use super::routes::{self, Routes};
+use crate::manage::Manager;
 
 pub(super) trait Kernel {
     /// Writes a sysfs attribute.
@@ -31,6 +33,16 @@ pub(super) trait Kernel {
     fn interface_index(&self, name: &str) -> Option<u32>;
 
     fn routes(&self) -> io::Result<Routes>;
+
+    /// This process's effective user.
+    fn user(&self) -> u32;
+
+    /// Whether that user may read and write `node`.
+    fn may_open(&self, node: &Path) -> bool;
+
+    fn memlock_limit_bytes(&self) -> Option<u64>;
+
+    fn manage(&self, device: &str) -> crate::Result<Manager>;
 }
 
 pub(super) struct Linux;
@@ -78,6 +90,24 @@ impl Kernel for Linux {
 
     fn routes(&self) -> io::Result<Routes> {
         routes::dump()
+    }
+
+    fn user(&self) -> u32 {
+        rustix::process::geteuid().as_raw()
+    }
+
+    fn may_open(&self, node: &Path) -> bool {
+        // Opening it to find out would shut a real user out for that moment.
+        rustix::fs::accessat(CWD, node, Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS)
+            .is_ok()
+    }
+
+    fn memlock_limit_bytes(&self) -> Option<u64> {
+        memlock_limit_bytes()
+    }
+
+    fn manage(&self, device: &str) -> crate::Result<Manager> {
+        Manager::open(device)
     }
 }
 

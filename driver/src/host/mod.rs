@@ -1,4 +1,5 @@
-//! Setting a host up for a card: [`bind`] it to vfio-pci, and [`unbind`] it again.
+//! Setting a host up for a card: [`bind`] it to vfio-pci, [`unbind`] it again, and
+//! [`diagnose`] what is still in the way.
 //!
 //! ```no_run
 //! use uenic::host::{self, BindOptions};
@@ -12,6 +13,7 @@
 mod binding;
 mod change;
 mod dependents;
+mod doctor;
 mod kernel;
 mod records;
 mod routes;
@@ -22,6 +24,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub use self::binding::{BindOptions, Binding, UnbindOptions};
+pub use self::doctor::{Check, Verdict};
 pub(crate) use self::kernel::memlock_limit_bytes;
 use self::kernel::{Kernel, Linux};
 use crate::pci::sysfs::{self, PciAddress, SysfsFunction};
@@ -41,6 +44,15 @@ pub fn bind(device: &str, options: &BindOptions) -> Result<Binding> {
 /// kernel chooses. It needs root, and refuses a card that is open.
 pub fn unbind(device: &str, options: &UnbindOptions) -> Result<Binding> {
     Host::this().unbind(device, options)
+}
+
+/// Checks the host and `device`, which is any name that [`Device::open`](crate::Device::open)
+/// takes. With `auto` it checks every card, or on a host with none the UDP fallback.
+///
+/// What is wrong is in the checks; only a name that makes no sense is an error. It changes no
+/// setting and leaves an owner alone, but opening a card that has none resets it.
+pub fn diagnose(device: &str) -> Result<Vec<Check>> {
+    Host::this().diagnose(device)
 }
 
 /// Whether the card is bound again at every boot.

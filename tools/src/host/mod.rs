@@ -1,6 +1,7 @@
 //! Finding a card and setting this host up for it.
 
 mod binding;
+mod doctor;
 mod list;
 
 use anyhow::Result;
@@ -16,6 +17,8 @@ pub enum Command {
     Bind(binding::BindArgs),
     /// Give a card back to the driver that it had before `bind`; needs root
     Unbind(binding::UnbindArgs),
+    /// Check the host and the device, and print the fix for whatever is wrong
+    Doctor,
 }
 
 pub fn run(global: &Global, command: &Command) -> Result<()> {
@@ -23,5 +26,6 @@ pub fn run(global: &Global, command: &Command) -> Result<()> {
         Command::List => list::run(global),
         Command::Bind(args) => binding::bind(global, args),
         Command::Unbind(args) => binding::unbind(global, args),
+        Command::Doctor => doctor::run(global),
     }
 }

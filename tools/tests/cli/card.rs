@@ -1,15 +1,9 @@
-//! `list`, `port` and `stats`.
+//! `port` and `stats`.
 
 use rustix::process::Signal;
 use uenic::Counters;
 
 use crate::harness::Folder;
-
-#[test]
-fn list_agrees_with_the_library() {
-    let report = Folder::new().run("list --json").json();
-    assert_eq!(report["cards"].as_array().unwrap().len(), uenic::cards().unwrap().len());
-}
 
 #[test]
 fn port_settings_last_from_one_command_to_the_next() {

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use crate::host::kernel::Kernel;
 use crate::host::routes::Routes;
 use crate::host::{BindOptions, Binding, Host, UnbindOptions, names_in};
+use crate::manage::Manager;
 use crate::pci::sysfs::tests::{CARD, plug};
 use crate::{Error, Result};
 
@@ -41,6 +42,10 @@ pub(super) struct State {
     pub(super) owners: BTreeMap<PathBuf, u32>,
     pub(super) interfaces: Vec<String>,
     pub(super) routes: Routes,
+    pub(super) user: u32,
+    pub(super) memlock_limit_bytes: Option<u64>,
+    /// What any name opens.
+    pub(super) manager: Option<Manager>,
 }
 
 impl Fake {
@@ -236,6 +241,22 @@ impl Kernel for Fake {
 
     fn routes(&self) -> io::Result<Routes> {
         Ok(self.state.borrow().routes.clone())
+    }
+
+    fn user(&self) -> u32 {
+        self.state.borrow().user
+    }
+
+    fn may_open(&self, node: &Path) -> bool {
+        node.ends_with("vfio/vfio") || [0, self.owner(node).unwrap()].contains(&self.user())
+    }
+
+    fn memlock_limit_bytes(&self) -> Option<u64> {
+        self.state.borrow().memlock_limit_bytes
+    }
+
+    fn manage(&self, _device: &str) -> Result<Manager> {
+        Ok(self.state.borrow().manager.clone().unwrap())
     }
 }
 
