@@ -167,6 +167,10 @@ impl Datapath for Moment<'_> {
         }
     }
 
+    fn is_tracing(&self) -> bool {
+        self.fabric.recorder.is_tracing()
+    }
+
     fn trace(&mut self, event: trace::Event) {
         self.fabric.recorder.event(self.now_ns, self.hardware.id, event);
     }

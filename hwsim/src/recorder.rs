@@ -54,6 +54,10 @@ impl Recorder {
         self.trace = Some(BufWriter::new(sink));
     }
 
+    pub(crate) fn is_tracing(&self) -> bool {
+        self.trace.is_some()
+    }
+
     pub(crate) fn frame(&mut self, now_ns: u64, frame: &[u8]) {
         let Some(capture) = &mut self.capture else { return };
         let len_bytes = u32::try_from(frame.len()).unwrap_or(u32::MAX);
