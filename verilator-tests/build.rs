@@ -20,14 +20,29 @@ const MODELS: &[Model] = &[
     ("seal_checker", "uenic_seal_checker", &["DATA_BITS=256"]),
     // The card, and its other blocks.
     ("flash", "uenic_flash", &[]),
+    ("bar_port", "uenic_bar_port", &[]),
+    ("system", "uenic_system", &["CLOCK_PERIOD_PS=333333"]),
+    #[cfg(feature = "card")]
+    ("card", "uenic_card", CARD),
+    #[cfg(feature = "card")]
+    (BROKEN, "uenic_card", CARD),
 ];
 
+/// The build that `cargo xtask synth` places, but for a quicker flash.
+#[cfg(feature = "card")]
+const CARD: &[&str] = &["SPI_HALF_PERIOD_CYCLES=1", "MEMORY_BYTES=327680"];
+
+/// The card with one register broken on purpose, to show that the tests would notice.
+const BROKEN: &str = "broken_card";
+const BREAKAGE: [&str; 2] =
+    ["if (rst) param_dscp_control", "if (rst || restart) param_dscp_control"];
+
 /// A module is found here by its file's name.
-const SOURCE_FOLDERS: [&str; 4] = ["../rtl/generated", "../rtl", "../rtl/datapath", "sv"];
+const SOURCE_FOLDERS: [&str; 3] = ["../rtl/generated", "../rtl", "../rtl/datapath"];
 
 fn main() {
     let (verilator, core) = (tool("UENIC_VERILATOR"), tool("UENIC_VEXRISCV"));
-    for folder in ["../rtl", "sv", "cpp"] {
+    for folder in ["../rtl", "cpp"] {
         println!("cargo::rerun-if-changed={folder}");
     }
     println!("cargo::rerun-if-env-changed=UENIC_MODELS");
@@ -43,6 +58,9 @@ fn main() {
         let objects: Vec<_> = models.iter().flat_map(|model| build.model(model)).collect();
         objects.into_iter().chain(runtime.join().unwrap()).collect()
     });
+    // Tells a saved state of this build of the card from that of another.
+    let stamp = fs::read(build.out.join("card/fast.stamp")).unwrap_or_default();
+    println!("cargo::rustc-env=UENIC_CARD_STAMP={stamp:?}");
     cc::Build::new().cpp(true).objects(objects).compile("designs");
 }
 
@@ -84,9 +102,11 @@ impl Build {
             .arg(folder.join("verilated"))
             .args(SOURCE_FOLDERS.iter().flat_map(|folder| ["-y", folder]))
             .args(parameters.iter().map(|parameter| format!("-G{parameter}")))
-            .arg("../rtl/vexriscv.vlt")
+            .args(["../rtl/vexriscv.vlt", "cpp/probes.vlt"])
             .args(packages)
+            .args((name == BROKEN).then(|| broken_registers(&folder)))
             .arg(top_file.unwrap_or_else(|| panic!("there is no {top}.sv")))
+            .args((top == "uenic_card").then_some("../rtl/InstructionCache.sv"))
             .arg("-v")
             .arg(&self.core));
 
@@ -108,9 +128,11 @@ impl Build {
         let header = fs::read_to_string(folder.join(format!("verilated/V{name}.h"))).unwrap();
         let ports: String = header.lines().filter_map(port).collect();
         slow += &format!("#include \"design.h\"\nUENIC_DESIGN({name}, {ports})\n");
+        // The broken card runs for only a moment.
+        let level = if name == BROKEN { "-O0" } else { "-O2" };
         thread::scope(|scope| {
             let slow = scope.spawn(|| self.compile(&folder.join("slow.cpp"), &slow, "-O0", &texts));
-            [self.compile(&folder.join("fast.cpp"), &fast, "-O2", &texts), slow.join().unwrap()]
+            [self.compile(&folder.join("fast.cpp"), &fast, level, &texts), slow.join().unwrap()]
         })
     }
 
@@ -135,6 +157,14 @@ impl Build {
         fs::write(stamp, hash).unwrap();
         object
     }
+}
+
+fn broken_registers(folder: &Path) -> PathBuf {
+    let source = fs::read_to_string("../rtl/generated/uenic_bar_registers.sv").unwrap();
+    assert!(source.contains(BREAKAGE[0]), "the register to break has changed");
+    let path = folder.join("uenic_bar_registers.sv");
+    fs::write(&path, source.replace(BREAKAGE[0], BREAKAGE[1])).unwrap();
+    path
 }
 
 /// Turns a line such as `VL_IN8(&clk,0,0);` into a row of the design's table of ports.

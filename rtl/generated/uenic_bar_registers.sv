@@ -97,12 +97,12 @@ module uenic_bar_registers
 
   logic [31:0] param_ack_delay_ns;
   always_ff @(posedge clk)
-    if (rst) param_ack_delay_ns <= 32'h7D0;
+    if (rst) param_ack_delay_ns <= 32'h3E80;
     else if (write && offset == PARAM_ACK_DELAY) param_ack_delay_ns <= wdata[31:0];
 
   logic [31:0] param_ack_bytes_bytes;
   always_ff @(posedge clk)
-    if (rst) param_ack_bytes_bytes <= 32'h4000;
+    if (rst) param_ack_bytes_bytes <= 32'h8000;
     else if (write && offset == PARAM_ACK_BYTES) param_ack_bytes_bytes <= wdata[31:0];
 
   logic [15:0] param_paths_count;

@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <memory>
 #include <vector>
 
 #include "verilated.h"
 #include "verilated_save.h"
+#include "verilated_syms.h"
 #include "verilated_vcd_c.h"
 
 // Mirrored by `Signal` in src/design/native.rs.
@@ -22,6 +24,7 @@ struct Signal {
 struct Design {
     VerilatedContext context;
     std::vector<Signal> signals;
+    std::deque<std::string> probe_names;
     std::vector<uint8_t> saved;
     std::unique_ptr<VerilatedVcdC> waves;
 
@@ -34,6 +37,21 @@ struct Design {
         context.randSeed(seed);
     }
     virtual ~Design() = default;
+
+    // Lists what probes.vlt names, by its path. Only a memory can be written.
+    void add_probes() {
+        for (const auto& [path, scope] : *context.scopeNameMap()) {
+            if (!scope->varsp()) continue;
+            for (const auto& [name, var] : *scope->varsp()) {
+                const uint32_t bytes = var.totalSize();
+                const bool is_memory = var.udims() > 0;
+                probe_names.push_back(std::string(path) + "." + name);
+                signals.push_back({probe_names.back().c_str(), var.datap(), bytes,
+                                   is_memory ? 8 * bytes : var.entBits(), is_memory});
+            }
+        }
+    }
+
     virtual void eval() = 0;
     virtual void attach(VerilatedVcdC& waves) = 0;
     virtual void save(VerilatedSerialize& to) = 0;
@@ -59,5 +77,6 @@ struct DesignOf final : Design {
     Design* uenic_new_##name(int seed) {             \
         auto* design = new DesignOf<V##name>(seed);  \
         design->signals = {ports};                   \
+        design->add_probes();                        \
         return design;                               \
     }

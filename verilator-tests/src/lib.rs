@@ -3,8 +3,11 @@
 //! A bench holds a [`Design`] and the [`bus`] models on its ports. On each cycle it has the models
 //! `drive` the inputs, [settles](Design::settle) the design, has the models `sample` the outputs,
 //! and [ticks](Design::tick). A failing test prints its [`seed`] and leaves a waveform.
+//! The `card` module does all that for the whole card, inside a `uenic::sim::Fabric`.
 
 pub mod bus;
+#[cfg(feature = "card")]
+pub mod card;
 mod design;
 
 pub use design::{Design, Port, Snapshot};

@@ -9,6 +9,7 @@ mod lint;
 mod net;
 mod reference;
 mod regs;
+mod rtl;
 mod rv32;
 mod suite;
 mod workspace;
@@ -36,6 +37,8 @@ enum Chore {
     Firmware(firmware::Options),
     /// Regenerate the register definitions and docs/reference.md
     Regs,
+    /// Serve the RTL card over vfio-user, beside a simulated peer
+    RtlServe(rtl::ServeOptions),
     /// The part of the `net` group that runs under sudo
     #[command(name = net::AS_ROOT, hide = true)]
     NetAsRoot { uenic: PathBuf },
@@ -48,6 +51,7 @@ fn run() -> anyhow::Result<()> {
         Chore::Bench { names } => bench::run(&names),
         Chore::Firmware(options) => firmware::build(&options).map(drop),
         Chore::Regs => regs::regenerate(),
+        Chore::RtlServe(options) => rtl::serve(&options),
         Chore::NetAsRoot { uenic } => net::run_as_root(&uenic),
     }
 }

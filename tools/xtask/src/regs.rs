@@ -14,6 +14,11 @@ type Output = (&'static str, fn() -> Result<String>);
 const OUTPUTS: &[Output] = &[
     ("regs/src/generated.rs", || generate("regs/uenic.rdl", "bus")),
     ("regs/src/local.rs", || generate("regs/local.rdl", "addresses")),
+    ("rtl/generated/uenic_bar_pkg.sv", || generate_rtl("regs/uenic.rdl", "uenic_bar_pkg")),
+    ("rtl/generated/uenic_bar_registers.sv", || {
+        generate_rtl("regs/uenic.rdl", "uenic_bar_registers")
+    }),
+    ("rtl/generated/uenic_local_pkg.sv", || generate_rtl("regs/local.rdl", "uenic_local_pkg")),
     ("docs/reference.md", reference::generate),
 ];
 
@@ -39,6 +44,11 @@ pub fn check() -> Result<()> {
 
 fn holds(file: &str, text: &str) -> bool {
     fs::read_to_string(workspace::root().join(file)).is_ok_and(|found| found == text)
+}
+
+fn generate_rtl(map: &str, form: &str) -> Result<String> {
+    let mut python = Command::new(install::python_tools()?.join("python"));
+    python.current_dir(workspace::root()).args(["regs/generate_rtl.py", map, form]).read()
 }
 
 fn generate(map: &str, form: &str) -> Result<String> {

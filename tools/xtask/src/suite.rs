@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::command::Run;
-use crate::{firmware, guest, lint, net, regs, workspace};
+use crate::{firmware, guest, lint, net, regs, rtl, workspace};
 
 /// Tests that share their set-up.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -21,6 +21,8 @@ pub enum Group {
     Lint,
     /// The RISC-V image builds reproducibly, and passes the tests that need it
     Firmware,
+    /// The RTL is lint-clean, and passes its benches and the driver's tests in Verilator
+    Rtl,
     /// Files cross lossy links between network namespaces (needs root or sudo)
     Net,
     /// The driver under Linux's vfio-pci, in a QEMU guest
@@ -37,6 +39,7 @@ impl Group {
             Self::Regs => regs::check(),
             Self::Lint => lint::run(),
             Self::Firmware => firmware::test(),
+            Self::Rtl => rtl::test(),
             Self::Net => net::run(),
             Self::Guest => guest::run(),
         }
@@ -45,9 +48,10 @@ impl Group {
 
 /// Runs these groups, or all if none is named.
 pub fn run(groups: &[Group]) -> Result<()> {
+    let is_named = !groups.is_empty();
     let groups = if groups.is_empty() { Group::value_variants() } else { groups };
     let mut summary = Summary::default();
-    for group in groups {
+    for group in groups.iter().filter(|group| is_named || !matches!(group, Group::Rtl)) {
         summary.run(&format!("{group:?}").to_lowercase(), || group.run());
     }
     summary.finish()

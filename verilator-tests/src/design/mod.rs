@@ -17,7 +17,7 @@ const WAVEFORM_CYCLES: u64 = 20_000;
 /// A cycle lasts twice this in a waveform.
 const HALF_CYCLE_NS: u64 = 2;
 
-/// One of a design's ports.
+/// One of a design's ports, or a signal inside it that cpp/probes.vlt names.
 #[derive(Clone, Copy, Debug)]
 pub struct Port(usize);
 
@@ -26,6 +26,19 @@ pub struct Port(usize);
 pub struct Snapshot {
     state: Vec<u8>,
     cycle: u64,
+}
+
+impl Snapshot {
+    /// For a file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [&self.cycle.to_le_bytes(), &self.state[..]].concat()
+    }
+
+    /// From what [`to_bytes`](Self::to_bytes) gave.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (&cycle, state) = bytes.split_first_chunk()?;
+        Some(Self { state: state.into(), cycle: u64::from_le_bytes(cycle) })
+    }
 }
 
 /// A new value for eight bytes of an input.
@@ -57,7 +70,7 @@ impl Design {
         let mut native = Native::new(name, crate::seed())
             .unwrap_or_else(|| panic!("no model {name} was built; see build.rs and UENIC_MODELS"));
         for signal in 0..native.signals().len() {
-            if native.signals()[signal].is_input {
+            if native.signals()[signal].is_input && !native.name(signal).contains('.') {
                 native.storage_mut(signal).fill(0);
             }
         }

@@ -63,7 +63,7 @@ impl Native {
     }
 
     pub(super) fn name(&self, signal: usize) -> &str {
-        // SAFETY: each name is a string literal.
+        // SAFETY: each name is a C string that lives as long as the object.
         unsafe { CStr::from_ptr(self.signals()[signal].name) }.to_str().unwrap_or_default()
     }
 

@@ -1,0 +1,66 @@
+//! The whole card. One binary holds all these tests, so that they share one boot.
+
+mod bad_input;
+mod confinement;
+mod program;
+mod registers;
+mod system;
+mod twins;
+mod update;
+
+// The driver's conformance suite, as it is. Its parts for other back ends go unused.
+#[macro_use]
+#[allow(unused_macros)]
+#[path = "../../../driver/tests/conformance/cases.rs"]
+mod cases;
+#[path = "../../../driver/tests/conformance/addressing.rs"]
+mod addressing;
+#[path = "../../../driver/tests/conformance/counters.rs"]
+mod counters;
+#[path = "../../../driver/tests/conformance/deadlines.rs"]
+mod deadlines;
+#[path = "../../../driver/tests/conformance/delivery.rs"]
+mod delivery;
+#[path = "../../../driver/tests/conformance/hostile.rs"]
+mod hostile;
+#[path = "../../../driver/tests/conformance/limits.rs"]
+mod limits;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/loopback/mod.rs"]
+mod loopback;
+#[path = "../../../driver/tests/conformance/node.rs"]
+mod node;
+#[path = "../../../driver/tests/conformance/races.rs"]
+mod races;
+#[path = "../../../driver/tests/conformance/receives.rs"]
+mod receives;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/relay.rs"]
+mod relay;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/rig.rs"]
+mod rig;
+#[path = "../../../driver/tests/conformance/teardown.rs"]
+mod teardown;
+#[path = "../../../driver/tests/conformance/traffic.rs"]
+mod traffic;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/waiting.rs"]
+mod waiting;
+
+use uenic::sim::Fabric;
+use uenic_verilator_tests::card::Build;
+
+/// Divides the counts and sizes of the suite's heavy cases.
+const SCALE: u64 = 10;
+
+/// Makes the two cards that every case uses RTL. The third, which few do, stays simulated.
+fn prepare(fabric: &Fabric) {
+    let build = Build::booted();
+    (0..2).for_each(|card| drop(build.plug_into(fabric, card)));
+}
+
+backends! {
+    {}
+    conformance: Sim => everywhere on_the_simulator with_offload;
+}
