@@ -37,9 +37,12 @@ impl Manager {
         let card = Card::of(self)?;
         card.bus.wait_until_booted()?;
         let trial = self.running_image()?.filter(|running| running.trial_left.is_some());
-        // Any program can claim to be ready. An application's open card has proved more than that.
-        let silence =
-            trial.as_ref().filter(|_| self.application().is_none()).and_then(|_| self.info().err());
+        // Any program can claim to be ready. But an application's device may have failed by a
+        // forced activation, and then its silence says nothing of the image.
+        let silence = trial
+            .as_ref()
+            .filter(|_| self.application().is_none())
+            .and_then(|_| self.counters().err());
         let before = SecureBoot::of(&Otp::read(&card));
         card.bus.check()?;
 

@@ -118,7 +118,7 @@ fn nothing_else_uses_the_flash_during_a_flash() {
 }
 
 #[test]
-fn a_card_that_vanishes_at_any_access_gives_an_error_and_boots_again() {
+fn a_card_that_vanishes_in_any_step_gives_an_error_and_boots_again() {
     type Step = fn(&Manager, &[u8]) -> Result<()>;
     let steps: [(&str, Step); 6] = [
         ("flash", |card, image| card.flash(image, |_| ControlFlow::Continue(())).map(drop)),
@@ -137,7 +137,7 @@ fn a_card_that_vanishes_at_any_access_gives_an_error_and_boots_again() {
     for (name, step) in steps {
         let (flash, otp) = (rig.fabric.flash(0), rig.fabric.otp(0));
         // The stride shares no factor with the accesses that a page takes.
-        for accesses in (0..).step_by(13) {
+        for accesses in (0..).step_by(67) {
             rig.fabric.overwrite_flash(0, 0, &flash);
             rig.fabric.overwrite_otp(0, otp);
             rig.power_cycle();

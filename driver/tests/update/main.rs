@@ -19,6 +19,7 @@ macro_rules! on_both_roms {
 
 mod bad_input;
 mod images;
+mod journal;
 mod power;
 mod rig;
 mod secure;

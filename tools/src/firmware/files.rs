@@ -1,13 +1,11 @@
-//! Reading and writing whole, small files.
+//! Reading small files, and making new ones.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::transfer::Destination;
 
 /// Room for an ELF file with its debug information.
 const LARGEST_BYTES: u64 = 64 << 20;
@@ -25,21 +23,6 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A regular file is replaced whole or not at all. Returns whether it went to standard output.
-pub fn write(path: &Path, bytes: &[u8]) -> Result<bool> {
-    let write = || match Destination::prepare(path)? {
-        Destination::Stdout(mut file) => file.write_all(bytes).map(|()| true),
-        Destination::Device(mut file) => file.write_all(bytes).map(|()| false),
-        Destination::Fifo(path) => fs::write(path, bytes).map(|()| false),
-        Destination::Draft(mut draft) => {
-            draft.file.write_all(bytes)?;
-            draft.file.sync_all()?;
-            draft.publish().map(|()| false)
-        }
-    };
-    write().with_context(|| format!("could not write {}", path.display()))
-}
-
 /// Makes a file that appears whole, and never in place of another.
 pub fn create(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let create = || -> io::Result<()> {
@@ -47,7 +30,9 @@ pub fn create(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
         let mut draft = tempfile::Builder::new()
             .prefix(".uenic-")
             .permissions(Permissions::from_mode(mode))
-            .tempfile_in(folder)?;
+            .tempfile_in(folder)
+            // Its own message names the temporary file.
+            .map_err(|error| error.kind())?;
         draft.write_all(bytes)?;
         draft.as_file().sync_all()?;
         draft.persist_noclobber(path)?;

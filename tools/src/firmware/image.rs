@@ -156,7 +156,7 @@ fn protect<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Res
 fn save(global: &Global, out: &Path, image: &[u8]) -> Result<()> {
     let fields = fields(&ImageInfo::parse(image)?);
     let lines = output::lines_of(&fields, "");
-    if files::write(out, image)? {
+    if output::write_file(out, image)? {
         global.report_aside(&fields, &lines);
         return Ok(());
     }
