@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use oorandom::Rand64;
 use uenic_firmware::wire::ses::MAX_JOB;
-use uenic_firmware_iface::admin::{AdminStatus, Configure, Service};
+use uenic_firmware_iface::admin::{AdminStatus, Configure, Service, SetParameters};
 
+use crate::inspect::Values;
 use crate::nic::Nic;
 use crate::shared::{Kind, Shared, refused};
 use crate::{
@@ -201,12 +202,17 @@ impl Settings {
     fn apply(shared: &Shared, options: &Options, port: &Port, mut random: Rand64) -> Result<Self> {
         let payload_mtu = port.payload_mtu(options.payload_mtu)?;
         let ns = |duration: Duration| u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX).into();
+        let parameters = match shared.nic.registers() {
+            Some(registers) => Values::of_card(registers),
+            None => Values::udp_defaults()?,
+        }
+        .for_firmware();
         let command = Configure {
             seed: random.rand_u64().into(),
             unreachable_after_ns: ns(options.unreachable_after),
             unresponsive_after_ns: ns(options.unresponsive_after),
             payload_mtu: (payload_mtu as u32).into(),
-            window_bytes: shared.nic.window_bytes().into(),
+            window_bytes: parameters.window_bytes,
             reserved: 0.into(),
         };
         shared.ask(&command)?.map_err(|status| match status {
@@ -215,6 +221,8 @@ impl Settings {
             ),
             status => refused::<Configure>(status),
         })?;
+        // A firmware that refuses them works on with its own, which is no reason not to open it.
+        let _ = shared.ask(&SetParameters { parameters })?;
         Ok(Self {
             address: Address { port: port.udp_port, ..Address::new(port.ip) },
             payload_mtu,

@@ -108,6 +108,25 @@ impl Port {
         ])
     }
 
+    /// The inverse of [`register_values`](Self::register_values).
+    pub(crate) fn from_registers(read: impl Fn(u32) -> u32) -> Self {
+        let (high, low) = (read(port::MAC_HIGH_OFFSET), read(port::MAC_LOW_OFFSET));
+        let [_, _, mac @ ..] = (u64::from(high) << 32 | u64::from(low)).to_be_bytes();
+        let link = read(port::LINK_OFFSET);
+        let gateway = Ipv4Addr::from(read(port::GATEWAY_OFFSET));
+        Self {
+            ip: Ipv4Addr::from(read(port::IPV4_OFFSET)).into(),
+            prefix_len: port::LINK::PREFIX_LEN.read(link) as u8,
+            gateway: (!gateway.is_unspecified()).then_some(gateway.into()),
+            vlan: Some(port::VLAN::ID.read(read(port::VLAN_OFFSET)) as u16).filter(|&id| id != 0),
+            mac: Some(mac),
+            mtu: port::LINK::MTU.read(link) as u16,
+            udp_port: UDP_PORT,
+            link_up: false,
+            speed_mbps: None,
+        }
+    }
+
     /// The payload MTU to use on this link: `wanted`, or else the default or the largest that fits.
     pub(crate) fn payload_mtu(&self, wanted: Option<usize>) -> Result<usize> {
         let fits = |payload: &usize| payload + DATA_OVERHEAD_BYTES <= self.mtu.into();
@@ -132,23 +151,12 @@ impl Port {
 
 /// Reads a card's port. No firmware need run.
 pub(crate) fn read(bus: &dyn Bus) -> Result<Port> {
-    let regs = Registers::new(bus).port();
-    let [_, _, mac @ ..] =
-        (u64::from(regs.mac_high().get()) << 32 | u64::from(regs.mac_low().get())).to_be_bytes();
-    let link = regs.link().extract();
+    let settings = Port::from_registers(|offset| bus.read32(offset));
     Ok(Port {
-        ip: Ipv4Addr::from(regs.ipv4().get()).into(),
-        prefix_len: link.read(port::LINK::PREFIX_LEN) as u8,
-        gateway: Some(regs.gateway().get())
-            .filter(|&ip| ip != 0)
-            .map(|ip| Ipv4Addr::from(ip).into()),
-        vlan: Some(regs.vlan().read(port::VLAN::ID) as u16).filter(|&id| id != 0),
-        mac: Some(mac),
-        mtu: link.read(port::LINK::MTU) as u16,
-        udp_port: UDP_PORT,
-        speed_mbps: Some(regs.speed().get()),
+        speed_mbps: Some(Registers::new(bus).port().speed().get()),
         // Last, so that a card that left meanwhile gives an error and not nonsense.
         link_up: control::STATUS::LINK_UP.is_set(status(bus)?),
+        ..settings
     })
 }
 

@@ -1,6 +1,5 @@
 //! The `uenic` command.
 
-mod card;
 mod device;
 mod dialogue;
 mod firmware;

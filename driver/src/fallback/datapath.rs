@@ -163,6 +163,10 @@ impl<W: Wire> Datapath for Inline<W> {
         &mut self.retained
     }
 
+    fn is_tracing(&self) -> bool {
+        self.tracer.is_some()
+    }
+
     fn trace(&mut self, event: trace::Event) {
         if let Some(tracer) = &self.tracer {
             tracer(event);

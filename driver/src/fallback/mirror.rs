@@ -12,6 +12,8 @@ use super::Wire;
 const BACKLOG_FRAMES: usize = 256;
 /// Replies cannot wait. This leaves room for one on every context.
 const MAX_FRAMES: usize = BACKLOG_FRAMES + 4096;
+/// A card's port pads each frame to this.
+const SHORTEST_FRAME_BYTES: usize = 60;
 
 pub(super) struct Mirror {
     copies: VecDeque<Vec<u8>>,
@@ -21,6 +23,8 @@ pub(super) struct Mirror {
 /// Whose frame the firmware has seen and not released. Copies never overtake it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Oldest {
+    /// The mirror is new, and the firmware may be holding one of the wire's.
+    Unknown,
     Undecided,
     FromWire,
     Copy,
@@ -28,12 +32,11 @@ enum Oldest {
 
 impl Mirror {
     pub(super) fn new() -> Self {
-        // The firmware may be holding a frame already.
-        Self { copies: VecDeque::new(), oldest: Oldest::FromWire }
+        Self { copies: VecDeque::new(), oldest: Oldest::Unknown }
     }
 
     pub(super) fn has_frames(&self) -> bool {
-        !self.copies.is_empty()
+        !self.copies.is_empty() && self.oldest != Oldest::FromWire
     }
 
     pub(super) fn has_room_for_data(&self) -> bool {
@@ -42,7 +45,7 @@ impl Mirror {
 
     /// Keeps a copy of the frame that `wire` has just been given.
     #[cold]
-    pub(super) fn add(&mut self, wire: &mut impl Wire, head: &[u8], rest: &[u8], egress: Egress) {
+    pub(super) fn add<W: Wire>(&mut self, wire: &mut W, head: &[u8], rest: &[u8], egress: Egress) {
         if egress.loop_back || self.copies.len() >= MAX_FRAMES {
             return;
         }
@@ -51,6 +54,9 @@ impl Mirror {
         wire.address_as_sent(&mut frame);
         if egress.seal {
             seal_frame(&mut frame);
+        }
+        if !W::ROUTED {
+            frame.resize(frame.len().max(SHORTEST_FRAME_BYTES), 0);
         }
         self.copies.push_back(frame);
     }
@@ -61,13 +67,13 @@ impl Mirror {
         wire: &mut impl Wire,
         head: &mut [u8; HEAD_BYTES],
     ) -> Option<Frame> {
-        if (self.oldest == Oldest::FromWire || self.copies.is_empty())
+        if (matches!(self.oldest, Oldest::Unknown | Oldest::FromWire) || self.copies.is_empty())
             && let Some(frame) = wire.peek_frame(head)
         {
             self.oldest = Oldest::FromWire;
             return Some(frame);
         }
-        let copy = self.copies.front()?;
+        let copy = self.copies.front().filter(|_| self.has_frames())?;
         self.oldest = Oldest::Copy;
         let visible = copy.len().min(HEAD_BYTES);
         head[..visible].copy_from_slice(&copy[..visible]);
@@ -83,7 +89,7 @@ impl Mirror {
     pub(super) fn release_frame(&mut self, wire: &mut impl Wire) {
         match std::mem::replace(&mut self.oldest, Oldest::Undecided) {
             Oldest::Copy => drop(self.copies.pop_front()),
-            Oldest::FromWire | Oldest::Undecided => wire.release_frame(),
+            _ => wire.release_frame(),
         }
     }
 }

@@ -13,7 +13,7 @@ use std::os::fd::BorrowedFd;
 
 use memory::Lent;
 pub(crate) use raw::over_raw_queue;
-pub(crate) use udp::over_sockets;
+pub(crate) use udp::{over_sockets, udp_window_bytes};
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
 use uenic_regs::Bus;
 
@@ -43,7 +43,7 @@ trait Wire: Send + 'static {
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame>;
 
     /// The oldest frame, from `offset_bytes` on.
-    fn frame_from(&self, offset_bytes: usize) -> &[u8];
+    fn frame_from(&mut self, offset_bytes: usize) -> &[u8];
 
     fn release_frame(&mut self);
 
@@ -72,8 +72,6 @@ trait Uplink: Send + Sync + 'static {
     fn port(&self) -> Result<Port>;
 
     fn set_port(&self, port: &Port) -> Result<()>;
-
-    fn window_bytes(&self) -> u32;
 
     /// Says what is wrong, if anything. It reads no register while all is well.
     fn watch(&self) -> Result<(), String> {

@@ -142,7 +142,7 @@ impl Wire for RawQueue {
         Some(Frame { len_bytes: frame.len(), crc_ok: frame_is_sealed(frame), is_mirrored: false })
     }
 
-    fn frame_from(&self, offset_bytes: usize) -> &[u8] {
+    fn frame_from(&mut self, offset_bytes: usize) -> &[u8] {
         &self.oldest().unwrap_or_default()[offset_bytes..]
     }
 
@@ -219,10 +219,6 @@ impl Uplink for Card {
 
     fn set_port(&self, port: &Port) -> Result<()> {
         self.0.nic.set_port(port)
-    }
-
-    fn window_bytes(&self) -> u32 {
-        self.0.nic.window_bytes()
     }
 
     fn watch(&self) -> Result<(), String> {

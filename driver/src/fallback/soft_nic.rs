@@ -133,10 +133,6 @@ impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
         self.uplink.set_port(port)
     }
 
-    fn window_bytes(&self) -> u32 {
-        self.uplink.window_bytes()
-    }
-
     fn count_bus_use(&self, counters: &mut HostCounters) {
         self.uplink.count_bus_use(counters);
     }
@@ -192,7 +188,7 @@ mod tests {
             None
         }
 
-        fn frame_from(&self, _offset_bytes: usize) -> &[u8] {
+        fn frame_from(&mut self, _offset_bytes: usize) -> &[u8] {
             &[]
         }
 
@@ -210,10 +206,6 @@ mod tests {
 
         fn set_port(&self, _port: &Port) -> Result<()> {
             Ok(())
-        }
-
-        fn window_bytes(&self) -> u32 {
-            1 << 16
         }
 
         fn count_bus_use(&self, _counters: &mut HostCounters) {}

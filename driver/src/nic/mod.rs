@@ -69,11 +69,6 @@ pub(crate) trait Nic: Send + Sync {
 
     fn set_port(&self, port: &Port) -> Result<()>;
 
-    /// The most payload that may be in flight to one peer.
-    fn window_bytes(&self) -> u32 {
-        uenic_regs::param::WINDOW_RESET
-    }
-
     /// Fills in what the host has done on the bus.
     fn count_bus_use(&self, counters: &mut HostCounters);
 }

@@ -1,6 +1,5 @@
 //! The `uenic` command, run as a user runs it. Nothing here needs root.
 
-mod card;
 mod firmware;
 mod harness;
 mod host;

@@ -6,16 +6,18 @@ use std::ops::Range;
 
 use quinn_udp::{EcnCodepoint, RecvMeta};
 use uenic_firmware::hosted::is_sealed;
-use uenic_firmware::wire::net::{CRC_PREFIX_BYTES, Datagram};
+use uenic_firmware::wire::net::{CRC_PREFIX_BYTES, Datagram, Hop, UDP_PAYLOAD_OFFSET};
 
 use super::sockets::Sockets;
 
 const SLOTS: usize = 8;
 /// Holds any datagram, and any run that GRO makes.
 const SLOT_BYTES: usize = 1 << 16;
+/// Ahead of the first datagram, for its CRC prefix or its headers.
+const HEADROOM_BYTES: usize = 64;
 
 pub(super) struct Inbound {
-    /// The slots, after room for the first datagram's CRC prefix.
+    /// The slots, after the headroom.
     bytes: Box<[u8]>,
     received: [RecvMeta; SLOTS],
     filled: usize,
@@ -32,7 +34,7 @@ fn ipv4(ip: IpAddr) -> Ipv4Addr {
 
 impl Inbound {
     pub(super) fn new() -> Self {
-        let bytes = vec![0; CRC_PREFIX_BYTES + SLOTS * SLOT_BYTES].into();
+        let bytes = vec![0; HEADROOM_BYTES + SLOTS * SLOT_BYTES].into();
         Self {
             bytes,
             received: Default::default(),
@@ -55,7 +57,7 @@ impl Inbound {
     /// Reads the next batch, once the last one is used up.
     pub(super) fn refill(&mut self, sockets: &Sockets) {
         if self.may_have_more {
-            let mut slots = self.bytes[CRC_PREFIX_BYTES..].chunks_exact_mut(SLOT_BYTES);
+            let mut slots = self.bytes[HEADROOM_BYTES..].chunks_exact_mut(SLOT_BYTES);
             let mut buffers: [_; SLOTS] =
                 std::array::from_fn(|_| IoSliceMut::new(slots.next().unwrap_or_default()));
             // An unconnected socket has no error to report but that it is empty.
@@ -84,10 +86,20 @@ impl Inbound {
         Some((datagram, is_sealed(covered)))
     }
 
+    /// The oldest datagram with its headers put back, for a capture.
+    #[cold]
+    pub(super) fn oldest_frame(&mut self, listening_port: u16) -> &[u8] {
+        let Some((datagram, _)) = self.check_oldest(listening_port) else { return &[] };
+        let payload = self.oldest_range();
+        let frame = &mut self.bytes[payload.start - UDP_PAYLOAD_OFFSET..payload.end];
+        datagram.emit(&Hop::default(), frame);
+        frame
+    }
+
     #[inline]
     fn oldest_range(&self) -> Range<usize> {
         let RecvMeta { len, stride, .. } = self.received[self.slot];
-        let slot = CRC_PREFIX_BYTES + self.slot * SLOT_BYTES;
+        let slot = HEADROOM_BYTES + self.slot * SLOT_BYTES;
         slot + self.offset_bytes..slot + len.min(self.offset_bytes + stride)
     }
 

@@ -18,7 +18,7 @@ use sockets::Sockets;
 use uenic_firmware::Profile;
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
 use uenic_firmware::wire::UDP_PORT;
-use uenic_firmware::wire::net::{Datagram, ETHERNET_BYTES, Hop, UDP_PAYLOAD_OFFSET};
+use uenic_firmware::wire::net::{DSCP_SHIFT, Datagram, ETHERNET_BYTES, Hop, UDP_PAYLOAD_OFFSET};
 
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
@@ -54,9 +54,6 @@ pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)
             link_up: interface.is_up,
             speed_mbps: None,
         },
-        // Peers are taken to have the socket buffer that we were given.
-        window_bytes: LARGEST_WINDOW_BYTES.min(sockets.receive_buffer_bytes()? / BUFFER_PER_WINDOW)
-            as u32,
         send_errors: Arc::clone(&send_errors),
     };
     let wire = Udp {
@@ -75,6 +72,11 @@ pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)
     };
     let name = port_block.map_or(format!("udp:{ip}"), |port| format!("udp:{ip}:{port}"));
     Ok((SoftNic::spawn(wire, kernel, &Profile::HOST_ON_SOCKETS, WallClock::shared())?, name))
+}
+
+/// The default window. Peers are taken to have the socket buffer that this host gives.
+pub(crate) fn udp_window_bytes() -> Result<u32> {
+    Ok(LARGEST_WINDOW_BYTES.min(sockets::receive_buffer_bytes()? / BUFFER_PER_WINDOW) as u32)
 }
 
 struct Udp {
@@ -122,8 +124,11 @@ impl Wire for Udp {
         Some(Frame { len_bytes: at + payload.len(), crc_ok, is_mirrored: false })
     }
 
-    fn frame_from(&self, offset_bytes: usize) -> &[u8] {
-        &self.inbound.oldest_payload()[offset_bytes - UDP_PAYLOAD_OFFSET..]
+    fn frame_from(&mut self, offset_bytes: usize) -> &[u8] {
+        match offset_bytes.checked_sub(UDP_PAYLOAD_OFFSET) {
+            Some(offset_bytes) => &self.inbound.oldest_payload()[offset_bytes..],
+            None => &self.inbound.oldest_frame(self.sockets.listening_port())[offset_bytes..],
+        }
     }
 
     fn release_frame(&mut self) {
@@ -141,8 +146,9 @@ impl Wire for Udp {
 
     fn address_as_sent(&mut self, frame: &mut [u8]) {
         if let Ok(datagram) = Datagram::from_own_frame(frame) {
-            Datagram { source: self.outbound.real_source(), ..datagram }
-                .emit(&Hop::default(), frame);
+            let (source, dscp) =
+                (self.outbound.real_source(), frame[TRAFFIC_CLASS_OFFSET] >> DSCP_SHIFT);
+            Datagram { source, ..datagram }.emit_with_dscp(dscp, &Hop::default(), frame);
         }
     }
 
@@ -159,7 +165,6 @@ impl Wire for Udp {
 
 struct Kernel {
     port: Port,
-    window_bytes: u32,
     send_errors: Arc<AtomicU64>,
 }
 
@@ -172,10 +177,6 @@ impl Uplink for Kernel {
         Err(Error::Unsupported(
             "the UDP fallback uses the kernel's interfaces; change them with `ip`".into(),
         ))
-    }
-
-    fn window_bytes(&self) -> u32 {
-        self.window_bytes
     }
 
     fn count_bus_use(&self, counters: &mut HostCounters) {

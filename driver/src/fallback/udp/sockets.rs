@@ -8,6 +8,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrIn, sendmsg};
 use quinn_udp::{RecvMeta, UdpSocketState};
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use uenic_firmware::datapath::PORT_BLOCK_LEN;
 use uenic_firmware::wire::UDP_PORT;
 
@@ -48,6 +49,17 @@ fn bind_source(ip: Ipv4Addr, port: u16) -> io::Result<UdpSocket> {
     // Nothing is ever read here.
     sockopt::set_socket_recv_buffer_size(&socket, 0)?;
     Ok(socket)
+}
+
+/// What the kernel gives a listener.
+pub(super) fn receive_buffer_bytes() -> Result<usize> {
+    let ask = || {
+        let socket =
+            socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+        sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER_BYTES)?;
+        sockopt::socket_recv_buffer_size(&socket)
+    };
+    ask().map_err(Error::os("read a socket's buffer size"))
 }
 
 impl Sockets {
@@ -106,11 +118,6 @@ impl Sockets {
 
     pub(super) fn listening_port(&self) -> u16 {
         self.local.port()
-    }
-
-    pub(super) fn receive_buffer_bytes(&self) -> Result<usize> {
-        sockopt::socket_recv_buffer_size(&self.listener)
-            .map_err(Error::os("read a socket's buffer size"))
     }
 
     /// How many datagrams one send may hold. It drops to one if the kernel refuses GSO.

@@ -1,1 +1,0 @@
-//! `port`, `param`, `stats`, `res`, `trace` and `capture`.
