@@ -179,7 +179,8 @@ impl Fabric {
     }
 
     /// Streams to `sink` a line for each send, ACK, NACK and resend of a data packet from now on,
-    /// with the time, the card and the reason. [`finish`](Self::finish) reports errors.
+    /// with the time, the card and the reason. [`finish`](Self::finish) reports errors. It cannot
+    /// see into a firmware image; [`Manager::trace`] can.
     pub fn trace(&self, sink: impl Write + Send + 'static) {
         self.with(|world| world.trace(sink));
         self.shared.is_tracing.store(true, Ordering::Relaxed);

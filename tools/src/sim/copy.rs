@@ -11,6 +11,7 @@ use clap::{Args, ValueEnum};
 use uenic::sim::Fabric;
 use uenic::{Device, HostCounters, Offload};
 
+use super::image_trace::ImageTrace;
 use super::report::{CopyReport, Side};
 use super::{CardArgs, FaultArgs};
 use crate::device::{ServiceArgs, WireArgs};
@@ -62,8 +63,9 @@ pub fn run(global: &Global, args: &CopyArgs) -> Result<()> {
     if let Some(path) = &args.pcap {
         fabric.capture(create(path)?)?;
     }
-    if let Some(path) = &args.trace {
-        fabric.trace(create(path)?);
+    let mut trace = args.trace.as_deref().map(create).transpose()?;
+    if let Some(file) = trace.take_if(|_| args.card.firmware.is_none()) {
+        fabric.trace(file);
     }
     let open = |card, this_end| {
         let is_on = args.offload == Offloaded::On || args.offload == this_end;
@@ -73,9 +75,12 @@ pub fn run(global: &Global, args: &CopyArgs) -> Result<()> {
     let devices =
         [open(SENDING_CARD, Offloaded::Sender)?, open(RECEIVING_CARD, Offloaded::Receiver)?];
 
-    let copied = copy(args, &fabric, &devices, source, sink);
+    let mut image_trace = trace.map(|file| ImageTrace::start(file, &devices)).transpose()?;
+
+    let copied = copy(args, &fabric, &devices, source, sink, image_trace.as_mut());
     // The recordings of a run that failed are the ones most wanted.
-    let recorded = fabric.finish();
+    let recorded =
+        image_trace.map_or(Ok(()), ImageTrace::finish).and(fabric.finish().map_err(Into::into));
     let report = copied?;
     recorded?;
     if uses_stdout {
@@ -91,6 +96,7 @@ fn copy(
     devices: &[Device; 2],
     source: Source,
     sink: Sink,
+    mut image_trace: Option<&mut ImageTrace>,
 ) -> Result<CopyReport> {
     let (service, seed) = (args.service.service(), args.faults.seed);
     let bar = output::progress_bar(source.len_bytes());
@@ -119,6 +125,9 @@ fn copy(
         // Until the hello is through, only the sender can tell what is wrong.
         if !has_received && sender.dialogue.peer().is_some() {
             has_received = receiver.step(Duration::ZERO).map_err(explain)?;
+        }
+        if let Some(trace) = &mut image_trace {
+            trace.keep_up(fabric.now())?;
         }
         bar.set_position(receiver.bytes());
     }

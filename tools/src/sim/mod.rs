@@ -1,6 +1,7 @@
 //! Commands that run simulated cards.
 
 mod copy;
+mod image_trace;
 mod report;
 mod serve;
 

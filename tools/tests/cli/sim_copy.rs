@@ -219,5 +219,15 @@ fn a_copy_on_the_image_counts_its_instructions_and_their_time() {
         let busy_us = instructions as f64 * 4e-3;
         assert!(report["simulated_us"].as_f64().unwrap() > 0.9 * busy_us, "{report}");
     }
-    copy(&format!("--firmware uenic.img --rom rom.bin --memory 256K {EVERY_FAULT}"));
+
+    let report = copy(&format!("--firmware uenic.img --rom rom.bin --trace trace {EVERY_FAULT}"));
+    let trace = String::from_utf8(folder.read("trace")).unwrap();
+    for (step, counter) in [(" card0 send ", "tx_data_pkts"), (" card0 resend ", "retrans_pkts")] {
+        let (lines, counted) =
+            (trace.matches(step).count() as u64, count(&report, "sender", counter));
+        assert!(
+            lines >= counted && lines < counted + 5 && counted > 0,
+            "{lines} of{step}in {report}"
+        );
+    }
 }
