@@ -31,7 +31,7 @@ pub enum SpecError {
     )]
     Rom(usize),
     /// Its boot ROM would refuse the image, for this reason.
-    #[error("the card would refuse the image: {0}")]
+    #[error("the boot ROM would refuse the image, as {0}; `cargo xtask firmware` builds one")]
     Image(Refusal),
 }
 

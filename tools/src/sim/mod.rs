@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use uenic::sim::{Fabric, FabricBuilder, Faults, PacketKind};
 
@@ -82,7 +82,8 @@ impl CardArgs {
         let names: Vec<_> = self.files().map(|path| path.display().to_string()).collect();
         faults.build(builder).map_err(|error| match &names[..] {
             [] => error,
-            _ => error.context(format!("could not start the cards with {}", names.join(" and "))),
+            // A bad file is a failure, where the library's error would count as bad usage.
+            _ => anyhow!("could not start the cards with {}: {error}", names.join(" and ")),
         })
     }
 }
