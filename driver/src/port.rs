@@ -189,3 +189,27 @@ fn status(bus: &dyn Bus) -> Result<u32> {
 pub(crate) fn is_unicast(ip: IpAddr) -> bool {
     !(ip.is_unspecified() || ip.is_multicast() || matches!(ip, IpAddr::V4(ip) if ip.is_broadcast()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A card with no capabilities, which must not be written to.
+    struct Plain;
+
+    impl Bus for Plain {
+        fn read32(&self, _offset: u32) -> u32 {
+            0
+        }
+
+        fn write32(&self, offset: u32, _value: u32) {
+            panic!("wrote to {offset:#x}");
+        }
+    }
+
+    #[test]
+    fn a_card_that_cannot_tag_refuses_a_vlan() {
+        let port = Port { vlan: Some(5), mac: Some([2; 6]), mtu: 1500, ..read(&Plain).unwrap() };
+        assert!(write(&Plain, &port).unwrap_err().to_string().contains("cannot tag"));
+    }
+}

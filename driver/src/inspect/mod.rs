@@ -20,7 +20,7 @@
 //! let device = uenic::Device::open("udp:127.0.0.1:0")?;
 //! let manager = device.manager();
 //! manager.set_parameter(Parameter::DataDscp, 26, Lifetime::Temporary)?;
-//! assert_eq!(manager.parameter(Parameter::DataDscp)?.value, 26);
+//! assert_eq!(manager.parameter(Parameter::DataDscp)?, 26);
 //! assert_eq!(manager.stats()?.transport.retrans_pkts, 0);
 //! # Ok::<(), uenic::Error>(())
 //! ```

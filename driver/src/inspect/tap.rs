@@ -5,11 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use uenic_firmware::wire::net::ETHERNET_BYTES;
 use uenic_firmware_iface::inspect::{self as iface, FrameRecord, TraceRecord};
+use uenic_regs::{Readable, Registers, identity};
 
 use super::{CapturedFrame, TraceEvent};
-use crate::Result;
 use crate::manage::{Manager, TapReader};
 use crate::port::LARGEST_LINK_MTU;
+use crate::{Error, Result};
 
 /// A ring is pinned, and 8 MiB is a common limit on that. This holds 512 frames of an MTU of 9000.
 const RING_BYTES: usize = 4608 << 10;
@@ -40,9 +41,26 @@ impl Manager {
     /// Starts recording frames in both directions, also those that the firmware makes itself. Of
     /// each it keeps the first `snap_bytes`, or all.
     pub fn capture(&self, snap_bytes: Option<usize>) -> Result<Tap<CapturedFrame>> {
+        self.check_mirror()?;
         let longest = ETHERNET_BYTES + usize::from(self.port()?.mtu.min(LARGEST_LINK_MTU));
         let wanted_bytes = size_of::<FrameRecord>() + snap_bytes.unwrap_or(longest).min(longest);
         Tap::start(self, iface::Tap::Capture, wanted_bytes, CapturedFrame::decode)
+    }
+
+    /// Without a mirror, a capture would silently lack all that was sent.
+    fn check_mirror(&self) -> Result<()> {
+        if !self.is_card() {
+            return Ok(());
+        }
+        let card = self.card()?;
+        let capabilities = Registers::new(&card).identity().capabilities();
+        if !capabilities.is_set(identity::CAPABILITIES::MIRROR) && self.info()?.offload {
+            return Err(Error::Unsupported(
+                "this card cannot show the frames that it sends; to capture, run the application with offload off"
+                    .into(),
+            ));
+        }
+        card.check()
     }
 }
 

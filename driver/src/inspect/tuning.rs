@@ -48,10 +48,10 @@ impl Manager {
         Ok(Parameter::ALL.iter().filter_map(describe).collect())
     }
 
-    /// One of the [`parameters`](Self::parameters).
-    pub fn parameter(&self, parameter: Parameter) -> Result<Setting> {
-        let setting = self.parameters()?.into_iter().find(|found| found.parameter == parameter);
-        setting.ok_or_else(|| only_on_cards(parameter))
+    /// The value in force. Unlike [`parameters`](Self::parameters), this leaves the flash alone.
+    pub fn parameter(&self, parameter: Parameter) -> Result<u32> {
+        parameter.range(self.is_card()).ok_or_else(|| only_on_cards(parameter))?;
+        Ok(self.values()?[parameter])
     }
 
     /// Changes a parameter. A running application has the new value at once.

@@ -88,8 +88,9 @@ fn only_a_permanent_value_outlasts_a_power_cycle() {
         fabric.manage(0).unwrap()
     };
     let dscps = |manager: &Manager| {
-        let settings = [Parameter::DataDscp, Parameter::ControlDscp].map(|p| manager.parameter(p));
-        settings.map(|setting| setting.map(|s| (s.value, s.permanent)).unwrap())
+        let settings = manager.parameters().unwrap();
+        let find = |parameter| settings.iter().find(|s| s.parameter == parameter).unwrap();
+        [Parameter::DataDscp, Parameter::ControlDscp].map(find).map(|s| (s.value, s.permanent))
     };
     // The two share a register.
     let manager = fabric.manage(0).unwrap();
@@ -126,7 +127,7 @@ fn the_udp_fallback_says_what_only_a_card_has() {
     let manager = Side::on_udp().manager;
     assert_fails(manager.set_parameter(Parameter::Paths, 4, Permanent), "has no flash");
     assert_fails(manager.parameter(Parameter::TrialDeadline), "no such parameter");
-    assert_eq!(manager.parameter(Parameter::Paths).unwrap().value, 16);
+    assert_eq!(manager.parameter(Parameter::Paths).unwrap(), 16);
 }
 
 #[test]

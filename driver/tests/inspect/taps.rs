@@ -2,19 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
+use uenic::Offload;
 use uenic::inspect::{CapturedFrame, Lifetime, Parameter, Reason, Step, Tap};
 use uenic::sim::PacketKind;
-use uenic::{Offload, Options};
 use uenic_firmware::hosted::frame_is_sealed;
 
-use crate::pair::{OFFLOADS, PACKET_BYTES, Pair, Side, Wire, fabric, pattern};
+use crate::pair::{OFFLOADS, PACKET_BYTES, Pair, Side, Wire, assert_fails, fabric, pattern};
 
-fn all<Record>(tap: &mut Tap<Record>) -> Vec<Record> {
+pub fn all<Record>(tap: &mut Tap<Record>) -> Vec<Record> {
     tap.stop().unwrap();
     std::iter::repeat_with(|| tap.read().unwrap()).take_while(|r| !r.is_empty()).flatten().collect()
 }
 
-fn going(frames: &[CapturedFrame], is_outbound: bool) -> Vec<&[u8]> {
+pub fn going(frames: &[CapturedFrame], is_outbound: bool) -> Vec<&[u8]> {
     frames.iter().filter(|f| f.is_outbound == is_outbound).map(|f| &f.bytes[..]).collect()
 }
 
@@ -145,9 +145,9 @@ fn a_card_without_an_application_shows_the_arp_that_it_answers() {
 #[test]
 fn a_second_capture_is_refused_until_the_first_is_dropped() {
     let fabric = fabric();
-    let manager = fabric.open_with(0, &Options::default()).unwrap().manager();
+    let manager = fabric.open(0).unwrap().manager();
     let first = manager.capture(None).unwrap();
-    crate::pair::assert_fails(manager.capture(None), "capture");
+    assert_fails(manager.capture(None), "capture");
     manager.trace().unwrap();
     drop(first);
     manager.capture(None).unwrap();

@@ -1,6 +1,6 @@
 //! `param`: timers, congestion control and DSCP.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Subcommand;
 use serde_json::{Value, json};
 use uenic::inspect::{Parameter, Setting, Unit};
@@ -33,8 +33,8 @@ pub fn run(global: &Global, command: &ParamCommand) -> Result<()> {
     match command {
         ParamCommand::List => list(global, &device::manage(global)?.parameters()?),
         ParamCommand::Get { name } => {
-            let setting = device::manage(global)?.parameter(*name)?;
-            global.report(&describe(&setting), &[setting.value.to_string()])
+            let value = device::manage(global)?.parameter(*name)?;
+            global.report(&json!({ "name": name.name(), "value": value }), &[value.to_string()])
         }
         ParamCommand::Set { name, value, lifetime } => {
             let value = parse(*name, value).map_err(BadUsage)?;
@@ -43,8 +43,11 @@ pub fn run(global: &Global, command: &ParamCommand) -> Result<()> {
                 Some(value) => manager.set_parameter(*name, value, lifetime.get())?,
                 None => manager.reset_parameter(*name, lifetime.get())?,
             }
-            let setting = manager.parameter(*name).context("it was set, but not read back")?;
-            global.report(&describe(&setting), &[format!("{name}: {}", setting.value)])
+            let value = manager.parameter(*name)?;
+            global.report(
+                &json!({ "name": name.name(), "value": value }),
+                &[format!("{name}: {value}")],
+            )
         }
     }
 }
