@@ -61,7 +61,8 @@ struct CardArgs {
 }
 
 fn memory_bytes(text: &str) -> Result<u32, String> {
-    let is_possible = |bytes: &u32| (64 << 10..=1 << 20).contains(bytes) && bytes % 4096 == 0;
+    let is_possible =
+        |bytes: &u32| (64 << 10..=1 << 20).contains(bytes) && bytes.is_multiple_of(4096);
     let bytes = u32::try_from(units::size(text)?).ok().filter(is_possible);
     bytes.ok_or_else(|| "write a multiple of 4K from 64K to 1M".into())
 }
