@@ -10,8 +10,14 @@ use serde_json::json;
 
 use crate::{Cli, Global, output};
 
-const EXIT_STATUS: &str =
-    ".SH EXIT STATUS\n0 on success, 1 on failure or interruption, 2 on bad usage.\n";
+const LAST_SECTIONS: &str = "\
+.SH ENVIRONMENT
+.TP
+.B UENIC_DEVICE
+The device, if \\-d is not given.
+.SH EXIT STATUS
+0 on success, 1 on failure or interruption, 2 on bad usage.
+";
 
 pub fn completions(global: &Global, shell: Shell) -> Result<()> {
     let mut script = Vec::new();
@@ -31,7 +37,7 @@ pub fn page(global: &Global) -> Result<()> {
     top.render_options_section(&mut page)?;
     page.extend(b".SH COMMANDS\n");
     describe_commands(&command, &mut page)?;
-    page.extend(EXIT_STATUS.as_bytes());
+    page.extend(LAST_SECTIONS.as_bytes());
     print(global, "page", &page)
 }
 
