@@ -89,7 +89,8 @@ impl Session {
             }
             Request::ReturnLease => {
                 self.has_lease = false;
-                Reply::of(owner.claims.return_lease(self.id))
+                owner.claims.return_lease(self.id);
+                Reply::default()
             }
             Request::StartTap { tap, .. } if self.taps.contains_key(&tap) => {
                 return Err(TapRing::taken(owner.name()).into());
@@ -117,7 +118,8 @@ impl Session {
             }
             Request::FreeTap { tap } => {
                 drop(self.taps.remove(&tap).ok_or_else(no_tap)?);
-                Reply::of(owner.claims.remove_tap(self.id, tap))
+                owner.claims.remove_tap(self.id, tap);
+                Reply::default()
             }
             Request::Leave => Reply::of(owner.claims.hand_over()?),
         })

@@ -23,8 +23,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use bus::{CardBus, Lease};
-pub(crate) use firmware::{Answer, Drained, TapReader};
+pub(crate) use bus::CardBus;
+pub(crate) use firmware::TapReader;
 pub use health::{FirmwareState, Health};
 pub use selftest::{Check, SelftestError};
 use serde::de::DeserializeOwned;
