@@ -1,13 +1,16 @@
 //! `info`, `health`, `log`, `reg`, `selftest`, `reset` and the manual, also beside traffic.
 
+use std::collections::HashSet;
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use uenic::manage::Manager;
 use uenic_boot::layout::{FLASH_BYTES, PROTECTED_BYTES};
 
-use crate::harness::{Folder, loopback};
+use crate::harness::{Folder, Running, eventually, loopback};
 
 fn event_names(log: &Value) -> Vec<&str> {
     log["events"].as_array().unwrap().iter().map(|event| event["event"].as_str().unwrap()).collect()
@@ -102,20 +105,17 @@ fn commands_that_race_for_a_card_all_succeed() {
 
 #[test]
 fn a_followed_log_lets_an_application_in_and_shows_each_event_once() {
-    for device in ["sim:card".into(), format!("udp:{}", loopback())] {
-        let folder = Folder::new();
-        let mut follower = folder.start(&format!("log --follow --json -d {device}"));
-        let lines = BufReader::new(follower.stdout()).lines();
-        let mut events = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        let mut seen = vec![events.next().unwrap()];
+    let folder = Folder::new();
+    for device in [format!("sim:{}", folder.path("card").display()), format!("udp:{}", loopback())]
+    {
+        let mut command = folder.command(&format!("log --follow --json -d {device}"));
+        let follower = Running::start(command.stdout(File::create(folder.path("log")).unwrap()));
+        eventually("the follower to hold the device", || Manager::attach(&device).ok()?);
         let _listener = folder.serve(&format!("ping --listen --index 9 -d {device}"));
-        while seen.last().unwrap()["event"] != "endpoint_created" {
-            let event = events.next().unwrap();
-            assert!(!seen.contains(&event), "{event}");
-            seen.push(event);
-        }
-        assert_eq!(seen.last().unwrap()["arguments"]["index"], 9);
+        let log = || String::from_utf8(folder.read("log")).unwrap();
+        eventually("the endpoint's event", || log().contains(r#""index":9"#).then_some(()));
         follower.stop(Signal::INT).succeeds();
+        assert_eq!(log().lines().collect::<HashSet<_>>().len(), log().lines().count(), "{}", log());
     }
 }
 
