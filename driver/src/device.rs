@@ -212,7 +212,6 @@ impl Settings {
             unreachable_after_ns: ns(options.unreachable_after),
             unresponsive_after_ns: ns(options.unresponsive_after),
             payload_mtu: (payload_mtu as u32).into(),
-            window_bytes: parameters.window_bytes,
             reserved: 0.into(),
         };
         shared.ask(&command)?.map_err(|status| match status {

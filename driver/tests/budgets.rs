@@ -1,7 +1,8 @@
 //! The RISC-V image's budgets. They are exact counts of instructions, which no machine changes.
 //!
-//! Card 0 is measured, while it sends to its peers or they send to it; all run the image. Traffic
-//! goes in rounds, each with the next few peers, or with the only one.
+//! Card 0 is measured, while it sends to its peers or they send to it. Traffic goes in
+//! rounds, each with the next few peers, or with the only one. Starting 256 images would take
+//! minutes, so for the comparison of one peer with many, the peers run the native build.
 //!
 //! With `UENIC_PROFILE_DIR` set, each measurement leaves there how often each address was executed.
 #![cfg(feature = "sim")]
@@ -58,6 +59,13 @@ enum Side {
     Receiver,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Peers {
+    Image,
+    One,
+    Many,
+}
+
 struct Node {
     device: Device,
     queue: CompletionQueue,
@@ -108,11 +116,15 @@ fn image() -> Vec<u8> {
 }
 
 impl Star {
-    fn new(load: Load, side: Side, peers: usize) -> Self {
+    fn new(load: Load, side: Side, kind: Peers) -> Self {
         // Each device has a dozen descriptors.
         let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-        let fabric = Fabric::builder().cards(1 + peers).firmware(image()).build().unwrap();
+        let peers = if kind == Peers::Many { MANY_PEERS } else { 1 };
+        let builder = Fabric::builder().cards(1 + peers).card_firmware(0, image());
+        let builder =
+            if kind == Peers::Image { builder.card_firmware(1, image()) } else { builder };
+        let fabric = builder.build().unwrap();
         let runs = |card| if card == 0 || peers == 1 { load.runs_per_round } else { 1 };
         let mut nodes: Vec<_> = (0..=peers)
             .map(|card| Node::new(fabric.open(card).unwrap(), load, 2 * runs(card) * load.run))
@@ -150,17 +162,17 @@ impl Star {
 }
 
 /// Card 0's instructions for each data packet, once its contexts are open.
-fn measure(load: Load, side: Side, peers: usize) -> f64 {
+fn measure(load: Load, side: Side, peers: Peers) -> f64 {
     let mut star = Star::new(load, side, peers);
-    star.exchange(2 * peers.max(load.runs_per_round));
+    star.exchange(2 * star.links.len().max(load.runs_per_round));
     let before = star.fabric.firmware_instructions(0);
     star.fabric.start_profile(0);
-    let runs = MANY_PEERS.max(8 * load.runs_per_round);
+    let runs = star.links.len().max(4 * load.runs_per_round);
     star.exchange(runs);
     let packets = runs * load.run * load.message_bytes.div_ceil(PACKET_BYTES);
     let count = (star.fabric.firmware_instructions(0) - before) as f64 / packets as f64;
 
-    let name = format!("{}-{side:?}-{peers}", load.name).to_lowercase();
+    let name = format!("{}-{side:?}-{peers:?}", load.name).to_lowercase();
     println!("budget: {name} {count:.0}");
     if let Some(directory) = env::var_os("UENIC_PROFILE_DIR") {
         let line = |(address, times)| format!("{address:x} {}\n", times as f64 / packets as f64);
@@ -170,16 +182,17 @@ fn measure(load: Load, side: Side, peers: usize) -> f64 {
     count
 }
 
-/// For each side, the count with one peer and with many, which are within `budget`.
-fn measure_within(budget: f64, load: Load) -> [[f64; 2]; 2] {
-    let counts = [Side::Sender, Side::Receiver]
-        .map(|side| [1, MANY_PEERS].map(|peers| measure(load, side, peers)));
+/// For each side, the count with each kind of [`Peers`]. All are within `budget`.
+fn measure_within(budget: f64, load: Load) -> [[f64; 3]; 2] {
+    let counts = [Side::Sender, Side::Receiver].map(|side| {
+        [Peers::Image, Peers::One, Peers::Many].map(|peers| measure(load, side, peers))
+    });
     assert!(counts.as_flattened().iter().all(|&count| count <= budget), "{counts:?}");
     counts
 }
 
-fn assert_flat(counts: [[f64; 2]; 2]) {
-    assert!(counts.iter().all(|[one, many]| (many / one - 1.0).abs() <= SPREAD), "{counts:?}");
+fn assert_flat(counts: [[f64; 3]; 2]) {
+    assert!(counts.iter().all(|[_, one, many]| (many / one - 1.0).abs() <= SPREAD), "{counts:?}");
 }
 
 #[test]

@@ -101,9 +101,9 @@ commands! {
     /// Answers with the [`Limits`].
     QueryDevice = 1 [0] {}
 
-    /// Sets the transport's parameters and reads the port's settings again. Refused as busy while
+    /// Sets the payload MTU and the peers' deadlines, and reads the port's settings again. Refused as busy while
     /// an endpoint exists.
-    Configure = 2 [36] {
+    Configure = 2 [32] {
         /// Seeds starting PSNs and path choices.
         pub seed: U64,
         /// How long a peer that has never answered may stay silent.
@@ -112,8 +112,6 @@ commands! {
         pub unresponsive_after_ns: U64,
         /// The payload of a full packet: 1024, 2048, 4096 or 8192.
         pub payload_mtu: U32,
-        /// The most payload that may be in flight to one peer.
-        pub window_bytes: U32,
         /// Zero.
         pub reserved: U32,
     }

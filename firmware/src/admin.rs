@@ -19,13 +19,12 @@ use zerocopy::little_endian::U32;
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::completion::CompletionQueue;
+use crate::link::Link;
 use crate::objects::{AddressHandle, Endpoint, Region, Work};
 use crate::work_queue::WorkQueue;
-use crate::{Datapath, Firmware, Station, log};
+use crate::{Datapath, Firmware, log};
 
 const PAYLOAD_MTUS: [u32; 4] = [1024, 2048, 4096, 8192];
-/// Keeps the sum of a peer's packets in flight well inside 32 bits.
-const MAX_WINDOW_BYTES: u32 = 1 << 30;
 
 pub(crate) type Outcome = Result<(), AdminStatus>;
 
@@ -210,18 +209,16 @@ impl<S: Storage> Firmware<S> {
 
     fn configure(&mut self, command: &admin::Configure, datapath: &mut impl Datapath) -> Outcome {
         unless_busy(!self.station.objects.endpoints.is_empty())?;
-        let (payload_mtu, window_bytes) = (command.payload_mtu.get(), command.window_bytes.get());
-        require(
-            PAYLOAD_MTUS.contains(&payload_mtu) && (1..=MAX_WINDOW_BYTES).contains(&window_bytes),
-        )?;
+        let payload_mtu = command.payload_mtu.get();
+        require(PAYLOAD_MTUS.contains(&payload_mtu))?;
         require(payload_mtu as usize + DATA_OVERHEAD_BYTES <= datapath.port().mtu_bytes.into())?;
         let settings = Settings {
             payload_mtu: payload_mtu as u16,
-            window_bytes,
+            window_bytes: self.sender.settings().window_bytes,
             unreachable_after_ns: command.unreachable_after_ns.get(),
             unresponsive_after_ns: command.unresponsive_after_ns.get(),
         };
-        self.station.link.refresh(datapath);
+        self.station.link = Link::of(datapath, self.station.link.dscp());
         self.sender.configure(&settings, command.seed.get());
         self.receiver.configure(&settings);
         Ok(())
@@ -363,18 +360,18 @@ impl<S: Storage> Firmware<S> {
     fn destroy_address_handle(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
         // What has already succeeded is not flushed.
         self.complete_sends(datapath);
-        let Station { objects, counters, attention, .. } = &mut self.station;
-        let id = objects.address_handles.find(handle).ok_or(AdminStatus::IllegalParameter)?;
+        let station = &mut self.station;
+        let id =
+            station.objects.address_handles.find(handle).ok_or(AdminStatus::IllegalParameter)?;
         self.sender.cancel(|work| {
             let uses_it = work.address_handle == Some(id);
             if uses_it {
-                counters.send_errors += 1;
-                objects.complete_send(&work, Status::Flushed, attention, datapath);
+                station.complete_failed_send(&work, Status::Flushed, datapath);
             }
             uses_it
         });
-        self.sender.release_peer(objects.address_handles[id].peer);
-        objects.address_handles.remove(id);
+        self.sender.release_peer(station.objects.address_handles[id].peer);
+        station.objects.address_handles.remove(id);
         Ok(())
     }
 }

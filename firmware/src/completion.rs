@@ -13,9 +13,8 @@ use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::ses::ReturnCode;
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::Datapath;
 use crate::objects::{Endpoint, Objects, Work};
-use crate::work_queue::Attention;
+use crate::{Datapath, Station};
 
 #[derive(Default)]
 pub(crate) struct CompletionQueue {
@@ -99,30 +98,6 @@ impl<S: Storage> Objects<S> {
         self.queue_of(work.endpoint).write(work.request, status, 0, None, datapath);
     }
 
-    /// Completes a send that the transport had, which leaves its endpoint room for another.
-    #[inline(always)]
-    pub(crate) fn complete_send(
-        &mut self,
-        work: &Work,
-        status: Status,
-        attention: &mut Attention,
-        datapath: &mut impl Datapath,
-    ) {
-        let endpoint = &mut self.endpoints[work.endpoint];
-        endpoint.unfinished_sends -= 1;
-        if endpoint.sends.wants_fetch() {
-            attention.add(Doorbell::Send(work.endpoint.index() as u8));
-        }
-        self.completion_queues[endpoint.completion_queue].write(
-            work.request,
-            status,
-            0,
-            None,
-            datapath,
-        );
-        self.release(work);
-    }
-
     #[inline(always)]
     pub(crate) fn complete_receive(
         &mut self,
@@ -157,6 +132,44 @@ impl<S: Storage> Objects<S> {
     ) {
         self.release(work);
         self.queue_of(work.endpoint).write(work.request, Status::Ok, len_bytes, None, datapath);
+    }
+}
+
+impl<S: Storage> Station<S> {
+    #[inline(never)]
+    pub(crate) fn complete_good_send(
+        &mut self,
+        work: &Work,
+        len_bytes: u32,
+        datapath: &mut impl Datapath,
+    ) {
+        self.counters.send_wrs += 1;
+        self.counters.send_bytes += u64::from(len_bytes);
+        self.complete_send(work, Status::Ok, datapath);
+    }
+
+    #[inline(never)]
+    pub(crate) fn complete_failed_send(
+        &mut self,
+        work: &Work,
+        status: Status,
+        datapath: &mut impl Datapath,
+    ) {
+        self.counters.send_errors += 1;
+        self.complete_send(work, status, datapath);
+    }
+
+    /// Completes a send that the transport had, which leaves its endpoint room for another.
+    #[inline(always)]
+    fn complete_send(&mut self, work: &Work, status: Status, datapath: &mut impl Datapath) {
+        self.objects.release(work);
+        let endpoint = &mut self.objects.endpoints[work.endpoint];
+        endpoint.unfinished_sends -= 1;
+        if endpoint.sends.wants_fetch() {
+            self.attention.add(Doorbell::Send(work.endpoint.index() as u8));
+        }
+        let queue = &mut self.objects.completion_queues[endpoint.completion_queue];
+        queue.write(work.request, status, 0, None, datapath);
     }
 }
 

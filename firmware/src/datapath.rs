@@ -2,6 +2,7 @@
 
 use core::net::Ipv4Addr;
 
+use bitfield::bitfield;
 use uenic_firmware_iface::retained;
 use uenic_transport::wire::envelope::PADDING_BYTES;
 use uenic_transport::wire::net::Mac;
@@ -37,6 +38,26 @@ pub struct Frame {
     pub crc_ok: bool,
     /// It is the copy of a frame that was sent; see [`Datapath::set_mirror`].
     pub is_mirrored: bool,
+}
+
+bitfield! {
+    /// A [`Frame`] in one word, as a card's core reads it.
+    #[derive(Clone, Copy)]
+    pub struct FrameWord(pub u32);
+    /// [`Frame::len_bytes`].
+    pub len_bytes, set_len_bytes: 15, 0;
+    /// [`Frame::crc_ok`].
+    pub crc_ok, set_crc_ok: 16;
+    /// [`Frame::is_mirrored`].
+    pub is_mirrored, set_is_mirrored: 17;
+}
+
+impl FrameWord {
+    /// Whether it is sealed, and from the wire.
+    #[inline(always)]
+    pub(crate) fn is_packet(self) -> bool {
+        self.0 >> 16 == 1
+    }
 }
 
 /// How a frame leaves.
@@ -122,6 +143,10 @@ pub trait Datapath {
     /// work again.
     const BATCH: u32 = 256;
 
+    /// [`can_transmit`](Self::can_transmit) speaks for two frames. Where the firmware takes time, it
+    /// can then ask before it sends one, and need not wait to be asked for the next.
+    const TAKES_TWO_FRAMES: bool = false;
+
     /// The furthest ahead that a poll's deadline may be: no less than the heartbeat's period.
     const LONGEST_SLEEP_NS: u64 = u64::MAX;
 
@@ -156,13 +181,17 @@ pub trait Datapath {
 
     /// The same as words, which may be put in `buffer`. They last until the frame is released.
     #[inline(always)]
-    fn peek_words<'a>(&mut self, buffer: &'a mut HeadWords) -> Option<(Frame, &'a HeadWords)> {
+    fn peek_words<'a>(&mut self, buffer: &'a mut HeadWords) -> Option<(FrameWord, &'a HeadWords)> {
         let mut bytes = [0; size_of::<HeadWords>()];
         let frame = self.peek_frame(bytes[PADDING_BYTES..].first_chunk_mut()?)?;
         for (word, bytes) in buffer.iter_mut().zip(bytes.as_chunks().0) {
             *word = u32::from_be_bytes(*bytes);
         }
-        Some((frame, buffer))
+        let mut word = FrameWord(0);
+        word.set_len_bytes(frame.len_bytes.min(u16::MAX.into()) as u32);
+        word.set_crc_ok(frame.crc_ok);
+        word.set_is_mirrored(frame.is_mirrored);
+        Some((word, buffer))
     }
 
     /// Writes part of the oldest frame, from `offset_bytes` on, to host memory.

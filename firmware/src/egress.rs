@@ -2,12 +2,12 @@
 
 use uenic_firmware_iface::{Doorbell, Status};
 use uenic_transport::Instant;
-use uenic_transport::sender::{Outbox, Payload, Route};
+use uenic_transport::sender::{Outbox, Route};
 use uenic_transport::storage::Storage;
 use uenic_transport::trace::{Event, Tracer};
 use uenic_transport::wire::envelope::HostAddress;
 use uenic_transport::wire::pds::{self, Control, Header};
-use uenic_transport::wire::ses;
+use uenic_transport::wire::ses::{Heading, Part};
 
 use crate::datapath::{Egress, HostSpan};
 use crate::link::{Semantic, count_frame_sent};
@@ -21,12 +21,13 @@ pub(crate) struct Wire<'a, S: Storage, D> {
     /// Added to the counters at the end, since a core needs several steps for each 64-bit sum.
     frames: u32,
     bytes: u32,
+    had_room: bool,
 }
 
 impl<'a, S: Storage, D: Datapath> Wire<'a, S, D> {
     #[inline(always)]
     pub(crate) fn new(station: &'a mut Station<S>, datapath: &'a mut D) -> Self {
-        Self { station, datapath, frames: 0, bytes: 0 }
+        Self { station, datapath, frames: 0, bytes: 0, had_room: false }
     }
 
     #[inline(always)]
@@ -34,6 +35,7 @@ impl<'a, S: Storage, D: Datapath> Wire<'a, S, D> {
         let packet = self.station.link.packet::<D>(route, pds, semantic, payload.len_bytes);
         self.frames += 1;
         self.bytes += packet.frame_bytes();
+        self.had_room = D::TAKES_TWO_FRAMES && self.datapath.can_transmit();
         self.datapath.transmit_words(&packet, payload, packet.egress::<D>());
     }
 }
@@ -53,7 +55,12 @@ impl<S: Storage, D: Datapath> Tracer for Wire<'_, S, D> {
 impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
     #[inline(always)]
     fn has_room(&mut self) -> bool {
-        self.frames < D::BATCH && self.datapath.can_transmit()
+        self.frames < D::BATCH && (self.had_room || self.datapath.can_transmit())
+    }
+
+    #[inline(always)]
+    fn complete(&mut self, work: &Work, len_bytes: u32) {
+        self.station.complete_good_send(work, len_bytes, self.datapath);
     }
 
     fn query_mac(&mut self, peer: HostAddress) {
@@ -69,11 +76,13 @@ impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
         &mut self,
         route: Route,
         header: pds::Request,
-        request: ses::Request,
-        Payload { token, offset_bytes, len_bytes }: Payload<Work>,
+        heading: &Heading,
+        part: Part,
+        work: &Work,
     ) {
-        let payload = HostSpan { address: token.address + u64::from(offset_bytes), len_bytes };
-        self.send(route, &Header::Request(header), Semantic::Request(&request), payload);
+        let address = work.address + u64::from(part.offset_bytes);
+        let payload = HostSpan { address, len_bytes: part.len_bytes };
+        self.send(route, &Header::Request(header), Semantic::Request(heading, part), payload);
     }
 }
 

@@ -16,7 +16,7 @@ use crate::completion::status_of;
 use crate::datapath::FETCH_SLOTS;
 use crate::objects::{AddressHandle, Endpoint, Work};
 use crate::work_queue::{BURST, REFILL_ROOM, WorkQueue, host_index_span};
-use crate::{Datapath, Firmware, QUEUE_ROUNDS, Station, log};
+use crate::{Datapath, Firmware, QUEUE_ROUNDS, log};
 
 /// No endpoint holds more than this share of the sender's messages, so that one whose peer is
 /// dead leaves room for the others.
@@ -213,7 +213,8 @@ impl<S: Storage> Firmware<S> {
     fn take_receives(&mut self, id: Id<Endpoint>, count: usize, datapath: &mut impl Datapath) {
         let objects = &mut self.station.objects;
         let job = objects.endpoints[id].job;
-        for AlignedDescriptor(descriptor) in &self.descriptors[..count] {
+        for &AlignedDescriptor(descriptor) in &self.descriptors[..count] {
+            let descriptor = &descriptor;
             let taken = require_operation(descriptor, Operation::Receive)
                 .and_then(|()| objects.accept(id, job, descriptor));
             match taken {
@@ -238,9 +239,8 @@ impl<S: Storage> Firmware<S> {
                     self.raw_frames.push(objects.accept(id, job, descriptor)?);
                     return Ok(());
                 };
-                let address_handle = objects.address_handle_for(job, descriptor.address_handle)?;
-                let AddressHandle { peer, mailbox: to, .. } =
-                    objects.address_handles[address_handle];
+                let (address_handle, AddressHandle { peer, mailbox: to, .. }) =
+                    objects.address_handle_for(job, descriptor.address_handle)?;
                 if service == Service::Srd && len_bytes > self.sender.settings().payload_mtu.into()
                 {
                     return Err(Status::BadLength);
@@ -266,20 +266,15 @@ impl<S: Storage> Firmware<S> {
     /// Completes the sends that the transport has finished.
     #[inline(never)]
     pub(crate) fn complete_sends(&mut self, datapath: &mut impl Datapath) {
-        let (mut messages, mut bytes) = (0u32, 0);
         while let Some((work, result)) = self.sender.poll_completion() {
-            let status = match result {
-                Ok(len_bytes) => {
-                    (messages, bytes) = (messages + 1, bytes + u64::from(len_bytes));
-                    Status::Ok
+            match result {
+                Ok(len_bytes) => self.station.complete_good_send(&work, len_bytes, datapath),
+                Err(failure) => {
+                    let status = self.note_failure(work.address_handle, failure, datapath);
+                    self.station.complete_failed_send(&work, status, datapath);
                 }
-                Err(failure) => self.note_failure(work.address_handle, failure, datapath),
-            };
-            let Station { objects, attention, .. } = &mut self.station;
-            objects.complete_send(&work, status, attention, datapath);
+            }
         }
-        self.station.counters.send_wrs += u64::from(messages);
-        self.station.counters.send_bytes += bytes;
     }
 
     #[cold]
@@ -290,7 +285,6 @@ impl<S: Storage> Firmware<S> {
         failure: Failure,
         datapath: &mut impl Datapath,
     ) -> Status {
-        self.station.counters.send_errors += 1;
         let peer =
             to.map(|to| self.sender.address_of(self.station.objects.address_handles[to].peer));
         let (status, now) = (status_of(failure), datapath.now());

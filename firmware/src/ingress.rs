@@ -2,7 +2,7 @@
 
 use uenic_transport::Instant;
 use uenic_transport::receiver::{Claim, Extent, Inbox, Origin, Rejection, USUAL_WORDS};
-use uenic_transport::sender::{Sender, Stale};
+use uenic_transport::sender::{Sender, Stale, USUAL_ACK_WORDS};
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::envelope::{self, Envelope, HostAddress, PADDING_BYTES};
 use uenic_transport::wire::net::{self, Arp, Content};
@@ -10,7 +10,7 @@ use uenic_transport::wire::pds::{Ack, Header, NextHeader};
 use uenic_transport::wire::ses::{self, Response};
 use uenic_transport::wire::{ByteOut, Out, ParseError, TRAILER_BYTES, UDP_PORT};
 
-use crate::datapath::{Frame, HEAD_BYTES, HeadWords, HostSpan};
+use crate::datapath::{FrameWord, HEAD_BYTES, HeadWords, HostSpan};
 use crate::egress::Wire;
 use crate::inbox::Endpoints;
 use crate::link::is_unicast;
@@ -70,13 +70,11 @@ fn open(head: &HeadWords) -> (Envelope, &[u32]) {
 }
 
 /// Those of `words` that lie before the trailer.
-#[inline(always)]
 fn before_trailer<'a>(words: &'a [u32], envelope: &Envelope) -> &'a [u32] {
     let packet_bytes = (envelope.payload_bytes as usize).saturating_sub(TRAILER_BYTES);
     &words[..words.len().min(packet_bytes / 4)]
 }
 
-#[inline(always)]
 fn response_after(ack: &Ack, rest: &[u32]) -> Result<Option<Response>, ParseError> {
     match ack.next {
         NextHeader::RESPONSE => Ok(Some(Response::read(rest)?.0)),
@@ -93,10 +91,10 @@ impl<S: Storage> Firmware<S> {
             let Some((frame, head)) = datapath.peek_words(&mut buffer) else {
                 return Pause::Drained;
             };
-            let may_be_usual = frame.crc_ok && !frame.is_mirrored && !self.looks_closely;
+            let may_be_usual = frame.is_packet() && !self.looks_closely;
             if may_be_usual && self.handle_usual(now, head, datapath) {
                 self.station.counters.rx_pkts += 1;
-                self.station.counters.rx_bytes += frame.len_bytes as u64;
+                self.station.counters.rx_bytes += u64::from(frame.len_bytes());
             } else if !self.handle_any(now, head, frame, datapath) {
                 return Pause::AwaitingHost;
             }
@@ -117,7 +115,7 @@ impl<S: Storage> Firmware<S> {
         datapath: &mut D,
     ) -> bool {
         let (envelope, words) = open(head);
-        if Ack::starts_with(words[0]) {
+        if Ack::is_usual(words[0]) {
             return self.handle_usual_ack(now, head, datapath);
         }
         let overhead_bytes = (4 * USUAL_WORDS + TRAILER_BYTES) as u32;
@@ -140,10 +138,14 @@ impl<S: Storage> Firmware<S> {
     ) -> bool {
         let (envelope, words) = open(head);
         if let Some(Origin { peer, .. }) = self.station.link.origin_of::<D>(&envelope)
-            && let Ok((ack, rest)) = Ack::read(before_trailer(words, &envelope))
-            && let Ok(response) = response_after(&ack, rest)
-            && let tracer = &mut Wire::new(&mut self.station, datapath)
-            && self.sender.handle_usual_ack(now, peer, &ack, response.as_ref(), tracer)
+            && envelope.payload_bytes as usize >= 4 * USUAL_ACK_WORDS + TRAILER_BYTES
+            && let Some(words) = words.first_chunk()
+            && self.sender.handle_usual_ack(
+                now,
+                peer,
+                words,
+                &mut Wire::new(&mut self.station, datapath),
+            )
         {
             self.station.counters.rx_acks += 1;
             return true;
@@ -157,16 +159,16 @@ impl<S: Storage> Firmware<S> {
         &mut self,
         now: Instant,
         head: &HeadWords,
-        frame: Frame,
+        frame: FrameWord,
         datapath: &mut impl Datapath,
     ) -> bool {
         if !self.station.frame_has_waited {
             self.station.taps.capture(now, frame, datapath);
         }
         let outcome = match self.station.objects.raw {
-            _ if frame.is_mirrored => return true,
+            _ if frame.is_mirrored() => return true,
             Some(raw) => self.pass_to_host(raw, frame, datapath),
-            None if frame.crc_ok => self.handle_packet(now, head, datapath),
+            None if frame.crc_ok() => self.handle_packet(now, head, datapath),
             None => self.handle_unsealed(head, frame, datapath),
         };
         self.station.frame_has_waited = matches!(outcome, Err(Unhandled::AwaitingHost));
@@ -184,7 +186,7 @@ impl<S: Storage> Firmware<S> {
             counters.rx_drops += 1;
         }
         counters.rx_pkts += 1;
-        counters.rx_bytes += frame.len_bytes as u64;
+        counters.rx_bytes += u64::from(frame.len_bytes());
         true
     }
 
@@ -199,10 +201,10 @@ impl<S: Storage> Firmware<S> {
     fn pass_to_host(
         &mut self,
         raw: Id<Endpoint>,
-        frame: Frame,
+        frame: FrameWord,
         datapath: &mut impl Datapath,
     ) -> Result<(), Unhandled> {
-        let len_bytes = frame.len_bytes as u32;
+        let len_bytes = frame.len_bytes();
         match (Endpoints { station: &mut self.station, datapath }).take_receive(raw, len_bytes) {
             Claim::Granted(work) => {
                 datapath.place(0, HostSpan { address: work.address, len_bytes });
@@ -219,13 +221,13 @@ impl<S: Storage> Firmware<S> {
     fn handle_unsealed<D: Datapath>(
         &mut self,
         head: &HeadWords,
-        frame: Frame,
+        frame: FrameWord,
         datapath: &mut D,
     ) -> Result<(), Unhandled> {
         let mut bytes = [0; size_of::<HeadWords>()];
         ByteOut::fill(&mut bytes, |out| head.iter().for_each(|&word| out.put(word)));
-        let bytes = &mut bytes[PADDING_BYTES..][..frame.len_bytes.min(HEAD_BYTES)];
-        let (hop, content) = net::parse(bytes, frame.len_bytes)?;
+        let bytes = &mut bytes[PADDING_BYTES..][..HEAD_BYTES.min(frame.len_bytes() as usize)];
+        let (hop, content) = net::parse(bytes, frame.len_bytes() as usize)?;
         let (link, counters) = (&self.station.link, &mut self.station.counters);
         match content {
             Content::Udp(datagram) => {

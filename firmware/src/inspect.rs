@@ -132,7 +132,7 @@ impl<S: Storage> Firmware<S> {
         self.sender.tune(parameters.window_bytes.get(), &tuning);
         self.receiver.tune(&tuning);
         let (data, control) = (parameters.data_dscp.get(), parameters.control_dscp.get());
-        self.station.link.set_dscp(data as u8, control as u8);
+        self.station.link.set_dscp((data as u8, control as u8));
         Ok(())
     }
 

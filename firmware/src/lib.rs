@@ -109,7 +109,7 @@ impl<S: Storage> Firmware<S> {
             logged_failure: Default::default(),
             station: Station {
                 objects: Objects::new(storage, profile),
-                link: link::Link::of(datapath),
+                link: link::Link::of(datapath, (0, 0)),
                 taps: tap::Taps::default(),
                 frame_has_waited: false,
                 counters,

@@ -5,12 +5,10 @@ use core::net::Ipv4Addr;
 use uenic_firmware_iface::Counters;
 use uenic_transport::receiver::Origin;
 use uenic_transport::sender::Route;
-use uenic_transport::wire::envelope::{Envelope, HostAddress, LinkAddress};
-use uenic_transport::wire::net::{
-    Arp, BROADCAST, DSCP_SHIFT, EchoRequest, Hop, Mac, UDP_PAYLOAD_OFFSET,
-};
+use uenic_transport::wire::envelope::{Envelope, HostAddress, Letterhead, LinkAddress};
+use uenic_transport::wire::net::{Arp, BROADCAST, EchoRequest, Hop, Mac, UDP_PAYLOAD_OFFSET};
 use uenic_transport::wire::pds::Header;
-use uenic_transport::wire::ses::{self, Response};
+use uenic_transport::wire::ses::{self, Heading, Part, Response};
 use uenic_transport::wire::{Out, ParseError, TRAILER_BYTES, UDP_PORT};
 
 use crate::Datapath;
@@ -25,21 +23,26 @@ pub(crate) struct Link {
     mac: LinkAddress,
     ip: u32,
     is_routed: bool,
-    data_class: u8,
-    control_class: u8,
+    /// Of data packets, and of all others.
+    dscp: (u8, u8),
+    data: Letterhead,
+    control: Letterhead,
 }
 
 /// What follows a PDS header.
 #[derive(Clone, Copy)]
 pub(crate) enum Semantic<'a> {
     Nothing,
-    Request(&'a ses::Request),
+    Request(&'a Heading, Part),
     Response(&'a Response),
 }
 
 /// All the headers of a packet.
 pub(crate) struct Packet<'a> {
-    envelope: Envelope,
+    link: &'a Link,
+    route: Route,
+    source_port: u16,
+    payload_bytes: u32,
     pds: &'a Header,
     semantic: Semantic<'a>,
 }
@@ -49,7 +52,7 @@ fn header_bytes(pds: &Header, semantic: Semantic<'_>) -> usize {
     pds.len_bytes()
         + match semantic {
             Semantic::Nothing => 0,
-            Semantic::Request(_) => ses::REQUEST_BYTES,
+            Semantic::Request(..) => ses::REQUEST_BYTES,
             Semantic::Response(_) => ses::RESPONSE_BYTES,
         }
 }
@@ -62,11 +65,14 @@ impl Headers for Packet<'_> {
 
     #[inline(always)]
     fn write(&self, out: &mut impl Out) {
-        self.envelope.write(out);
+        let Self { link, route, source_port, .. } = *self;
+        let letterhead = if let Header::Request(_) = self.pds { &link.data } else { &link.control };
+        let udp_payload_bytes = self.frame_bytes() - UDP_PAYLOAD_OFFSET as u32;
+        letterhead.write(source_port, route.mac, route.to, udp_payload_bytes, out);
         self.pds.write(out);
         match self.semantic {
             Semantic::Nothing => {}
-            Semantic::Request(request) => request.write(out),
+            Semantic::Request(heading, part) => heading.write(part, out),
             Semantic::Response(response) => response.write(out),
         }
     }
@@ -75,13 +81,12 @@ impl Headers for Packet<'_> {
 impl Packet<'_> {
     #[inline(always)]
     pub(crate) fn frame_bytes(&self) -> u32 {
-        UDP_PAYLOAD_OFFSET as u32 + self.envelope.payload_bytes
+        (self.len_bytes() + TRAILER_BYTES) as u32 + self.payload_bytes
     }
 
     #[inline(always)]
     pub(crate) fn egress<D: Datapath>(&self) -> Egress {
-        let is_to_self = self.envelope.destination.ip == self.envelope.source.ip;
-        Egress { seal: true, loop_back: !D::ROUTED && is_to_self }
+        Egress { seal: true, loop_back: !D::ROUTED && self.route.to.ip == self.link.ip }
     }
 }
 
@@ -97,25 +102,24 @@ pub(crate) fn is_unicast(ip: impl Into<Ipv4Addr>) -> bool {
 }
 
 impl Link {
-    pub(crate) fn of<D: Datapath>(datapath: &D) -> Self {
+    /// Reads the port's settings.
+    #[inline(never)]
+    pub(crate) fn of<D: Datapath>(datapath: &D, dscp: (u8, u8)) -> Self {
         let port = datapath.port();
         let (mac, ip) = (port.mac.into(), port.ip.to_bits());
-        Self { port, mac, ip, is_routed: D::ROUTED, data_class: 0, control_class: 0 }
+        let (data, control) = Default::default();
+        let mut link = Self { port, mac, ip, is_routed: D::ROUTED, dscp, data, control };
+        link.set_dscp(dscp);
+        link
     }
 
-    /// Reads the port's settings again.
-    pub(crate) fn refresh(&mut self, datapath: &impl Datapath) {
-        let Self { data_class, control_class, .. } = *self;
-        *self = Self { data_class, control_class, ..Self::of(datapath) };
-    }
-
-    /// The DSCP of data packets, and of all others.
     pub(crate) fn dscp(&self) -> (u8, u8) {
-        (self.data_class >> DSCP_SHIFT, self.control_class >> DSCP_SHIFT)
+        self.dscp
     }
 
-    pub(crate) fn set_dscp(&mut self, data: u8, control: u8) {
-        (self.data_class, self.control_class) = (data << DSCP_SHIFT, control << DSCP_SHIFT);
+    pub(crate) fn set_dscp(&mut self, dscp: (u8, u8)) {
+        let letterhead = |dscp| Letterhead::new(self.mac, self.ip, dscp);
+        (self.data, self.control, self.dscp) = (letterhead(dscp.0), letterhead(dscp.1), dscp);
     }
 
     /// Only a process that shares its host's addresses has a block of ports.
@@ -173,32 +177,23 @@ impl Link {
     /// A packet that leaves by one of our own entropy values.
     #[inline(always)]
     pub(crate) fn packet<'a, D: Datapath>(
-        &self,
+        &'a self,
         route: Route,
         pds: &'a Header,
         semantic: Semantic<'a>,
         payload_bytes: u32,
     ) -> Packet<'a> {
-        let port = match self.port_block::<D>() {
+        let source_port = match self.port_block::<D>() {
             Some(first) => first | (route.entropy % PORT_BLOCK_LEN),
             None => FIRST_ENTROPY_PORT | route.entropy,
         };
-        let is_data = matches!(pds, Header::Request(_));
-        let envelope = Envelope {
-            source_mac: self.mac,
-            destination_mac: route.mac,
-            source: HostAddress { ip: self.ip, port },
-            destination: route.to,
-            traffic_class: if is_data { self.data_class } else { self.control_class },
-            payload_bytes: (header_bytes(pds, semantic) + TRAILER_BYTES) as u32 + payload_bytes,
-        };
-        Packet { envelope, pds, semantic }
+        Packet { link: self, route, source_port, payload_bytes, pds, semantic }
     }
 
     /// An answer, which repeats as much of the entropy as our ports can.
     #[inline(always)]
     pub(crate) fn answer<'a, D: Datapath>(
-        &self,
+        &'a self,
         origin: &Origin,
         pds: &'a Header,
         response: Option<&'a Response>,
@@ -207,7 +202,7 @@ impl Link {
         let semantic = response.map_or(Semantic::Nothing, Semantic::Response);
         let mut packet = self.packet::<D>(route, pds, semantic, 0);
         if self.port_block::<D>().is_none() {
-            packet.envelope.source.port = origin.entropy;
+            packet.source_port = origin.entropy;
         }
         packet
     }

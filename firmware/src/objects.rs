@@ -17,8 +17,10 @@ use crate::work_queue::{BURST, WorkQueue};
 #[derive(Default)]
 struct Slot<T> {
     /// Of the object here, or of the last one that was.
-    generation: Option<u16>,
-    is_live: bool,
+    generation: u16,
+    /// Its own, while it holds an object.
+    id: Option<Id<T>>,
+    was_used: bool,
     object: T,
 }
 
@@ -42,43 +44,47 @@ impl<T: Default, S: Storage> Table<T, S> {
     }
 
     #[inline(always)]
-    pub(crate) fn find(&self, handle: Handle) -> Option<Id<T>> {
-        let slot = self.slots.get(usize::from(handle.index()))?;
-        (slot.is_live && slot.generation == Some(handle.generation()))
-            .then(|| Id::at(handle.index()))
+    fn get_mut(&mut self, handle: Handle) -> Option<(Id<T>, &mut T)> {
+        let slot = self.slots.get_mut(usize::from(handle.index()))?;
+        Some((slot.id.filter(|_| slot.generation == handle.generation())?, &mut slot.object))
+    }
+
+    pub(crate) fn find(&mut self, handle: Handle) -> Option<Id<T>> {
+        Some(self.get_mut(handle)?.0)
     }
 
     /// Whatever object a doorbell's slot holds now.
     #[inline(always)]
     pub(crate) fn in_slot(&self, index: u8) -> Option<Id<T>> {
-        self.slots.get(usize::from(index))?.is_live.then(|| Id::at(index.into()))
+        self.slots.get(usize::from(index))?.id
     }
 
     /// Whether `handle` named an object that has been destroyed since, as far as is remembered.
+    #[inline(never)]
     fn was_destroyed(&self, handle: Handle) -> bool {
-        self.slots
-            .get(usize::from(handle.index()))
-            .is_some_and(|slot| !slot.is_live && slot.generation == Some(handle.generation()))
+        self.slots.get(usize::from(handle.index())).is_some_and(|slot| {
+            slot.was_used && slot.id.is_none() && slot.generation == handle.generation()
+        })
     }
 
     pub(crate) fn check_free(&self, handle: Handle) -> Result<(), AdminStatus> {
         match self.slots.get(usize::from(handle.index())) {
             None => Err(AdminStatus::NoResources),
-            Some(slot) if slot.is_live => Err(AdminStatus::IllegalParameter),
+            Some(slot) if slot.id.is_some() => Err(AdminStatus::IllegalParameter),
             Some(_) => Ok(()),
         }
     }
 
     pub(crate) fn insert(&mut self, handle: Handle, object: T) -> Result<Id<T>, AdminStatus> {
         self.check_free(handle)?;
-        self.slots[usize::from(handle.index())] =
-            Slot { generation: Some(handle.generation()), is_live: true, object };
+        let (id, generation) = (Id::at(handle.index()), handle.generation());
+        self.slots[id.index()] = Slot { generation, id: Some(id), was_used: true, object };
         self.live += 1;
-        Ok(Id::at(handle.index()))
+        Ok(id)
     }
 
     pub(crate) fn remove(&mut self, id: Id<T>) {
-        self.slots[id.index()].is_live = false;
+        self.slots[id.index()].id = None;
         self.live -= 1;
     }
 }
@@ -108,7 +114,7 @@ pub(crate) struct Region {
     pub(crate) users: u32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct AddressHandle {
     pub(crate) job: u32,
     pub(crate) peer: Id<Peer>,
@@ -228,8 +234,7 @@ impl<S: Storage> Objects<S> {
         job: u32,
         descriptor: &Descriptor,
     ) -> Result<Work, Status> {
-        let id = self.regions.find(descriptor.region).ok_or(Status::InvalidRegion)?;
-        let region = &mut self.regions[id];
+        let (id, region) = self.regions.get_mut(descriptor.region).ok_or(Status::InvalidRegion)?;
         let (offset_bytes, len_bytes) = (descriptor.offset_bytes.get(), descriptor.len_bytes.get());
         let is_inside =
             offset_bytes.checked_add(len_bytes.into()).is_some_and(|end| end <= region.len_bytes);
@@ -250,12 +255,12 @@ impl<S: Storage> Objects<S> {
     /// The address handle that a send names, if its job may use it.
     #[inline(always)]
     pub(crate) fn address_handle_for(
-        &self,
+        &mut self,
         job: u32,
         handle: Handle,
-    ) -> Result<Id<AddressHandle>, Status> {
-        match self.address_handles.find(handle) {
-            Some(id) if self.address_handles[id].job == job => Ok(id),
+    ) -> Result<(Id<AddressHandle>, AddressHandle), Status> {
+        match self.address_handles.get_mut(handle).map(|(id, found)| (id, *found)) {
+            Some((id, found)) if found.job == job => Ok((id, found)),
             // The send was posted in time, but was still in its queue.
             None if self.address_handles.was_destroyed(handle) => Err(Status::Flushed),
             _ => Err(Status::InvalidAddressHandle),

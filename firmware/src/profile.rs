@@ -45,21 +45,21 @@ impl Profile {
 
     /// For the RISC-V image, on a core with this much memory: at least 256 KiB.
     pub const fn for_core(memory_bytes: u32) -> Self {
-        let (scale, contexts) = if memory_bytes >= 512 << 10 { (2, 256) } else { (1, 64) };
+        let (scale, contexts) = if memory_bytes >= 512 << 10 { (4, 256) } else { (1, 64) };
         Self {
-            endpoints: 16 * scale,
-            completion_queues: 16 * scale,
-            regions: 256 * scale,
+            endpoints: 8 + 8 * scale,
+            completion_queues: 8 + 8 * scale,
+            regions: 128 * scale,
             sender: sender::Capacity {
-                peers: 256 * scale,
+                peers: 128 * scale,
                 contexts,
-                messages: 256 * scale,
-                packets: 256 * scale,
+                messages: 64 + 128 * scale,
+                packets: 128 * scale,
             },
             receiver: receiver::Capacity {
                 contexts,
-                assemblies: 64 * scale,
-                responses: 128 * scale,
+                assemblies: 32 * scale,
+                responses: 64 * scale,
             },
             ..Self::CARD
         }

@@ -1,6 +1,7 @@
 //! Streams a trace, or captured frames, into rings in host memory.
 
 use core::net::Ipv4Addr;
+use core::num::NonZeroU32;
 
 use uenic_firmware_iface::admin::{AdminStatus, PollTap, StartTap};
 use uenic_firmware_iface::inspect::{self, FrameRecord, Tap, TapProgress, TraceRecord};
@@ -11,12 +12,12 @@ use zerocopy::IntoBytes;
 
 use crate::Datapath;
 use crate::admin::require;
-use crate::datapath::{Frame, HostSpan};
+use crate::datapath::{FrameWord, HostSpan};
 
 struct Ring {
+    slots: NonZeroU32,
     address: u64,
     slot_bytes: u32,
-    slots: u32,
     written: u32,
     consumed: u32,
     dropped: u32,
@@ -25,11 +26,11 @@ struct Ring {
 impl Ring {
     /// The address of the next slot, if the host has finished with it.
     fn take_slot(&mut self) -> Option<u64> {
-        if self.written.wrapping_sub(self.consumed) >= self.slots {
+        if self.written.wrapping_sub(self.consumed) >= self.slots.get() {
             self.dropped = self.dropped.wrapping_add(1);
             return None;
         }
-        let slot = self.written & (self.slots - 1);
+        let slot = self.written & (self.slots.get() - 1);
         self.written = self.written.wrapping_add(1);
         Some(self.address + u64::from(slot) * u64::from(self.slot_bytes))
     }
@@ -73,7 +74,8 @@ impl Taps {
         if ring.is_some() {
             return Err(AdminStatus::Busy);
         }
-        let slots = 1 << command.slots_log2;
+        let slots =
+            NonZeroU32::new(1 << command.slots_log2).ok_or(AdminStatus::IllegalParameter)?;
         *ring = Some(Ring { address, slot_bytes, slots, written: 0, consumed: 0, dropped: 0 });
         Ok(())
     }
@@ -113,17 +115,17 @@ impl Taps {
     }
 
     /// Copies the oldest frame, if a capture runs.
-    pub(crate) fn capture(&mut self, now: Instant, frame: Frame, datapath: &mut impl Datapath) {
+    pub(crate) fn capture(&mut self, now: Instant, frame: FrameWord, datapath: &mut impl Datapath) {
         let Some(ring) = &mut self.capture else { return };
         let Some(address) = ring.take_slot() else { return };
         let record_bytes = size_of::<FrameRecord>() as u32;
-        let len_bytes = (ring.slot_bytes - record_bytes).min(frame.len_bytes as u32);
+        let len_bytes = (ring.slot_bytes - record_bytes).min(frame.len_bytes());
         datapath.place(0, HostSpan { address: address + u64::from(record_bytes), len_bytes });
         let record = FrameRecord {
             time_ns: now.0.into(),
-            frame_bytes: (frame.len_bytes as u16).into(),
+            frame_bytes: (frame.len_bytes() as u16).into(),
             kept_bytes: (len_bytes as u16).into(),
-            is_outbound: frame.is_mirrored.into(),
+            is_outbound: frame.is_mirrored().into(),
             reserved: [0; _],
         };
         datapath.publish(address, record.as_bytes());

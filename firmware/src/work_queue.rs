@@ -152,7 +152,7 @@ impl Attention {
         Doorbell::COUNT - self.order.room()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, queue: Doorbell) {
         let number = queue.number();
         let (word, bit) = (&mut self.listed[usize::from(number / 32)], 1 << (number % 32));

@@ -2,7 +2,9 @@
 
 use core::sync::atomic::{Ordering, compiler_fence};
 
-use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, HeadWords, Headers, HostSpan, PortSettings};
+use uenic_firmware::datapath::{
+    Egress, Frame, FrameWord, HEAD_BYTES, HeadWords, Headers, HostSpan, PortSettings,
+};
 use uenic_firmware::wire::Out;
 use uenic_firmware::wire::envelope::PADDING_BYTES;
 use uenic_firmware::{Datapath, Instant};
@@ -41,12 +43,14 @@ fn write_head(head: &(impl Headers + ?Sized), egress: Egress) -> u32 {
         len_bytes => (PADDING_BYTES + len_bytes).wrapping_neg() as u32 % 4,
     };
     let seal = TRANSMIT::SEAL.val(egress.seal.into());
-    (seal + TRANSMIT::LOOP_BACK.val(egress.loop_back.into()) + TRANSMIT::TRIM.val(spare_bytes)).value
+    (seal + TRANSMIT::LOOP_BACK.val(egress.loop_back.into()) + TRANSMIT::TRIM.val(spare_bytes))
+        .value
 }
 
 impl Datapath for Hardware {
     /// About 20 µs of work.
     const BATCH: u32 = 16;
+    const TAKES_TWO_FRAMES: bool = true;
     /// Well within the 2.1 s that the alarm can count.
     const LONGEST_SLEEP_NS: u64 = 1_000_000_000;
 
@@ -115,22 +119,21 @@ impl Datapath for Hardware {
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
         let mut buffer = [0; _];
         let (frame, words) = self.peek_words(&mut buffer)?;
-        head.copy_from_slice(&words.map(u32::to_be_bytes).as_flattened()[PADDING_BYTES..][..HEAD_BYTES]);
-        Some(frame)
+        head.copy_from_slice(
+            &words.map(u32::to_be_bytes).as_flattened()[PADDING_BYTES..][..HEAD_BYTES],
+        );
+        let (crc_ok, is_mirrored) = (frame.crc_ok(), frame.is_mirrored());
+        Some(Frame { len_bytes: frame.len_bytes() as usize, crc_ok, is_mirrored })
     }
 
     #[inline(always)]
     #[allow(unsafe_code)]
-    fn peek_words<'a>(&mut self, _: &'a mut HeadWords) -> Option<(Frame, &'a HeadWords)> {
+    fn peek_words<'a>(&mut self, _: &'a mut HeadWords) -> Option<(FrameWord, &'a HeadWords)> {
+        const { assert!(FRAME::SEALED.shift == 16 && FRAME::MIRRORED.shift == 17) }
         let word = datapath().frame.read();
         compiler_fence(Ordering::Acquire);
-        let frame = Frame {
-            len_bytes: FRAME::BYTES.read(word) as usize,
-            crc_ok: FRAME::SEALED.is_set(word),
-            is_mirrored: FRAME::MIRRORED.is_set(word),
-        };
         // SAFETY: there is a frame, and the firmware is done with its words when it releases it.
-        (word != 0).then(|| (frame, unsafe { peripherals::head() }))
+        (word != 0).then(|| (FrameWord(word), unsafe { peripherals::head() }))
     }
 
     #[inline(always)]
@@ -159,7 +162,12 @@ impl Datapath for Hardware {
     }
 
     #[inline(always)]
-    fn transmit_words(&mut self, head: &(impl Headers + ?Sized), payload: HostSpan, egress: Egress) {
+    fn transmit_words(
+        &mut self,
+        head: &(impl Headers + ?Sized),
+        payload: HostSpan,
+        egress: Egress,
+    ) {
         set_address(payload.address);
         datapath().transmit.write(write_head(head, egress) | payload.len_bytes);
     }

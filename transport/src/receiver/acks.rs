@@ -9,7 +9,7 @@ use crate::wire::pds::{
     Ack, Header, Nack, NackCode, NextHeader, Sack, Sequence, WINDOW_UNIT, Wish,
 };
 use crate::wire::ses::{Response, ResponseOpcode, ReturnCode};
-use crate::{Instant, Psn, sequence_key};
+use crate::{Instant, Psn, Tuning, sequence_key};
 
 const SACK_PSNS: i32 = u64::BITS as i32;
 const SERVICE_TIME_UNIT_NS: u32 = 128;
@@ -78,7 +78,49 @@ impl DelayedAck {
     }
 }
 
+/// What is left to do about a packet that is to be acknowledged.
+pub(super) enum AckStep {
+    KeepWaiting,
+    StartWaiting(Instant),
+    Send,
+}
+
 impl Context {
+    /// Has a new packet acknowledged: at once if `urgent`, else together with those that follow. It
+    /// is not [too far](DelayedAck::is_too_far_from) from those that wait.
+    #[inline(always)]
+    pub(super) fn note_success(
+        &mut self,
+        now: Instant,
+        latest: Success,
+        payload_bytes: u32,
+        urgent: bool,
+        tuning: &Tuning,
+    ) -> AckStep {
+        let Self { delayed, window, .. } = self;
+        let (psn, was_empty) = (latest.psn, delayed.is_empty());
+        let bytes = delayed.bytes + payload_bytes.max(MIN_PACKET_BYTES);
+        let mut is_due = urgent || bytes >= tuning.ack_bytes;
+        delayed.latest = latest;
+        if was_empty || window.has_no_gap() {
+            (delayed.lowest, delayed.highest) = (psn, psn);
+        } else {
+            // Behind a gap each packet is in two bitmaps, so that one lost ACK causes no resend.
+            is_due |= delayed.span_with(psn, window) >= SACK_PSNS / 2;
+            delayed.lowest = delayed.lowest.earlier(psn);
+            delayed.highest = delayed.highest.later(psn);
+        }
+        if is_due {
+            return AckStep::Send;
+        }
+        delayed.bytes = bytes;
+        if was_empty {
+            delayed.due = now.after(tuning.ack_delay_ns);
+            return AckStep::StartWaiting(delayed.due);
+        }
+        AckStep::KeepWaiting
+    }
+
     /// Takes the source's CLEAR_PSN. It cannot have responses for packets that never came.
     #[inline(always)]
     pub(super) fn take_clear(&mut self, clear: Psn) {
@@ -135,39 +177,21 @@ pub(super) fn default_response(message_id: u16, job: u32, accepted_bytes: u32) -
 }
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
-    /// Acknowledges a new packet, at once if `urgent`, else together with those that follow. It is
-    /// not [too far](DelayedAck::is_too_far_from) from those that wait.
     #[inline(always)]
-    pub(super) fn acknowledge(
+    pub(super) fn take_step(
         &mut self,
         now: Instant,
         id: Id<Context>,
-        latest: Success,
-        payload_bytes: u32,
-        urgent: bool,
+        step: AckStep,
         inbox: &mut impl Inbox<B>,
     ) {
-        let Context { delayed, window, .. } = &mut self.contexts[id];
-        let (psn, was_empty) = (latest.psn, delayed.is_empty());
-        let bytes = delayed.bytes + payload_bytes.max(MIN_PACKET_BYTES);
-        let mut is_due = urgent || bytes >= self.tuning.ack_bytes;
-        delayed.latest = latest;
-        if was_empty || window.has_no_gap() {
-            (delayed.lowest, delayed.highest) = (psn, psn);
-        } else {
-            // Behind a gap each packet is in two bitmaps, so that one lost ACK causes no resend.
-            is_due |= delayed.span_with(psn, window) >= SACK_PSNS / 2;
-            delayed.lowest = delayed.lowest.earlier(psn);
-            delayed.highest = delayed.highest.later(psn);
-        }
-        if is_due {
-            return self.send_delayed_ack(now, id, inbox);
-        }
-        delayed.bytes = bytes;
-        if was_empty {
-            delayed.due = now.after(self.tuning.ack_delay_ns);
-            self.due = self.due.min(delayed.due);
-            self.contexts.push_back(&mut self.delaying, id);
+        match step {
+            AckStep::KeepWaiting => {}
+            AckStep::StartWaiting(due) => {
+                self.due = self.due.min(due);
+                self.contexts.push_back(&mut self.delaying, id);
+            }
+            AckStep::Send => self.send_delayed_ack(now, id, inbox),
         }
     }
 

@@ -127,7 +127,9 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             let Request { message_id, message_bytes, .. } = *request;
             let urgent = sequence.wants_ack || origin.congestion_marked || opens;
             let success = Success { psn, message_id, message_bytes };
-            self.acknowledge(now, id, success, payload.len_bytes, urgent, inbox);
+            let context = &mut self.contexts[id];
+            let step = context.note_success(now, success, payload.len_bytes, urgent, &self.tuning);
+            self.take_step(now, id, step, inbox);
         }
         Ok(())
     }

@@ -66,62 +66,43 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let pds::Request { sequence, clear, .. } = headers.pds();
         let (Target::Known(number), psn) = (sequence.target, sequence.psn) else { return None };
         let id = self.contexts.find(number ^ TARGET_ID_FLAG)?;
-        let context = &mut self.contexts[id];
-        let is_next = context.window.is_next(psn);
+        let mut context = &mut self.contexts[id];
         let is_expected = context.is_usual
             && (context.origin.peer, context.initiator_id) == (origin.peer, sequence.source_id)
-            && (is_next || context.is_new_and_near(psn));
+            && (context.window.is_next(psn) || context.is_new_and_near(psn));
         is_expected.then_some(())?;
         (context.origin, context.heard_at) = (*origin, now);
         context.take_clear(clear.earlier(psn - 1));
 
-        match context.filling.last() {
-            Some(newest) if self.continue_message(id, newest, headers, payload_bytes, inbox) => {}
-            _ => self.take_other_message(id, headers, payload_bytes, inbox)?,
+        if let Some(newest) = context.filling.last()
+            && let Some(is_whole) = self.assemblies[newest].continue_with(headers, payload_bytes)
+        {
+            let offset_bytes = headers.ses()?.offset_bytes();
+            inbox.place(&self.buffers[newest.index()], offset_bytes, extent(payload_bytes));
+            if is_whole {
+                self.finish_message(id, newest, headers, inbox);
+                context = &mut self.contexts[id];
+            }
+        } else {
+            self.take_other_message(id, headers, payload_bytes, inbox)?;
+            context = &mut self.contexts[id];
         }
 
-        let Request { job, message_id, message_bytes, .. } = headers.ses()?;
-        let context = &mut self.contexts[id];
+        let (Request { job, message_id, message_bytes, .. }, pds) = (headers.ses()?, headers.pds());
         context.job = job;
         context.received_bytes =
             context.received_bytes.wrapping_add(payload_bytes + NOMINAL_OVERHEAD_BYTES);
-        let urgent = headers.pds().sequence.wants_ack || context.origin.congestion_marked;
-        if is_next {
-            context.window.pass(psn);
+        let urgent = pds.sequence.wants_ack || context.origin.congestion_marked;
+        let success = Success { psn: pds.sequence.psn, message_id, message_bytes };
+        if context.window.is_next(success.psn) {
+            context.window.pass(success.psn);
         } else {
-            self.mark_processed(id, psn);
+            self.mark_processed(id, success.psn);
+            context = &mut self.contexts[id];
         }
-        let success = Success { psn, message_id, message_bytes };
-        self.acknowledge(now, id, success, payload_bytes, urgent, inbox);
+        let step = context.note_success(now, success, payload_bytes, urgent, &self.tuning);
+        self.take_step(now, id, step, inbox);
         Some(())
-    }
-
-    /// Takes the packet if it is a later one of this message.
-    #[inline(always)]
-    fn continue_message(
-        &mut self,
-        context: Id<Context>,
-        id: Id<Assembly>,
-        headers: Headers<'_>,
-        payload_bytes: u32,
-        inbox: &mut impl Inbox<B>,
-    ) -> bool {
-        let is_later = Request::continues_send(headers.0[PDS_WORDS]);
-        let Some(request) = headers.ses().filter(|_| is_later) else { return false };
-        let Position::Later { offset_bytes, .. } = request.position else { return false };
-        let request = Request { opcode: Opcode::SEND, initiator_error: false, ..request };
-        let assembly = &mut self.assemblies[id];
-        let is_its = (assembly.message_id, assembly.message_bytes)
-            == (request.message_id, request.message_bytes);
-        if !(is_its && is_consistent(&request, payload_bytes)) {
-            return false;
-        }
-        let is_whole = assembly.add(headers.pds().sequence.psn, &request, payload_bytes);
-        inbox.place(&self.buffers[id.index()], offset_bytes, extent(payload_bytes));
-        if is_whole {
-            self.finish_message(context, id, headers, inbox);
-        }
-        true
     }
 
     #[inline(never)]
@@ -188,6 +169,19 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             self.finish_message(context, id, headers, inbox);
         }
         Some(())
+    }
+}
+
+impl Assembly {
+    /// Counts the packet if it is a later one of this message, and returns whether that is now whole.
+    #[inline(always)]
+    fn continue_with(&mut self, headers: Headers<'_>, payload_bytes: u32) -> Option<bool> {
+        let request = headers.ses().filter(|_| Request::continues_send(headers.0[PDS_WORDS]))?;
+        let request = Request { opcode: Opcode::SEND, initiator_error: false, ..request };
+        let is_its = matches!(request.position, Position::Later { .. })
+            && (self.message_id, self.message_bytes) == (request.message_id, request.message_bytes)
+            && is_consistent(&request, payload_bytes);
+        is_its.then(|| self.add(headers.pds().sequence.psn, &request, payload_bytes))
     }
 }
 

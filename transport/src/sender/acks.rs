@@ -1,20 +1,25 @@
 //! What the target says: ACKs, NACKs, and its requests to clear or close.
 
+use core::num::NonZeroU16;
+
 use super::context::{Context, Packet, PacketState, Phase, Turn};
 use super::message::{Failure, Place, Verdict};
 use super::report::View;
 use super::round_trip::clamped;
-use super::{Sender, Stale};
+use super::{Outbox, Sender, Stale};
 use crate::config::{WINDOW_PSNS, backed_off};
 use crate::storage::{Id, Storage};
 use crate::trace::{Reason, Step, Tracer};
 use crate::wire::envelope::HostAddress;
 use crate::wire::pds::{
-    Ack, Control, ControlType, Nack, NackCode, NextHeader, Sack, Target, WINDOW_UNIT, Wish,
+    Ack, Control, ControlType, Nack, NackCode, NextHeader, SELECTIVE_ACK_BYTES, Sack, Target,
+    WINDOW_UNIT, Wish,
 };
-use crate::wire::ses::{Response, ReturnCode};
+use crate::wire::ses::{RESPONSE_BYTES, Response, ReturnCode};
 use crate::{Instant, Psn, sequence_key};
 
+/// The size of a usual ACK, with its response.
+pub const USUAL_ACK_WORDS: usize = (SELECTIVE_ACK_BYTES + RESPONSE_BYTES) / 4;
 /// The most PSNs to have outstanding, whatever the target offers: a SYN's offset has 12 bits.
 const MAX_WINDOW_PSNS: i32 = 4096;
 
@@ -43,11 +48,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let id = self.contexts.find(destination_id).ok_or(Stale)?;
         let context = &self.contexts[id];
         let same_target =
-            source_id == 0 || context.target_id.is_none_or(|known| known == source_id);
+            source_id == 0 || context.target_id.is_none_or(|known| known.get() == source_id);
         (same_target && self.peers[context.peer].address == from).then_some(id).ok_or(Stale)
     }
 
-    /// Handles an ACK as far as it is of the usual kind: it reports plain success for a run of the
+    /// Handles a packet that starts with `words` as far as it is a usual ACK: it reports plain success for a run of the
     /// oldest packets, which were sent just once. Unless this returns `true`, pass the same ACK to
     /// [`handle_ack`](Self::handle_ack).
     #[inline(always)]
@@ -55,13 +60,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         &mut self,
         now: Instant,
         from: HostAddress,
-        ack: &Ack,
-        response: Option<&Response>,
-        tracer: &mut impl Tracer,
+        words: &[u32; USUAL_ACK_WORDS],
+        outbox: &mut impl Outbox<T>,
     ) -> bool {
-        let is_plain = ack.wish == Wish::NONE
-            && !(ack.answers_probe || ack.retransmitted)
-            && response.is_none_or(|response| response.code == ReturnCode::OK);
+        let [header @ .., first, job, accepted] = *words;
+        let is_plain = Ack::is_usual(words[0])
+            && Response::read(&[first, job, accepted])
+                .is_ok_and(|(it, _)| it.code == ReturnCode::OK);
+        let ack = &Ack::read_usual(&header);
         let Some(id) = self.contexts.find(ack.destination_id).filter(|_| is_plain) else {
             return false;
         };
@@ -71,7 +77,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let is_unfinished = |psn: Psn| ((psn - first) as u32) < (next - first) as u32;
         let is_expected = is_unfinished(ack.cumulative)
             && is_unfinished(ack.answered)
-            && context.target_id == Some(ack.source_id)
+            && context.target_id.is_some_and(|known| known.get() == ack.source_id)
             && peer.address == from
             && context.phase == Phase::Open
             && context.silent_rounds == 0
@@ -85,45 +91,53 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let tells_no_more =
             ack.sack.is_none_or(|sack| sack.bitmap == 0) && !ack.answered.is_after(ack.cumulative);
 
-        let (mut psn, mut freed_bytes, mut newest, mut troubled) = (first, 0, None, None);
-        while psn != ack.cumulative + 1
+        let (end, answered) = (ack.cumulative + 1, ack.answered);
+        let (mut psn, mut freed_bytes, mut troubled) = (first, 0, None);
+        while psn != end
             && let Some((packet_id, packet)) =
                 self.packets.release_first_if(&mut context.in_flight, |packet| {
                     packet.psn == psn && !packet.was_resent()
                 })
         {
-            self.packet_index.remove(sequence_key(id, psn.0), packet_id);
-            if tracer.is_tracing() {
+            if packet.is_indexed {
+                self.packet_index.remove(sequence_key(id, psn.0), packet_id);
+            }
+            if outbox.is_tracing() {
                 let view = View { context, peer, tuning: &self.tuning, settings: &self.settings };
-                tracer.trace(view.event(now, packet, Step::Acked));
+                outbox.trace(view.event(now, packet, Step::Acked));
             }
-            if psn == ack.answered {
-                peer.round_trip.sample(packet.age_ns(now));
+            // The others have overtaken nothing, and their ACK was held back.
+            if psn == answered {
+                let age_ns = packet.age_ns(now);
+                peer.round_trip.sample(age_ns);
+                context.saw_arrive_after(age_ns, packet);
             }
-            (psn, newest) = (psn + 1, Some(packet_id));
+            psn = psn + 1;
             freed_bytes += packet.window_cost_bytes();
-            let message = &mut self.messages[packet.message];
+            let (message_id, message) = (packet.message, &mut self.messages[packet.message]);
             message.unfinished_packets -= 1;
             if message.unfinished_packets == 0 && message.place == Place::Loose {
                 if !message.is_untroubled() {
-                    troubled = Some(packet.message);
+                    troubled = Some(message_id);
                     break;
                 }
-                message.place = Place::Finished;
-                self.messages.push_back(&mut self.finished, packet.message);
+                let len_bytes = message.heading.message_bytes();
+                self.messages.release(message_id);
+                outbox.complete(&self.tokens[message_id.index()], len_bytes);
             }
         }
-        let Some(newest) = newest else { return false };
+        if psn == first {
+            return false;
+        }
         context.clear = psn - 1;
         context.in_flight_bytes -= freed_bytes;
         peer.in_flight_bytes -= freed_bytes;
         context.made_progress(now);
-        context.saw_arrive(now, &self.packets[newest]);
         if let Some(message) = troubled {
             self.settle(now, message, id);
             return false;
         }
-        tells_no_more && context.clear == ack.cumulative && self.carry_on(id)
+        tells_no_more && psn == end && self.carry_on(id)
     }
 
     /// Decides what a context does after a usual ACK. Returns `false` if that needs a closer look.
@@ -168,6 +182,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         tracer: &mut impl Tracer,
     ) -> Result<(), Stale> {
         let id = self.context_named(from, ack.destination_id, ack.source_id)?;
+        self.index_packets(id);
         let context = &mut self.contexts[id];
         let answered = (!ack.answers_probe).then_some(ack.answered);
         if context.phase == Phase::Closing && answered == Some(context.next) {
@@ -183,7 +198,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if ack.source_id == 0 || !was_sent(ack.cumulative) || !answered.is_none_or(was_sent) {
             return Err(Stale);
         }
-        context.target_id = Some(ack.source_id);
+        context.target_id = NonZeroU16::new(ack.source_id);
         let peer = &mut self.peers[context.peer];
         peer.has_answered = true;
         peer.echoes_resends |= ack.retransmitted;
@@ -340,6 +355,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         tracer: &mut impl Tracer,
     ) -> Result<(), Stale> {
         let id = self.context_named(from, nack.destination_id, nack.source_id)?;
+        self.index_packets(id);
         let context = &self.contexts[id];
         // The target has already freed its end, and the ACK of that was lost.
         if context.phase == Phase::Closing && nack.psn == context.next {
@@ -354,9 +370,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             return Ok(());
         }
         let context = &mut self.contexts[id];
-        if nack.source_id != 0 {
-            context.target_id = Some(nack.source_id);
-        }
+        context.target_id = NonZeroU16::new(nack.source_id).or(context.target_id);
         let resend = match self.packets[packet].state {
             PacketState::InFlight => nack.code != NackCode::PROCESSING,
             PacketState::Arrived => nack.code == NackCode::NOT_RECEIVED,
@@ -413,7 +427,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let id = self.context_named(from, destination_id, sequence.source_id)?;
         let context = &mut self.contexts[id];
         // With no PSN of ours to check, only the target's id shows that this is not a stray.
-        if context.target_id != Some(sequence.source_id) {
+        if context.target_id.is_none_or(|known| known.get() != sequence.source_id) {
             return Err(Stale);
         }
         if control.kind == ControlType::CLEAR_REQUEST {

@@ -1,5 +1,7 @@
 //! The records of a delivery context and of its unfinished packets.
 
+use core::num::NonZeroU16;
+
 use super::message::Message;
 use super::round_trip::clamped;
 use super::{Peer, Sender};
@@ -74,7 +76,7 @@ pub(super) struct Context {
     pub(super) phase: Phase,
     pub(super) turn: Turn,
     /// Unknown until the target's first answer; packets carry SYN until then.
-    pub(super) target_id: Option<u16>,
+    pub(super) target_id: Option<NonZeroU16>,
 
     pub(super) start: Psn,
     pub(super) next: Psn,
@@ -163,9 +165,13 @@ impl Context {
     /// The copy of `packet` that left last has reached the target.
     #[inline]
     pub(super) fn saw_arrive(&mut self, now: Instant, packet: &Packet) {
+        self.saw_arrive_after(packet.age_ns(now), packet);
+    }
+
+    #[inline(always)]
+    pub(super) fn saw_arrive_after(&mut self, age_ns: u32, packet: &Packet) {
         if !packet.left_before(self.arrived_serial) {
-            self.arrived_serial = packet.serial;
-            self.arrived_after_ns = packet.age_ns(now);
+            (self.arrived_serial, self.arrived_after_ns) = (packet.serial, age_ns);
         }
     }
 
@@ -178,7 +184,7 @@ impl Context {
         wants_ack: bool,
     ) -> Sequence {
         let syn = Target::Syn { psn_offset: (psn - self.start) as u16, info: 0 };
-        let target = self.target_id.map_or(syn, Target::Known);
+        let target = self.target_id.map_or(syn, |id| Target::Known(id.get()));
         Sequence { psn, source_id: id.number(), target, ordered: false, retransmitted, wants_ack }
     }
 }
@@ -209,6 +215,8 @@ pub(super) struct Packet {
     pub(super) state: PacketState,
     /// It ends a message that was given up midway.
     pub(super) ends_in_error: bool,
+    /// It can be found by its PSN. Those that cannot are the last on their context's `in_flight`.
+    pub(super) is_indexed: bool,
 }
 
 impl Packet {
@@ -236,6 +244,18 @@ impl Packet {
 }
 
 impl<T, S: Storage> Sender<T, S> {
+    /// Call it before anything is done with the context but to send new packets, and to finish the
+    /// oldest. Most packets meet nothing else, and so are never indexed.
+    #[inline(never)]
+    pub(super) fn index_packets(&mut self, context: Id<Context>) {
+        let mut newest = self.contexts[context].in_flight.last();
+        while let Some(id) = newest.filter(|&id| !self.packets[id].is_indexed) {
+            self.packets[id].is_indexed = true;
+            self.packet_index.insert(sequence_key(context, self.packets[id].psn.0), id);
+            newest = self.packets.before(id);
+        }
+    }
+
     pub(super) fn find_packet(&self, context: Id<Context>, psn: Psn) -> Option<Id<Packet>> {
         let matches = |id| self.packets[id].psn == psn && self.packets[id].context == context;
         self.packet_index.find(sequence_key(context, psn.0), matches)

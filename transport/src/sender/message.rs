@@ -3,7 +3,7 @@
 use super::context::{Context, Lane, Phase, Turn};
 use super::{Peer, Sender};
 use crate::storage::{Id, Storage};
-use crate::wire::ses::{Response, ResponseOpcode, ReturnCode};
+use crate::wire::ses::{Heading, Position, Request, Response, ResponseOpcode, ReturnCode};
 use crate::{Instant, Mailbox, Service};
 
 /// The first pause for a receiver that is not ready, to which up to twice as much is added at random.
@@ -77,14 +77,16 @@ pub(super) enum Verdict {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Message {
-    pub(super) send: Send,
+    pub(super) heading: Heading,
+    peer: Id<Peer>,
+    lane: Lane,
+    not_ready_retries: Option<u8>,
     pub(super) place: Place,
     pub(super) verdict: Verdict,
-    pub(super) id: u16,
     pub(super) sent_bytes: u32,
     pub(super) unfinished_packets: u16,
-    /// A generation that the peer told us, for a message sent without a key.
-    pub(super) generation: Option<u8>,
+    /// It has no key, so the peer may once tell us which generation to name.
+    may_learn_generation: bool,
     /// It has already been moved once from a context that the peer had lost.
     pub(super) moved: bool,
     pub(super) was_parked: bool,
@@ -93,6 +95,37 @@ pub(super) struct Message {
 }
 
 impl Message {
+    #[inline(always)]
+    fn new(send: &Send, lane: Lane, place: Place) -> Self {
+        let (opcode, generation, match_bits) = send.service.encode(&send.from, &send.to);
+        let request = Request {
+            opcode,
+            delivery_complete: true,
+            initiator_error: false,
+            relative: true,
+            last: false,
+            message_id: 0,
+            generation,
+            job: send.job,
+            pid: send.to.pid,
+            index: send.to.index,
+            buffer_offset: 0,
+            initiator: send.from.initiator(),
+            match_bits,
+            position: Position::First { header_data: None },
+            message_bytes: send.len_bytes,
+        };
+        Self {
+            heading: Heading::of(&request),
+            peer: send.peer,
+            lane,
+            not_ready_retries: send.not_ready_retries,
+            may_learn_generation: send.service == Service::Rud && send.to.key == 0,
+            place,
+            ..Self::default()
+        }
+    }
+
     /// Whether the peer has heard of this attempt. Only for a message that is still queued.
     pub(super) fn is_started(&self) -> bool {
         self.sent_bytes > 0
@@ -116,15 +149,15 @@ impl Message {
         if self.verdict != Verdict::Good || response.opcode == ResponseOpcode::NO_RESPONSE {
             return;
         }
-        let may_learn_generation =
-            self.send.service == Service::Rud && self.send.to.key == 0 && self.generation.is_none();
         self.verdict = match response.code {
-            ReturnCode::OK if guaranteed && response.accepted_bytes < self.send.len_bytes => {
+            ReturnCode::OK
+                if guaranteed && response.accepted_bytes < self.heading.message_bytes() =>
+            {
                 Verdict::Failed(Failure::Truncated)
             }
             ReturnCode::OK | ReturnCode::NULL => Verdict::Good,
             ReturnCode::NO_MATCH | ReturnCode::DISABLED | ReturnCode::DISABLED_GENERATION => {
-                match &mut self.send.not_ready_retries {
+                match &mut self.not_ready_retries {
                     Some(0) => Verdict::Failed(Failure::Refused(ReturnCode::NO_MATCH)),
                     retries => {
                         *retries = retries.map(|left| left - 1);
@@ -132,8 +165,9 @@ impl Message {
                     }
                 }
             }
-            ReturnCode::BAD_GENERATION if may_learn_generation => {
-                self.generation = Some(response.generation);
+            ReturnCode::BAD_GENERATION if self.may_learn_generation => {
+                self.may_learn_generation = false;
+                self.heading.set_generation(response.generation);
                 Verdict::Retry
             }
             code => Verdict::Failed(Failure::Refused(code)),
@@ -152,21 +186,31 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     #[inline(always)]
     #[must_use]
     pub fn submit(&mut self, now: Instant, send: Send, token: T) -> bool {
-        let message = Message { send, ..Message::default() };
-        let Some(context_id) = self.find_context(&send) else {
-            let Some(id) = self.messages.insert(message) else { return false };
-            self.tokens[id.index()] = token;
-            self.route(now, id);
-            return true;
+        let lane = self.lane_of(&send);
+        let Some(context_id) = self.find_context(send.peer, send.job, lane) else {
+            return self.submit_without_context(
+                now,
+                Message::new(&send, lane, Place::Loose),
+                token,
+            );
         };
         let context = &mut self.contexts[context_id];
         context.expect_answer(now);
-        let message = Message { place: Place::Queued(context_id), ..message };
+        let message = Message::new(&send, lane, Place::Queued(context_id));
         let Some(id) = self.messages.insert_into(&mut context.queue, message) else { return false };
         self.tokens[id.index()] = token;
         if context.turn != Turn::Ready {
             self.set_turn(context_id, Turn::Ready);
         }
+        true
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn submit_without_context(&mut self, now: Instant, message: Message, token: T) -> bool {
+        let Some(id) = self.messages.insert(message) else { return false };
+        self.tokens[id.index()] = token;
+        self.route(now, id);
         true
     }
 
@@ -182,7 +226,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let (id, message) = self.messages.release_first_if(&mut self.finished, |_| true)?;
         let result = match message.verdict {
             Verdict::Failed(failure) => Err(failure),
-            _ => Ok(message.send.len_bytes),
+            _ => Ok(message.heading.message_bytes()),
         };
         Some((self.tokens[id.index()], result))
     }
@@ -245,8 +289,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     #[inline(always)]
-    fn find_context(&self, send: &Send) -> Option<Id<Context>> {
-        let (peer, job, lane) = (send.peer, send.job, self.lane_of(send));
+    fn find_context(&self, peer: Id<Peer>, job: u32, lane: Lane) -> Option<Id<Context>> {
         let matches = |id| {
             let context: &Context = &self.contexts[id];
             (context.peer, context.job, context.lane) == (peer, job, lane)
@@ -256,9 +299,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// The context for a message, opened if need be and if one is free.
     pub(super) fn context_for(&mut self, now: Instant, id: Id<Message>) -> Option<Id<Context>> {
-        let send = self.messages[id].send;
-        self.find_context(&send)
-            .or_else(|| self.open_context(now, send.peer, send.job, self.lane_of(&send)))
+        let Message { peer, lane, heading, .. } = self.messages[id];
+        self.find_context(peer, heading.job(), lane)
+            .or_else(|| self.open_context(now, peer, heading.job(), lane))
     }
 
     /// Queues a message that has sent nothing yet.

@@ -13,6 +13,7 @@ mod report;
 mod round_trip;
 mod transmit;
 
+pub use acks::USUAL_ACK_WORDS;
 use context::{Context, Packet};
 pub use context::{Lane, Phase};
 use message::Message;
@@ -20,7 +21,7 @@ pub use message::{Failure, Send};
 use oorandom::Rand32;
 pub use peer::Peer;
 pub use report::{ContextReport, PeerReport};
-pub use transmit::{Outbox, Payload, Route};
+pub use transmit::{Outbox, Route};
 
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};
 use crate::wire::envelope::{HostAddress, LinkAddress};

@@ -115,6 +115,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let context = &self.contexts[id];
         let expects_answer = context.depends_on_peer() || context.phase == Phase::Closing;
         let is_silent = expects_answer && now >= self.silence_deadline(context);
+        // Usually it is early, since ACKs have come meanwhile, and then no packet is looked for.
+        if is_silent || now >= self.overtaken_deadline(context).min(self.death_deadline(context)) {
+            self.index_packets(id);
+        }
+        let context = &self.contexts[id];
         let is_leaving = self.draining || context.phase == Phase::Closing;
         if is_silent && is_leaving && context.silent_rounds + 1 >= FAREWELL_ROUNDS {
             return self.abandon(now, id, Failure::Unresponsive);

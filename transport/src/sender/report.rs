@@ -98,7 +98,7 @@ impl<T, S: Storage> Sender<T, S> {
             let context = view.context;
             ContextReport {
                 id: id.number(),
-                target_id: context.target_id,
+                target_id: context.target_id.map(u16::from),
                 peer: view.peer.address,
                 job: context.job,
                 lane: context.lane,

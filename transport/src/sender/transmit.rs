@@ -1,7 +1,7 @@
 //! Chooses the packets to send.
 
 use super::context::{Context, PACKET_COST_BYTES, Packet, PacketState, Turn};
-use super::message::{Message, Place, Verdict};
+use super::message::{Place, Verdict};
 use super::recovery::ACK_REQUEST_BURST;
 use super::report::View;
 use super::round_trip::clamped;
@@ -12,7 +12,7 @@ use crate::trace::{Reason, Step, Tracer};
 use crate::wire::DATA_OVERHEAD_BYTES;
 use crate::wire::envelope::{HostAddress, LinkAddress};
 use crate::wire::pds::{self, Control, ControlType, NextHeader};
-use crate::wire::ses::{self, Opcode, Position};
+use crate::wire::ses::{Heading, Part};
 use crate::{Instant, PACKET_LIFETIME_NS, Psn, sequence_key};
 
 /// Where a packet goes, and by which path.
@@ -26,21 +26,14 @@ pub struct Route {
     pub entropy: u16,
 }
 
-/// Part of a message.
-#[derive(Clone, Copy, Debug)]
-pub struct Payload<T> {
-    /// As it was submitted. Not to be used when the part is empty: the message may be cancelled.
-    pub token: T,
-    /// Where the part starts.
-    pub offset_bytes: u32,
-    /// Its size.
-    pub len_bytes: u32,
-}
-
-/// What a sender sends through.
+/// What a sender acts through.
 pub trait Outbox<T>: Tracer {
     /// Whether to give it one more thing to send.
     fn has_room(&mut self) -> bool;
+
+    /// Takes a message that has simply succeeded. Any other comes from
+    /// [`poll_completion`](Sender::poll_completion).
+    fn complete(&mut self, token: &T, len_bytes: u32);
 
     /// Asks the link for the address of the next hop to `peer`.
     fn query_mac(&mut self, peer: HostAddress);
@@ -48,48 +41,16 @@ pub trait Outbox<T>: Tracer {
     /// Sends a control packet.
     fn send_control(&mut self, route: Route, control: Control);
 
-    /// Sends a packet of a message.
+    /// Sends a part of the message that was submitted with `token`. When the part is empty, the
+    /// token is not to be used: the message may have been cancelled.
     fn send_request(
         &mut self,
         route: Route,
         header: pds::Request,
-        request: ses::Request,
-        payload: Payload<T>,
+        heading: &Heading,
+        part: Part,
+        token: &T,
     );
-}
-
-impl Message {
-    /// The header of its first packet, if that is not its last and all is well.
-    #[inline(always)]
-    fn first_request(&self) -> ses::Request {
-        let send = &self.send;
-        let (opcode, generation, match_bits) = send.service.encode(&send.from, &send.to);
-        ses::Request {
-            opcode,
-            delivery_complete: true,
-            initiator_error: false,
-            relative: true,
-            last: false,
-            message_id: self.id,
-            generation: self.generation.unwrap_or(generation),
-            job: send.job,
-            pid: send.to.pid,
-            index: send.to.index,
-            buffer_offset: 0,
-            initiator: send.from.initiator(),
-            match_bits,
-            position: Position::First { header_data: None },
-            message_bytes: send.len_bytes,
-        }
-    }
-}
-
-#[inline(always)]
-fn position(offset_bytes: u32, len_bytes: u32) -> Position {
-    match offset_bytes {
-        0 => Position::First { header_data: None },
-        _ => Position::Later { offset_bytes, payload_bytes: len_bytes as u16 },
-    }
 }
 
 impl Context {
@@ -134,8 +95,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// A context with nothing outstanding can always send one packet. So every context is woken by
     /// its own ACKs, and none starves while others hold the window or the pool.
-    #[inline(always)]
-    pub(super) fn may_send_new(&self, context: &Context) -> bool {
+    fn may_send_new(&self, context: &Context) -> bool {
         !context.queue.is_empty()
             && (!context.has_unfinished_packets()
                 || self.packets.free_count() > self.contexts.capacity()
@@ -146,90 +106,76 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// there was one.
     #[inline(always)]
     fn send_new(&mut self, now: Instant, id: Id<Context>, outbox: &mut impl Outbox<T>) -> bool {
-        if !self.may_send_new(&self.contexts[id]) {
-            return false;
-        }
         let (reserved_packets, is_alone) =
             (self.contexts.capacity(), self.ready.last() == Some(id));
         let Self { tuning, settings, .. } = self;
         let context = &mut self.contexts[id];
         let peer = &mut self.peers[context.peer];
-        let Some(mac) = peer.mac else { return false };
         let (first_psn, was_quiet) = (context.next, !context.has_unfinished_packets());
-        let (mut stalls, mut turn_ends) = (false, false);
+        let mut stalls = !was_quiet
+            && (self.packets.free_count() <= reserved_packets
+                || !context.has_window(peer, settings.window_bytes));
+        let mut turn_ends = false;
 
-        'turn: while let Some(message_id) = context.queue.first() {
-            let message = &mut self.messages[message_id];
-            if message.verdict != Verdict::Good {
+        while !stalls
+            && let Some(mac) = peer.mac
+            && let Some(message_id) = context.queue.first()
+            && let message = &mut self.messages[message_id]
+            && message.verdict == Verdict::Good
+        {
+            let (psn, offset_bytes) = (context.next, message.sent_bytes);
+            let left_bytes = message.heading.message_bytes() - offset_bytes;
+            let len_bytes = left_bytes.min(settings.payload_mtu.into());
+            let (last, entropy) = (len_bytes == left_bytes, peer.paths.current(tuning));
+            let packet = Packet {
+                sent_at: now,
+                psn,
+                serial: context.serial.wrapping_add(1),
+                offset_bytes,
+                context: id,
+                message: message_id,
+                len_bytes: len_bytes as u16,
+                entropy,
+                ..Packet::default()
+            };
+            let Some(packet_id) = self.packets.insert_into(&mut context.in_flight, packet) else {
                 break;
-            }
-            if !message.is_started() {
-                message.id = context.next_message_id;
+            };
+            (context.next, context.serial) = (psn + 1, packet.serial);
+            context.in_flight_bytes += len_bytes + PACKET_COST_BYTES;
+            peer.in_flight_bytes += len_bytes + PACKET_COST_BYTES;
+            peer.paths.count(len_bytes + DATA_OVERHEAD_BYTES as u32, tuning);
+            if offset_bytes == 0 {
+                message.heading.set_message_id(context.next_message_id);
                 context.next_message_id = context.next_message_id.wrapping_add(1);
             }
-            let (request, token) = (message.first_request(), self.tokens[message_id.index()]);
-            let is_only_message = context.queue.last() == Some(message_id);
-            let goes_on = loop {
-                let (psn, offset_bytes) = (context.next, message.sent_bytes);
-                let left_bytes = request.message_bytes - offset_bytes;
-                let len_bytes = left_bytes.min(settings.payload_mtu.into());
-                let entropy = peer.paths.current(tuning);
-                let packet = Packet {
-                    sent_at: now,
-                    psn,
-                    serial: context.serial.wrapping_add(1),
-                    offset_bytes,
-                    context: id,
-                    message: message_id,
-                    len_bytes: len_bytes as u16,
-                    entropy,
-                    ..Packet::default()
-                };
-                let Some(packet_id) = self.packets.insert_into(&mut context.in_flight, packet)
-                else {
-                    break 'turn;
-                };
-                self.packet_index.insert(sequence_key(id, psn.0), packet_id);
-                (context.next, context.serial) = (psn + 1, packet.serial);
-                context.in_flight_bytes += len_bytes + PACKET_COST_BYTES;
-                peer.in_flight_bytes += len_bytes + PACKET_COST_BYTES;
-                peer.paths.count(len_bytes + DATA_OVERHEAD_BYTES as u32, tuning);
-                message.sent_bytes += len_bytes;
-                message.unfinished_packets += 1;
-                self.turn_bytes += len_bytes.max(MIN_PACKET_BYTES);
+            message.sent_bytes = offset_bytes + len_bytes;
+            message.unfinished_packets += 1;
+            self.turn_bytes += len_bytes.max(MIN_PACKET_BYTES);
 
-                let last = len_bytes == left_bytes;
-                stalls = last && is_only_message
-                    || self.packets.free_count() <= reserved_packets
-                    || !context.has_window(peer, settings.window_bytes);
-                turn_ends = self.turn_bytes >= tuning.ack_bytes && peer.paths.is_between_bursts();
-                // With nothing to follow soon, the target should not hold its ACK back.
-                let sequence = context.sequence(id, psn, false, stalls || turn_ends && !is_alone);
-                outbox.send_request(
-                    Route { to: peer.address, mac, entropy },
-                    pds::Request {
-                        sequence,
-                        next: NextHeader::STANDARD_REQUEST,
-                        clear: context.clear,
-                    },
-                    ses::Request { last, position: position(offset_bytes, len_bytes), ..request },
-                    Payload { token, offset_bytes, len_bytes },
-                );
-                if outbox.is_tracing() {
-                    let (view, step) =
-                        (View { context, peer, tuning, settings }, Step::Sent { entropy });
-                    outbox.trace(view.event(now, &self.packets[packet_id], step));
-                }
-                let goes_on = !stalls && !turn_ends && outbox.has_room();
-                if last {
-                    break goes_on;
-                } else if !goes_on {
-                    break 'turn;
-                }
-            };
-            message.place = Place::Loose;
-            self.messages.unlink(&mut context.queue, message_id);
-            if !goes_on {
+            stalls = last && context.queue.last() == Some(message_id)
+                || self.packets.free_count() <= reserved_packets
+                || !context.has_window(peer, settings.window_bytes);
+            turn_ends = self.turn_bytes >= tuning.ack_bytes && peer.paths.is_between_bursts();
+            // With nothing to follow soon, the target should not hold its ACK back.
+            let sequence = context.sequence(id, psn, false, stalls || turn_ends && !is_alone);
+            outbox.send_request(
+                Route { to: peer.address, mac, entropy },
+                pds::Request { sequence, next: NextHeader::STANDARD_REQUEST, clear: context.clear },
+                &message.heading,
+                Part { offset_bytes, len_bytes, last },
+                &self.tokens[message_id.index()],
+            );
+            if last {
+                message.place = Place::Loose;
+                self.messages.unlink(&mut context.queue, message_id);
+            }
+            if outbox.is_tracing() {
+                let (view, packet) =
+                    (View { context, peer, tuning, settings }, &self.packets[packet_id]);
+                outbox.trace(view.event(now, packet, Step::Sent { entropy: packet.entropy }));
+            }
+            if stalls || turn_ends || !outbox.has_room() {
                 break;
             }
         }
@@ -284,6 +230,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         let (context, may_send) = (&self.contexts[id], now >= self.contexts[id].paused_until);
         if let Some(lost) = context.lost.first().filter(|_| may_send) {
+            self.index_packets(id);
             self.prepare_resend(now, lost, outbox);
             self.depart(now, lost, route, outbox);
         } else if may_send
@@ -307,6 +254,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         id: Id<Context>,
         entropy: u16,
     ) -> Option<Id<Packet>> {
+        self.index_packets(id);
         let context = &mut self.contexts[id];
         let message = context.queue.first()?;
         let packet = self.packets.insert(Packet {
@@ -318,6 +266,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             entropy,
             state: PacketState::Arrived,
             ends_in_error: true,
+            is_indexed: true,
             ..Packet::default()
         })?;
         self.packet_index.insert(sequence_key(id, context.next.0), packet);
@@ -363,24 +312,20 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         context.note_departure(now);
         let (packet, message) = (*packet, &self.messages[packet.message]);
 
-        let (first, offset_bytes) = (message.first_request(), packet.offset_bytes);
+        let (offset_bytes, mut len_bytes) = (packet.offset_bytes, u32::from(packet.len_bytes));
+        let mut heading = message.heading;
+        let last = packet.ends_in_error || offset_bytes + len_bytes == heading.message_bytes();
         // A message that has failed only fills its PSNs: its buffer may be the application's again.
-        let initiator_error = message.verdict != Verdict::Good;
-        let len_bytes = if initiator_error { 0 } else { packet.len_bytes.into() };
-        let request = ses::Request {
-            opcode: if packet.ends_in_error { Opcode::MESSAGE_ERROR } else { first.opcode },
-            initiator_error,
-            last: packet.ends_in_error
-                || offset_bytes + u32::from(packet.len_bytes) == first.message_bytes,
-            position: position(offset_bytes, len_bytes),
-            ..first
-        };
+        if message.verdict != Verdict::Good {
+            (heading, len_bytes) = (heading.in_error(packet.ends_in_error), 0);
+        }
         let sequence = context.sequence(packet.context, packet.psn, packet.was_resent(), true);
         outbox.send_request(
             Route { entropy: packet.entropy, ..route },
             pds::Request { sequence, next: NextHeader::STANDARD_REQUEST, clear: context.clear },
-            request,
-            Payload { token: self.tokens[packet.message.index()], offset_bytes, len_bytes },
+            &heading,
+            Part { offset_bytes, len_bytes, last },
+            &self.tokens[packet.message.index()],
         );
 
         let paths = &mut self.peers[context.peer].paths;
@@ -416,7 +361,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             if let Some(packet) = self.find_packet(id, psn).map(|packet| &self.packets[packet])
                 && packet.state == PacketState::Arrived
             {
-                let (context, message_id) = (&self.contexts[id], self.messages[packet.message].id);
+                let (context, message_id) =
+                    (&self.contexts[id], self.messages[packet.message].heading.message_id());
                 return control(context, ControlType::ACK_REQUEST, psn, false, message_id.into());
             }
         }

@@ -244,6 +244,12 @@ impl<T, S: Storage> Pool<T, S> {
         slots.filter(|(_, slot)| slot.in_use).map(|(index, _)| Id::at(index as u16))
     }
 
+    /// The record before `id` on its list.
+    #[inline]
+    pub fn before(&self, id: Id<T>) -> Option<Id<T>> {
+        self.slots[id.index()].previous
+    }
+
     /// The records on `list`, oldest first.
     pub fn iter(&self, list: &List<T>) -> impl Iterator<Item = Id<T>> {
         core::iter::successors(list.first, |id| self.slots[id.index()].next)

@@ -5,9 +5,10 @@
 use core::net::SocketAddrV4;
 
 use super::net::{
-    ECN_CONGESTION, ETHERTYPE_IPV4, Mac, PROTOCOL_UDP, UDP_BYTES, UDP_PAYLOAD_OFFSET, write_ipv4,
+    DSCP_SHIFT, ECN_CONGESTION, ETHERTYPE_IPV4, Ipv4Start, Mac, PROTOCOL_UDP, UDP_BYTES,
+    UDP_PAYLOAD_OFFSET,
 };
-use super::{Out, halves};
+use super::{Out, halves, word};
 
 /// The padding before the Ethernet header.
 pub const PADDING_BYTES: usize = 2;
@@ -58,7 +59,7 @@ impl From<HostAddress> for SocketAddrV4 {
     }
 }
 
-/// All that comes before a UDP payload.
+/// All that comes before a UDP payload, as it arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
     /// Who sent the frame.
@@ -100,18 +101,40 @@ impl Envelope {
     pub fn is_congestion_marked(&self) -> bool {
         self.traffic_class & ECN_CONGESTION == ECN_CONGESTION
     }
+}
 
-    /// Writes the headers. The UDP checksum is zero.
+/// What all the packets of one class from one port have in common, ready to be written.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Letterhead {
+    mac_and_type: [u32; 2],
+    ip: Ipv4Start,
+}
+
+impl Letterhead {
+    /// For a port's addresses, and a DSCP.
+    pub fn new(mac: LinkAddress, ip: u32, dscp: u8) -> Self {
+        let ((middle, low), high) = (halves(mac.low), mac.high);
+        let mac_and_type = [word(high, middle), word(low, ETHERTYPE_IPV4)];
+        Self { mac_and_type, ip: Ipv4Start::new(ip, PROTOCOL_UDP, dscp << DSCP_SHIFT) }
+    }
+
+    /// Writes an envelope for `payload_bytes`, trailer included. The UDP checksum is zero.
     #[inline(always)]
-    pub fn write(&self, out: &mut impl Out) {
-        let Self { source_mac, destination_mac, source, destination, .. } = *self;
-        let udp_bytes = UDP_BYTES as u32 + self.payload_bytes;
-        out.put(destination_mac.high.into());
-        out.put(destination_mac.low);
-        out.put_halves(source_mac.high, halves(source_mac.low).0);
-        out.put_halves(halves(source_mac.low).1, ETHERTYPE_IPV4);
-        write_ipv4(source.ip, destination.ip, PROTOCOL_UDP, self.traffic_class, udp_bytes, out);
-        out.put_halves(source.port, destination.port);
+    pub fn write(
+        &self,
+        source_port: u16,
+        mac: LinkAddress,
+        to: HostAddress,
+        payload_bytes: u32,
+        out: &mut impl Out,
+    ) {
+        let udp_bytes = UDP_BYTES as u32 + payload_bytes;
+        out.put(mac.high.into());
+        out.put(mac.low);
+        out.put(self.mac_and_type[0]);
+        out.put(self.mac_and_type[1]);
+        self.ip.write(to.ip, PROTOCOL_UDP, udp_bytes, out);
+        out.put_halves(source_port, to.port);
         out.put(udp_bytes << 16);
     }
 }

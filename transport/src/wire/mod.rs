@@ -24,7 +24,9 @@ pub const DATA_OVERHEAD_BYTES: usize =
     net::IPV4_BYTES + net::UDP_BYTES + pds::REQUEST_BYTES + ses::REQUEST_BYTES + TRAILER_BYTES;
 
 /// Why a header was not parsed.
+// A narrower one would share a word with the header in a `Result`, which is then loaded by bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
 pub enum ParseError {
     /// It is cut short, or contradicts itself.
     Malformed,
@@ -47,7 +49,7 @@ pub trait Out {
     /// Adds a word of two halves.
     #[inline(always)]
     fn put_halves(&mut self, high: u16, low: u16) {
-        self.put(u32::from(high) << 16 | u32::from(low));
+        self.put(word(high, low));
     }
 }
 
@@ -86,6 +88,11 @@ fn take<const N: usize>(words: &[u32]) -> Read<'_, [u32; N]> {
 #[inline(always)]
 fn halves(word: u32) -> (u16, u16) {
     ((word >> 16) as u16, word as u16)
+}
+
+#[inline(always)]
+fn word(high: u16, low: u16) -> u32 {
+    u32::from(high) << 16 | u32::from(low)
 }
 
 #[inline(always)]

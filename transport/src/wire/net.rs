@@ -132,26 +132,50 @@ fn parse_ipv4(head: &[u8], available_bytes: usize) -> Result<Content, ParseError
     }
 }
 
-#[inline(always)]
-pub(super) fn write_ipv4(
+/// The part of an IPv4 header that depends on neither the destination nor the length.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Ipv4Start {
+    /// With the length of the header alone.
+    first_word: u32,
     source: u32,
-    destination: u32,
-    protocol: u8,
-    traffic_class: u8,
-    body_bytes: u32,
-    out: &mut impl Out,
-) {
-    let start = u32::from(u16::from_be_bytes([VERSION_4_NO_OPTIONS, traffic_class]));
-    let hops_and_protocol = u32::from(u16::from_be_bytes([TIME_TO_LIVE, protocol]));
-    let total_bytes = IPV4_BYTES as u32 + body_bytes;
-    let halves = |ip: u32| (ip >> 16) + (ip & 0xFFFF);
-    let sum = start + u32::from(DONT_FRAGMENT) + hops_and_protocol;
-    let checksum = fold(sum + halves(source) + halves(destination) + total_bytes);
-    out.put(start << 16 | total_bytes);
-    out.put(DONT_FRAGMENT.into());
-    out.put(hops_and_protocol << 16 | u32::from(checksum));
-    out.put(source);
-    out.put(destination);
+    /// Its share of the checksum.
+    sum: u32,
+}
+
+#[inline(always)]
+fn sum_of_halves(word: u32) -> u32 {
+    (word >> 16) + (word & 0xFFFF)
+}
+
+#[inline(always)]
+fn third_word(protocol: u8) -> u32 {
+    u32::from_be_bytes([TIME_TO_LIVE, protocol, 0, 0])
+}
+
+impl Ipv4Start {
+    #[inline]
+    pub(super) fn new(source: u32, protocol: u8, traffic_class: u8) -> Self {
+        let first_word =
+            u32::from_be_bytes([VERSION_4_NO_OPTIONS, traffic_class, 0, IPV4_BYTES as u8]);
+        let words = [first_word, DONT_FRAGMENT.into(), third_word(protocol), source];
+        Self { first_word, source, sum: words.into_iter().map(sum_of_halves).sum() }
+    }
+
+    #[inline(always)]
+    pub(super) fn write(
+        &self,
+        destination: u32,
+        protocol: u8,
+        body_bytes: u32,
+        out: &mut impl Out,
+    ) {
+        out.put(self.first_word + body_bytes);
+        out.put(DONT_FRAGMENT.into());
+        let checksum = fold(self.sum + sum_of_halves(destination) + body_bytes);
+        out.put(third_word(protocol) | u32::from(checksum));
+        out.put(self.source);
+        out.put(destination);
+    }
 }
 
 #[inline]
@@ -163,10 +187,8 @@ fn emit_ipv4(
     body_bytes: u16,
     bytes: &mut [u8],
 ) -> usize {
-    let (source, destination) = (source.to_bits(), destination.to_bits());
-    ByteOut::fill(bytes, |out| {
-        write_ipv4(source, destination, protocol, traffic_class, body_bytes.into(), out);
-    })
+    let start = Ipv4Start::new(source.into(), protocol, traffic_class);
+    ByteOut::fill(bytes, |out| start.write(destination.into(), protocol, body_bytes.into(), out))
 }
 
 /// The ones' complement sum of RFC 1071. It is zero over bytes that hold their own checksum.
@@ -178,10 +200,10 @@ fn internet_checksum(bytes: &[u8]) -> u16 {
     fold(sum)
 }
 
-#[inline]
+#[inline(always)]
 fn fold(sum: u32) -> u16 {
-    let sum = (sum & 0xFFFF) + (sum >> 16);
-    !((sum + (sum >> 16)) as u16)
+    // The high half of this sum takes the low half's carry too.
+    !(sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16
 }
 
 /// The IPv4 and UDP headers of a packet.

@@ -7,6 +7,8 @@ use crate::Psn;
 
 /// The size of a request header without congestion state.
 pub const REQUEST_BYTES: usize = 12;
+/// The size of an ACK with its selective and congestion part.
+pub const SELECTIVE_ACK_BYTES: usize = 32;
 /// The window in an ACK counts PSNs in units of this many.
 pub const WINDOW_UNIT: i32 = 128;
 
@@ -392,7 +394,9 @@ impl Header {
         let (base, rest) = take(words)?;
         let base = Base::of(base);
         match kind {
-            ACK | ACK_CC | ACK_CCX => Ack::read(words).map(|(ack, rest)| (Self::Ack(ack), rest)),
+            ACK | ACK_CC | ACK_CCX => {
+                Ack::read(base, rest).map(|(ack, rest)| (Self::Ack(ack), rest))
+            }
             NACK | NACK_CCX => Nack::read(base, rest).map(|(nack, rest)| (Self::Nack(nack), rest)),
             CONTROL => {
                 let ([payload], rest) = take(rest)?;
@@ -441,7 +445,7 @@ impl Header {
         match self {
             Self::Request(_) | Self::Ack(Ack { sack: None, .. }) => REQUEST_BYTES,
             Self::Control(_) | Self::Nack(_) => REQUEST_BYTES + 4,
-            Self::Ack(_) => REQUEST_BYTES + 20,
+            Self::Ack(_) => SELECTIVE_ACK_BYTES,
         }
     }
 
@@ -479,39 +483,54 @@ impl Request {
     }
 }
 
-impl Ack {
-    /// Whether a header that starts with this word is an ACK.
+impl Sack {
+    /// The congestion state is ours to read only if it `is_standard`.
     #[inline(always)]
-    pub fn starts_with(first_word: u32) -> bool {
-        matches!(kind_of(first_word), ACK | ACK_CC | ACK_CCX)
+    fn of(words: [u32; 5], cumulative: Psn, is_standard: bool) -> Self {
+        let [first, bitmap_high, bitmap_low, timing, last] = words;
+        let mut sack = Self {
+            window: (first >> 16) as u8,
+            base: cumulative + i32::from(first as i16),
+            bitmap: long(bitmap_high, bitmap_low),
+            ..Self::default()
+        };
+        let cc_type = is_standard.then_some((first >> 28) as u8);
+        if cc_type == Some(CC_TYPE_NSCC) {
+            sack.service_time = halves(timing).0;
+            sack.received = (timing << 16 | last >> 16) & RECEIVED_MASK;
+        }
+        if matches!(cc_type, Some(CC_TYPE_NSCC | CC_TYPE_CREDIT)) {
+            sack.out_of_order = halves(last).1;
+        }
+        sack
+    }
+}
+
+impl Ack {
+    /// Whether a header that starts with this word is an ACK of the usual kind: it has a selective
+    /// part and a response, answers a packet that was sent once, and asks for nothing.
+    #[inline(always)]
+    pub fn is_usual(first_word: u32) -> bool {
+        let mut examined = Prologue::new(u8::MAX, u8::MAX, false, true, true);
+        examined.set_wish(u8::MAX);
+        let usual = Prologue::new(ACK_CC, NextHeader::RESPONSE.0, false, false, false);
+        halves(first_word).0 & examined.0 == usual.0
     }
 
-    /// Reads a header that [is an ACK](Self::starts_with), and returns what follows it.
+    /// Reads a header that [is usual](Self::is_usual).
     #[inline(always)]
-    pub fn read(words: &[u32]) -> Read<'_, Self> {
-        let (base, mut rest) = take(words)?;
-        let Base { prologue, short, psn: cumulative, source_id, destination_id } = Base::of(base);
-        let mut sack = None;
-        if prologue.kind() != ACK {
-            let ([first, bitmap_high, bitmap_low, timing, last], after) = take(rest)?;
-            rest = skip(after, if prologue.kind() == ACK_CCX { ACK_CCX_EXTRA_WORDS } else { 0 })?;
-            let mut parsed = Sack {
-                window: (first >> 16) as u8,
-                base: cumulative + i32::from(first as i16),
-                bitmap: long(bitmap_high, bitmap_low),
-                ..Sack::default()
-            };
-            let cc_type = (prologue.kind() == ACK_CC).then_some((first >> 28) as u8);
-            if cc_type == Some(CC_TYPE_NSCC) {
-                parsed.service_time = halves(timing).0;
-                parsed.received = (timing << 16 | last >> 16) & RECEIVED_MASK;
-            }
-            if matches!(cc_type, Some(CC_TYPE_NSCC | CC_TYPE_CREDIT)) {
-                parsed.out_of_order = halves(last).1;
-            }
-            sack = Some(parsed);
-        }
-        let ack = Self {
+    pub fn read_usual(words: &[u32; SELECTIVE_ACK_BYTES / 4]) -> Self {
+        let [first, psn, ids, selective @ ..] = *words;
+        let base = Base::of([first, psn, ids]);
+        let sack = Some(Sack::of(selective, base.psn, true));
+        let (next, wish) = (NextHeader::RESPONSE, Wish::NONE);
+        Self { next, wish, retransmitted: false, answers_probe: false, ..Self::of(base, sack) }
+    }
+
+    #[inline(always)]
+    fn of(base: Base, sack: Option<Sack>) -> Self {
+        let Base { prologue, short, psn: cumulative, source_id, destination_id } = base;
+        Self {
             next: NextHeader(prologue.next()),
             congestion_marked: prologue.marked(),
             retransmitted: prologue.retx(),
@@ -522,8 +541,17 @@ impl Ack {
             source_id,
             destination_id,
             sack,
-        };
-        Ok((ack, rest))
+        }
+    }
+
+    fn read(base: Base, rest: &[u32]) -> Read<'_, Self> {
+        let kind = base.prologue.kind();
+        if kind == ACK {
+            return Ok((Self::of(base, None), rest));
+        }
+        let (selective, rest) = take(rest)?;
+        let rest = skip(rest, if kind == ACK_CCX { ACK_CCX_EXTRA_WORDS } else { 0 })?;
+        Ok((Self::of(base, Some(Sack::of(selective, base.psn, kind == ACK_CC))), rest))
     }
 
     #[inline(always)]

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use oorandom::Rand32;
 use uenic_transport::receiver::{self, Claim, Delivery, Extent, Inbox, Origin, Receiver};
-use uenic_transport::sender::{self, Failure, Outbox, Payload, Peer, Route, Send, Sender};
+use uenic_transport::sender::{self, Failure, Outbox, Peer, Route, Send, Sender};
 use uenic_transport::storage::{Heap, Id};
 use uenic_transport::trace::{Event, Tracer};
+use uenic_transport::wire::ByteOut;
 use uenic_transport::wire::envelope::HostAddress;
 use uenic_transport::wire::pds::{self, Control, Header, NextHeader};
-use uenic_transport::wire::ses::{self, Response, ReturnCode};
+use uenic_transport::wire::ses::{self, Heading, Part, Response, ReturnCode};
 use uenic_transport::{Instant, Mailbox, Service, Settings, Tuning};
 
 pub const MTU: u32 = 1024;
@@ -113,16 +114,17 @@ impl Inbox<usize> for Application {
     }
 }
 
-/// What the sender has sent, each with the message whose bytes it reads.
 #[derive(Default)]
-struct Departures(Vec<(Packet, Option<usize>)>);
+struct Departures {
+    /// Each with the message whose bytes it reads.
+    packets: Vec<(Packet, Option<usize>)>,
+    successes: Vec<(usize, u32)>,
+}
 
 impl Departures {
-    fn push(&mut self, route: Route, bytes: Vec<u8>, payload: Option<Payload<usize>>) {
-        let payload = payload.filter(|payload| payload.len_bytes > 0);
-        let payload_bytes = payload.map_or(0, |payload| payload.len_bytes);
+    fn push(&mut self, route: Route, bytes: Vec<u8>, payload_bytes: u32, message: usize) {
         let packet = Packet { to_receiver: true, bytes, payload_bytes, entropy: route.entropy };
-        self.0.push((packet, payload.map(|payload| payload.token)));
+        self.packets.push((packet, (payload_bytes > 0).then_some(message)));
     }
 }
 
@@ -139,20 +141,26 @@ impl Outbox<usize> for Departures {
         true
     }
 
+    fn complete(&mut self, &number: &usize, len_bytes: u32) {
+        self.successes.push((number, len_bytes));
+    }
+
     fn query_mac(&mut self, _: HostAddress) {}
 
     fn send_control(&mut self, route: Route, control: Control) {
-        self.push(route, encode(&Header::Control(control), |_| 0), None);
+        self.push(route, encode(&Header::Control(control), |_| 0), 0, 0);
     }
 
     fn send_request(
         &mut self,
         route: Route,
         header: pds::Request,
-        request: ses::Request,
-        payload: Payload<usize>,
+        heading: &Heading,
+        part: Part,
+        &message: &usize,
     ) {
-        self.push(route, encode(&Header::Request(header), |out| request.emit(out)), Some(payload));
+        let write = |bytes: &mut [u8]| ByteOut::fill(bytes, |out| heading.write(part, out));
+        self.push(route, encode(&Header::Request(header), write), part.len_bytes, message);
     }
 }
 
@@ -257,16 +265,11 @@ impl Pair {
         let Ok((header, rest)) = Header::parse(&packet.bytes) else { return };
         let origin = Origin { peer: NEAR, entropy: packet.entropy, ..Origin::default() };
         let (now, application) = (self.now, &mut self.application);
+        let words: Vec<_> =
+            packet.bytes.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word)).collect();
         match header {
             Header::Request(header) => {
                 let Ok((request, after)) = ses::Request::parse(header.next, rest) else { return };
-                let words: Vec<_> = packet
-                    .bytes
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|&word| u32::from_be_bytes(word))
-                    .collect();
                 let (receiver, len_bytes) = (&mut self.receiver, packet.payload_bytes);
                 if let Some(words) = words.first_chunk()
                     && let Some(count) = &mut self.usual_requests
@@ -286,10 +289,16 @@ impl Pair {
             Header::Ack(ack) => {
                 let response =
                     Response::parse(rest).ok().filter(|_| ack.next == NextHeader::RESPONSE);
-                if let Some(count) = &mut self.usual_acks
-                    && self.sender.handle_usual_ack(now, FAR, &ack, response.as_ref(), &mut ())
-                {
-                    return *count += 1;
+                if let Some((count, words)) = self.usual_acks.as_mut().zip(words.first_chunk()) {
+                    let (sender, mut out) = (&mut self.sender, Departures::default());
+                    let is_done = sender.handle_usual_ack(now, FAR, words, &mut out);
+                    for (number, len_bytes) in out.successes {
+                        let earlier = self.outcomes.insert(number, Ok(len_bytes));
+                        assert_eq!(earlier, None, "message {number} completed twice");
+                    }
+                    if is_done {
+                        return *count += 1;
+                    }
                 }
                 let _ = self.sender.handle_ack(now, FAR, &ack, response.as_ref(), &mut ());
             }
@@ -311,7 +320,7 @@ impl Pair {
         }
         let mut departures = Departures::default();
         self.sender.transmit(self.now, &mut departures);
-        for (packet, message) in departures.0 {
+        for (packet, message) in departures.packets {
             let has_ended = message.is_some_and(|number| self.outcomes.contains_key(&number));
             assert!(!has_ended, "read the buffer of a message that had ended");
             self.launch(packet);
