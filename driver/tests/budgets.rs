@@ -224,3 +224,13 @@ fn a_short_datagram() {
 fn a_short_message_with_an_ack_of_its_own() {
     measure_within(MESSAGE_BUDGET, SCATTERED);
 }
+
+#[test]
+#[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
+fn code_and_tables_fit_256_kib_with_64_contexts_and_512_kib_with_256() {
+    for (memory_kib, contexts) in [(256, 64), (512, 256)] {
+        let builder = Fabric::builder().cards(1).memory_bytes(memory_kib << 10);
+        let device = builder.firmware(image()).build().unwrap().open(0).unwrap();
+        assert_eq!(device.info().max_contexts, contexts);
+    }
+}

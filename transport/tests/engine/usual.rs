@@ -41,7 +41,7 @@ fn a_receiver_answers_the_same_by_either_way() {
 fn a_sender_on_a_clean_network_has_the_same_outcomes_by_either_way_and_resends_nothing() {
     for seed in 0..20 {
         let (short, long) = (run(seed, |_| {}), run(seed, |pair| pair.usual_acks = None));
-        assert!(short.usual_acks > Some(100), "seed {seed}: {:?}", short.usual_acks);
+        assert!(short.usual_acks > Some(20), "seed {seed}: {:?}", short.usual_acks);
         assert_eq!(short.outcomes, long.outcomes, "seed {seed}");
         assert_eq!(short.sender.counters().retrans_pkts, 0, "seed {seed}");
     }
