@@ -219,11 +219,16 @@ fn echo(device: &Device, (transport, len, skew): (Transport, usize, usize)) -> R
     queue.arm()?;
     endpoint.receive(room, 0).map_err(Error::from)?;
     endpoint.send(&own_address, message, 0).map_err(Error::from)?;
-    await_interrupt(&**device.shared.nic.clock(), queue.as_fd(), &what)?;
+    let interrupt = await_interrupt(&**device.shared.nic.clock(), queue.as_fd(), &what);
+    device.shared.check();
+    device.shared.healthy()?;
+    interrupt?;
     for _ in [Operation::Send, Operation::Receive] {
         let Some(completion) = queue.wait(PATIENCE)?.next() else {
             return Err(Fault(format!("{what} did not complete within {PATIENCE:?}")));
         };
+        // Its cause says more than the completion would.
+        device.shared.healthy()?;
         completion.result.map_err(|failure| Fault(format!("{what} failed: {failure}")))?;
         if completion.buffer[..] != pattern {
             let intact = completion.buffer.iter().zip(&pattern).take_while(|(a, b)| a == b).count();

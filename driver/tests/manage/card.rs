@@ -199,7 +199,7 @@ fn a_card_that_vanishes_at_any_access_gives_an_error() {
         (97, |manager| Ok(manager.health().map(drop)?)),
         (1, |manager| Ok(manager.reset(false)?)),
         (1, |manager| Ok(manager.port().map(drop)?)),
-        (7, |manager| Ok(manager.selftest(|_| {})?)),
+        (1, |manager| Ok(manager.selftest(|_| {})?)),
     ];
     for (stride, operation) in operations {
         let failures = (0..).step_by(stride).map_while(|accesses| {
