@@ -180,9 +180,9 @@ impl Values {
         let tuning = Profile::HOST_ON_SOCKETS.tuning;
         let mut values = Self::card_defaults();
         values[Parameter::Window] = crate::fallback::udp_window_bytes()?;
-        values[Parameter::InitialTimeout] = tuning.initial_timeout_ns as u32;
-        values[Parameter::MinTimeout] = tuning.min_timeout_ns as u32;
-        values[Parameter::AckDelay] = tuning.ack_delay_ns as u32;
+        values[Parameter::InitialTimeout] = tuning.initial_timeout_ns;
+        values[Parameter::MinTimeout] = tuning.min_timeout_ns;
+        values[Parameter::AckDelay] = tuning.ack_delay_ns;
         values[Parameter::AckBytes] = tuning.ack_bytes;
         values[Parameter::Paths] = tuning.paths.into();
         Ok(values)
