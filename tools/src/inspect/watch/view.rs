@@ -90,7 +90,7 @@ mod tests {
     fn screen(width: u16, height: u16, history: &History) -> String {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         terminal.draw(|frame| draw(frame, "sim", history)).unwrap();
-        terminal.backend().to_string()
+        terminal.backend().buffer().content.iter().map(|cell| cell.symbol()).collect()
     }
 
     #[test]
