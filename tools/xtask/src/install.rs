@@ -61,9 +61,14 @@ fn is_installed(package: &str) -> bool {
 
 /// Makes a virtual environment with the tools of `requirements.txt`; returns its `bin` folder.
 pub fn python_tools() -> Result<PathBuf> {
-    let requirements = workspace::root().join("tools/xtask/requirements.txt");
+    python_environment("venv", "tools/xtask/requirements.txt")
+}
+
+/// The same for another list of requirements, under this name in the target folder.
+pub fn python_environment(name: &str, requirements: &str) -> Result<PathBuf> {
+    let requirements = workspace::root().join(requirements);
     let wanted = fs::read(&requirements)?;
-    let venv = workspace::target_dir()?.join("venv");
+    let venv = workspace::target_dir()?.join(name);
     let (bin, stamp) = (venv.join("bin"), venv.join("installed.txt"));
     if bin.join("python").exists() && fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(bin);

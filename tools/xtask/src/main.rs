@@ -12,6 +12,7 @@ mod regs;
 mod rtl;
 mod rv32;
 mod suite;
+mod synth;
 mod workspace;
 
 use std::path::PathBuf;
@@ -35,6 +36,8 @@ enum Chore {
     },
     /// Build the firmware and the boot ROM for the card's RISC-V core, in target/firmware
     Firmware(firmware::Options),
+    /// Place and route the card on an ECP5-85, and report its size and speed
+    Synth,
     /// Regenerate the register definitions and docs/reference.md
     Regs,
     /// Serve the RTL card over vfio-user, beside a simulated peer
@@ -50,6 +53,7 @@ fn run() -> anyhow::Result<()> {
         Chore::Test { groups } => suite::run(&groups),
         Chore::Bench { names } => bench::run(&names),
         Chore::Firmware(options) => firmware::build(&options).map(drop),
+        Chore::Synth => synth::run(),
         Chore::Regs => regs::regenerate(),
         Chore::RtlServe(options) => rtl::serve(&options),
         Chore::NetAsRoot { uenic } => net::run_as_root(&uenic),
