@@ -37,9 +37,10 @@ const ARRIVALS: &Rows = &[
 
 pub fn draw(frame: &mut Frame<'_>, device: &str, history: &History) {
     let table_height = RESENDS.len() as u16 + 2;
-    let [title, tx, rx, resent, tables] =
-        Layout::vertical([Length(1), Fill(1), Fill(1), Fill(1), Length(table_height)])
-            .areas(frame.area());
+    // Apart, so that even the smallest terminal says how to quit.
+    let [title, body] = Layout::vertical([Length(1), Fill(1)]).areas(frame.area());
+    let [tx, rx, resent, tables] =
+        Layout::vertical([Fill(1), Fill(1), Fill(1), Length(table_height)]).areas(body);
     let [heading, keys] = Layout::horizontal([Fill(1), Length(8)]).areas(title);
     let user = output::escape(history.user());
     frame.render_widget(Line::from(vec![device.bold(), "  ".into(), user.into()]), heading);
