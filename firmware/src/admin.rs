@@ -79,7 +79,8 @@ impl<S: Storage> Firmware<S> {
         {
             let requests = WorkQueue::new::<Request>(address, admin::DEPTH_LOG2);
             self.admin = Some(Admin { requests, address, replies: 0, heartbeats: 0 });
-            self.next_heartbeat = datapath.now() + admin::HEARTBEAT_PERIOD_NS;
+            self.next_heartbeat =
+                self.next_heartbeat.min(datapath.now() + admin::HEARTBEAT_PERIOD_NS);
         }
     }
 

@@ -4,7 +4,7 @@ use core::mem::offset_of;
 use core::net::Ipv4Addr;
 
 use uenic_firmware_iface::queue::{
-    CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, Source, phase_at,
+    CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, Source,
 };
 use uenic_firmware_iface::{Doorbell, Status};
 use uenic_transport::receiver::Delivery;
@@ -19,7 +19,8 @@ use crate::{Datapath, Station};
 #[derive(Default)]
 pub(crate) struct CompletionQueue {
     pub(crate) address: u64,
-    pub(crate) depth_log2: u8,
+    /// A power of two.
+    depth: u32,
     pub(crate) vector: u16,
     pub(crate) endpoints: u16,
     written: u32,
@@ -28,7 +29,7 @@ pub(crate) struct CompletionQueue {
 
 impl CompletionQueue {
     pub(crate) fn new(address: u64, depth_log2: u8, vector: u16) -> Self {
-        Self { address, depth_log2, vector, ..Self::default() }
+        Self { address, depth: 1 << depth_log2, vector, ..Self::default() }
     }
 
     /// The host has read up to `host_index` and is going to sleep. What was written since its last
@@ -51,7 +52,7 @@ impl CompletionQueue {
     ) {
         let mut control = CompletionControl(0);
         control.set_status(status as u8);
-        control.set_phase(phase_at(self.written, self.depth_log2));
+        control.set_phase(self.written & self.depth == 0);
         let mut entry = CompletionEntry::new_zeroed();
         entry.tail = CompletionTail {
             request: request.into(),
@@ -63,11 +64,12 @@ impl CompletionQueue {
         if let Some(source) = source {
             (entry.source, skipped) = (source, offset_of!(CompletionEntry, source));
         }
-        let slot = (self.written & ((1 << self.depth_log2) - 1)) as usize;
+        let slot = (self.written & (self.depth - 1)) as usize;
         let offset = ENTRIES_OFFSET + slot * size_of::<CompletionEntry>() + skipped;
         datapath.publish(self.address + offset as u64, &entry.as_bytes()[skipped..]);
         self.written = self.written.wrapping_add(1);
-        if core::mem::take(&mut self.is_armed) {
+        if self.is_armed {
+            self.is_armed = false;
             datapath.interrupt(self.vector);
         }
     }
@@ -136,7 +138,7 @@ impl<S: Storage> Objects<S> {
 }
 
 impl<S: Storage> Station<S> {
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn complete_good_send(
         &mut self,
         work: &Work,

@@ -133,6 +133,9 @@ pub const PORT_BLOCK_LEN: u16 = 16;
 ///    reports data that has not landed.
 /// 3. A [`fetch`](Self::fetch) reads after every earlier `publish` has landed.
 ///
+/// A datapath on a host's CPU works on bytes, and leaves the `*_words` methods as they are. A
+/// card's has its own of those, and the firmware calls only them.
+///
 /// A refused DMA access is not reported here: the hardware stops the firmware and tells the host.
 pub trait Datapath {
     /// Something below does the routing and filtering, as a kernel does for its sockets. The

@@ -129,7 +129,7 @@ impl<S: Storage> Firmware<S> {
         false
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn handle_usual_ack<D: Datapath>(
         &mut self,
         now: Instant,
@@ -247,8 +247,8 @@ impl<S: Storage> Firmware<S> {
     }
 
     fn learn_from(&mut self, arp: &Arp) {
-        let (link, ip, mac) = (&self.station.link, arp.sender_ip.into(), arp.sender_mac.into());
-        if link.is_gateway(arp.sender_ip) {
+        let (link, ip, mac) = (&mut self.station.link, arp.sender_ip.into(), arp.sender_mac.into());
+        if link.learn_gateway(arp.sender_ip, mac) {
             self.sender.learn_router_mac(|peer| link.router_to(peer.ip).is_some(), mac);
         }
         if link.router_to(ip).is_none() {

@@ -31,7 +31,7 @@ pub use uenic_firmware_iface as iface;
 use uenic_transport::receiver::Receiver;
 use uenic_transport::sender::Sender;
 use uenic_transport::storage::{Fifo, Storage};
-pub use uenic_transport::{Instant, trace, wire};
+pub use uenic_transport::{Instant, storage, trace, wire};
 use work_queue::{Attention, BURST};
 
 /// Where fetches finish at once, this many rounds take a queue from its doorbell back to sleep.
@@ -51,6 +51,7 @@ pub struct Firmware<S: Storage> {
     flooded_polls: u8,
     /// No frame may take the short way.
     looks_closely: bool,
+    holds_frame: bool,
     raw_only: bool,
     admin: Option<admin::Admin>,
     fetches: Fifo<host::Fetch, FETCH_SLOTS>,
@@ -100,6 +101,7 @@ impl<S: Storage> Firmware<S> {
             next_heartbeat: Instant::AT_ONCE,
             flooded_polls: 0,
             looks_closely: false,
+            holds_frame: false,
             raw_only: profile.raw_only,
             admin: None,
             fetches: Fifo::default(),
@@ -128,6 +130,7 @@ impl<S: Storage> Firmware<S> {
     pub fn poll(&mut self, datapath: &mut impl Datapath) -> Instant {
         let now = datapath.now();
         let pause = self.receive(now, datapath);
+        self.holds_frame = pause == Pause::AwaitingHost;
         if now >= self.due {
             self.handle_timeouts(now, pause, datapath);
         }
@@ -154,10 +157,10 @@ impl<S: Storage> Firmware<S> {
         self.sender.may_transmit() || !self.raw_frames.is_empty()
     }
 
-    /// Whether the oldest frame has been seen and left, so that it is no news.
+    /// Whether the last poll saw the oldest frame and left it, so that it is no news.
     #[inline(always)]
     pub fn holds_frame(&self) -> bool {
-        self.station.frame_has_waited
+        self.holds_frame
     }
 
     #[inline(never)]

@@ -23,6 +23,7 @@ pub(crate) struct Link {
     mac: LinkAddress,
     ip: u32,
     is_routed: bool,
+    gateway_mac: Option<LinkAddress>,
     /// Of data packets, and of all others.
     dscp: (u8, u8),
     data: Letterhead,
@@ -108,7 +109,8 @@ impl Link {
         let port = datapath.port();
         let (mac, ip) = (port.mac.into(), port.ip.to_bits());
         let (data, control) = Default::default();
-        let mut link = Self { port, mac, ip, is_routed: D::ROUTED, dscp, data, control };
+        let mut link =
+            Self { port, mac, ip, is_routed: D::ROUTED, gateway_mac: None, dscp, data, control };
         link.set_dscp(dscp);
         link
     }
@@ -141,7 +143,8 @@ impl Link {
 
     /// The link address for `ip`, where none need be asked for.
     pub(crate) fn known_mac(&self, ip: u32) -> Option<LinkAddress> {
-        (self.is_routed || ip == self.ip).then_some(self.mac)
+        let behind_gateway = self.gateway_mac.filter(|_| self.router_to(ip).is_some());
+        (self.is_routed || ip == self.ip).then_some(self.mac).or(behind_gateway)
     }
 
     /// The router that packets for `ip` go to, unless they go straight there.
@@ -150,8 +153,9 @@ impl Link {
         self.port.gateway.filter(|_| is_outside && !self.is_routed)
     }
 
-    pub(crate) fn is_gateway(&self, ip: Ipv4Addr) -> bool {
-        self.port.gateway == Some(ip)
+    /// Takes note of a neighbour's address. Returns whether it is the gateway's, and news.
+    pub(crate) fn learn_gateway(&mut self, ip: Ipv4Addr, mac: LinkAddress) -> bool {
+        self.port.gateway == Some(ip) && self.gateway_mac.replace(mac) != Some(mac)
     }
 
     #[inline(always)]
@@ -234,7 +238,7 @@ impl Link {
         counters: &mut Counters,
         datapath: &mut impl Datapath,
     ) {
-        if self.known_mac(ip).is_none() {
+        if !self.is_routed && ip != self.ip {
             self.send_arp(self.router_to(ip).unwrap_or(ip.into()), None, counters, datapath);
         }
     }

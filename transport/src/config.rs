@@ -12,6 +12,11 @@ pub(crate) const IDLE_CLOSE_NS: u64 = 1_000_000_000;
 /// How many PSNs a target tracks, and a source assumes until it is told otherwise.
 pub(crate) const WINDOW_PSNS: i32 = 1024;
 
+/// How many contexts' timers are handled in one call. One may take thousands of steps, and a card's
+/// watchdog allows for a few million.
+pub(crate) const TIMEOUTS_PER_CALL: usize = 8;
+/// The most that a context sends while others wait, however rarely ACKs are wanted.
+pub(crate) const LONGEST_TURN_BYTES: u32 = 256 << 10;
 /// What even the shortest packet adds towards the next ACK, and towards the end of a turn.
 pub(crate) const MIN_PACKET_BYTES: u32 = 1024;
 
@@ -27,7 +32,7 @@ pub struct Tuning {
     /// The longest that a receiver holds an ACK back to cover more packets.
     pub ack_delay_ns: u32,
     /// A receiver acknowledges at once when this much is unacknowledged. It is also how much a
-    /// context sends before the next takes its turn, so that one ACK covers a turn.
+    /// context sends before the next takes its turn, so that one ACK covers a turn, up to 256 KiB.
     pub ack_bytes: u32,
     /// How many entropy values to spray over: a power of two.
     pub paths: u16,

@@ -1,6 +1,6 @@
 //! The firmware's main loop.
 
-use uenic_firmware::{Datapath, Firmware, Instant, Profile};
+use uenic_firmware::{Datapath, Firmware, Profile};
 use uenic_firmware_iface::retained;
 use uenic_regs::local::system::EVENTS;
 use uenic_regs::{Readable, boot};
@@ -34,7 +34,8 @@ fn serve(firmware: &mut Firmware<Arena>) -> ! {
     loop {
         system().feed_watchdog();
         let deadline = firmware.poll(&mut Hardware);
-        if deadline == Instant::AT_ONCE {
+        // After a long stall, the alarm would take an overdue deadline for one to come.
+        if deadline <= Hardware.now() {
             continue;
         }
         system().alarm.write(deadline.0 as u32);

@@ -10,6 +10,7 @@ use uenic_firmware::iface::queue::{
     CompletionControl, CompletionEntry, Descriptor, ENTRIES_OFFSET, phase_at,
 };
 use uenic_firmware::iface::{Counters, Doorbell, Handle, Status};
+use uenic_firmware::storage::Storage;
 use uenic_firmware::wire::TRAILER_BYTES;
 use uenic_firmware::{Datapath, Firmware, Instant, Profile};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -136,9 +137,27 @@ fn entry<T>(queue: usize, index: u32, depth_log2: u8) -> usize {
     queue + (index % (1 << depth_log2)) as usize * size_of::<T>()
 }
 
-impl Bench {
-    pub fn with_endpoint() -> Self {
-        let host = Host {
+/// Adds up the arrays that it gives.
+struct Counting(usize);
+
+impl Storage for Counting {
+    type Array<T: 'static> = Box<[T]>;
+
+    fn array<T: 'static>(&mut self, len: usize, element: impl FnMut(usize) -> T) -> Box<[T]> {
+        self.0 += len * size_of::<T>();
+        (0..len).map(element).collect()
+    }
+}
+
+pub fn table_bytes(profile: &Profile) -> usize {
+    let mut storage = Counting(0);
+    Firmware::new(&mut storage, profile, Counters::default(), &Host::new());
+    storage.0
+}
+
+impl Host {
+    fn new() -> Self {
+        Self {
             now: Instant(0),
             rings: vec![0; RINGS_END],
             readable_bytes: REGION_BYTES,
@@ -148,7 +167,13 @@ impl Bench {
             retained: Box::new([0; _]),
             last_head: Vec::new(),
             arrived: None,
-        };
+        }
+    }
+}
+
+impl Bench {
+    pub fn with_endpoint() -> Self {
+        let host = Host::new();
         let firmware = Firmware::new(&mut Heap, &Profile::CARD, Counters::default(), &host);
         let mut bench = Self { firmware, host, commands: 0, sends: 0, completions: 0 };
         let queue = admin::CreateCompletionQueue {

@@ -5,6 +5,7 @@ mod bench;
 use bench::{Bench, ENDPOINT, OTHER_JOB, PEER, REGION, REGION_BYTES};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use uenic_firmware::Profile;
 use uenic_firmware::iface::admin::{self, AdminStatus};
 use uenic_firmware::iface::queue::{Descriptor, Operation};
 use uenic_firmware::iface::{Handle, Status};
@@ -138,5 +139,23 @@ proptest! {
             bench.run_for_ns(100_000);
         }
         prop_assert_eq!(bench.command(&admin::QueryDevice {}), Ok(()));
+    }
+}
+
+/// With the records that are kept in reserve for it.
+#[test]
+fn a_context_is_within_its_budget_of_memory() {
+    let profile = Profile::for_core(512 << 10);
+    let (mut sending, mut receiving) = (profile, profile);
+    sending.sender.contexts *= 2;
+    receiving.receiver.contexts *= 2;
+    for (side, doubled) in [("sender", sending), ("receiver", receiving)] {
+        let added_bytes = bench::table_bytes(&doubled) - bench::table_bytes(&profile);
+        let each_bytes = added_bytes / usize::from(profile.sender.contexts);
+        println!("budget: context-{side} {each_bytes}");
+        assert!((1..=512).contains(&each_bytes), "{side}: {each_bytes}");
+    }
+    for kib in [256, 512] {
+        println!("budget: tables-{kib} {}", bench::table_bytes(&Profile::for_core(kib << 10)));
     }
 }

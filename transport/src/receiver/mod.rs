@@ -14,6 +14,7 @@ use context::Context;
 pub use report::ContextReport;
 pub use usual::USUAL_WORDS;
 
+use crate::config::TIMEOUTS_PER_CALL;
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};
 use crate::wire::envelope::{HostAddress, LinkAddress};
 use crate::wire::pds::Header;
@@ -187,6 +188,12 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     /// Changes the tuning, at any time.
     pub fn tune(&mut self, tuning: &Tuning) {
         self.tuning = *tuning;
+        // Held for the old delay, they would keep later ones waiting.
+        let mut cursor = self.delaying.last();
+        while let Some(id) = cursor {
+            (self.contexts[id].delayed.due, self.due) = (Instant::AT_ONCE, Instant::AT_ONCE);
+            cursor = self.contexts.before(id);
+        }
     }
 
     /// What it has counted.
@@ -200,7 +207,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.due
     }
 
-    /// Acts on the timers that have run out. Call it after handling the packets that have arrived.
+    /// Acts on some of the timers that have run out. Call it after handling the packets that have arrived.
     #[inline(never)]
     pub fn handle_timeouts(&mut self, now: Instant, inbox: &mut impl Inbox<B>) {
         while let Some(id) = self.delaying.first()
@@ -208,7 +215,8 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         {
             self.flush_ack(now, id, inbox);
         }
-        while let Some(id) = self.timers.pop_due(now) {
+        for _ in 0..TIMEOUTS_PER_CALL {
+            let Some(id) = self.timers.pop_due(now) else { break };
             self.handle_context_timeout(now, id, inbox);
         }
         let ack_due = self.delaying.first().map(|id| self.contexts[id].delayed.due);

@@ -1,6 +1,7 @@
 //! The short way for the usual request: a new packet of a sound message, on a sound context.
 //!
-//! It does just what [`handle_request`](Receiver::handle_request) would, or else nothing at all.
+//! It does just what [`handle_request`](Receiver::handle_request) would. When it gives up, it has
+//! done only what that will do again.
 
 use super::acks::Success;
 use super::assembly::Assembly;

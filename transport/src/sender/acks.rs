@@ -28,10 +28,11 @@ impl Context {
     #[inline(always)]
     fn take_window(&mut self, ack: &Ack) {
         self.cumulative = ack.cumulative;
-        self.window_psns = match ack.sack.map(|sack| sack.window) {
+        self.window_psns = match ack.sack.map(|sack| i32::from(sack.window) * WINDOW_UNIT) {
             None => self.window_psns.min(WINDOW_PSNS),
-            Some(0) => MAX_WINDOW_PSNS,
-            Some(units) => MAX_WINDOW_PSNS.min(i32::from(units) * WINDOW_UNIT),
+            Some(psns @ 1..MAX_WINDOW_PSNS) => psns,
+            // Zero stands for no limit.
+            Some(_) => MAX_WINDOW_PSNS,
         };
     }
 }
@@ -243,7 +244,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             let context = &mut self.contexts[id];
             context.clear_wanted = context.clear_wanted.later(psn);
             // Repeated for a response that we have, it means that our clear was lost.
-            context.owed.clear |= !psn.is_after(context.clear) && context.queue.is_empty();
+            if !psn.is_after(context.clear) && context.queue.is_empty() {
+                context.owed.set_clear(true);
+            }
         }
         let Some(packet) = self.find_packet(id, psn) else { return };
         if self.packets[packet].state != PacketState::Arrived {
@@ -342,7 +345,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     fn handle_close_wish(&mut self, now: Instant, id: Id<Context>) {
         let context = &mut self.contexts[id];
         // Asked again, so the last clear may have been lost.
-        context.owed.clear |= context.phase == Phase::Quiescing;
+        if context.phase == Phase::Quiescing {
+            context.owed.set_clear(true);
+        }
         self.wind_down(now, id);
     }
 
@@ -431,7 +436,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             return Err(Stale);
         }
         if control.kind == ControlType::CLEAR_REQUEST {
-            context.owed.clear = true;
+            context.owed.set_clear(true);
             self.wake(id);
             return Ok(None);
         }

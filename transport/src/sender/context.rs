@@ -2,6 +2,8 @@
 
 use core::num::NonZeroU16;
 
+use bitfield::bitfield;
+
 use super::message::Message;
 use super::round_trip::clamped;
 use super::{Peer, Sender};
@@ -30,9 +32,9 @@ pub enum Lane {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     /// It takes new messages.
-    #[default]
     Open,
-    /// It finishes what it has started.
+    /// It finishes what it has started. A free record counts as such, and never as open.
+    #[default]
     Quiescing,
     /// It repeats its Close Command.
     Closing,
@@ -48,23 +50,21 @@ pub(super) enum Turn {
     Idle,
 }
 
-/// Control packets that are to be sent.
-#[derive(Default)]
-#[repr(C, align(4))]
-pub(super) struct Owed {
-    pub(super) mac_query: bool,
-    pub(super) clear: bool,
-    pub(super) close: bool,
+bitfield! {
+    /// Control packets that are to be sent.
+    #[derive(Clone, Copy, Default)]
+    pub(super) struct Owed(u8);
+    pub(super) mac_query, set_mac_query: 0;
+    pub(super) clear, set_clear: 1;
+    pub(super) close, set_close: 2;
     /// How many more of the oldest packets to ask about.
-    pub(super) ack_requests: u8,
+    pub(super) ack_requests, set_ack_requests: 7, 4;
 }
 
 impl Owed {
     #[inline(always)]
-    pub(super) fn is_nothing(&self) -> bool {
-        let flags =
-            [self.mac_query.into(), self.clear.into(), self.close.into(), self.ack_requests];
-        u32::from_ne_bytes(flags) == 0
+    pub(super) fn is_nothing(self) -> bool {
+        self.0 == 0
     }
 }
 
@@ -244,8 +244,8 @@ impl Packet {
 }
 
 impl<T, S: Storage> Sender<T, S> {
-    /// Call it before anything is done with the context but to send new packets, and to finish the
-    /// oldest. Most packets meet nothing else, and so are never indexed.
+    /// Call it before a packet in flight is looked for, changes its state or is joined by one that is
+    /// indexed. Most are only ever finished as the oldest, and so are never indexed.
     #[inline(never)]
     pub(super) fn index_packets(&mut self, context: Id<Context>) {
         let mut newest = self.contexts[context].in_flight.last();
@@ -264,6 +264,7 @@ impl<T, S: Storage> Sender<T, S> {
     /// Takes a packet off the list that its state puts it on, and out of the window.
     pub(super) fn unlist_packet(&mut self, id: Id<Packet>) {
         let packet = &self.packets[id];
+        debug_assert!(packet.is_indexed);
         let context = &mut self.contexts[packet.context];
         match packet.state {
             PacketState::InFlight => {
@@ -315,9 +316,17 @@ impl<T, S: Storage> Sender<T, S> {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn set_turn(&mut self, id: Id<Context>, turn: Turn) {
-        match core::mem::replace(&mut self.contexts[id].turn, turn) {
+        let former = core::mem::replace(&mut self.contexts[id].turn, turn);
+        self.change_list(id, former, turn);
+    }
+
+    /// For a context whose `turn` has just been changed. The usual paths know both, and get just
+    /// their own case of this.
+    #[inline(always)]
+    pub(super) fn change_list(&mut self, id: Id<Context>, former: Turn, turn: Turn) {
+        match former {
             same if same == turn => return,
             Turn::Waiting => {}
             Turn::Ready => self.contexts.unlink(&mut self.ready, id),

@@ -37,6 +37,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             peer,
             job,
             lane,
+            phase: Phase::Open,
             start,
             next: start,
             clear: start - 1,
@@ -52,7 +53,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let peer = &mut self.peers[peer];
         peer.holders += 1;
         peer.contexts += 1;
-        self.contexts[id].owed.mac_query = peer.mac.is_none();
+        self.contexts[id].owed.set_mac_query(!peer.has_mac);
         self.counters.contexts_opened += 1;
         Some(id)
     }
@@ -148,10 +149,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     #[inline(always)]
     pub(super) fn let_idle(&mut self, id: Id<Context>) {
+        let context = &mut self.contexts[id];
         if self.idle.is_empty() {
-            self.due = self.due.min(self.contexts[id].heard_at + IDLE_CLOSE_NS);
+            self.due = self.due.min(context.heard_at + IDLE_CLOSE_NS);
         }
-        self.set_turn(id, Turn::Idle);
+        let former = core::mem::replace(&mut context.turn, Turn::Idle);
+        self.change_list(id, former, Turn::Idle);
         self.timers.cancel(id);
     }
 
@@ -163,11 +166,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         if now >= context.close_after {
             context.phase = Phase::Closing;
-            context.owed.close = true;
+            context.owed.set_close(true);
             context.made_progress(now);
         } else if context.clear_sent != context.clear {
             // Meanwhile, tell a target that wants to leave that it need repeat no ACK.
-            context.owed.clear = true;
+            context.owed.set_clear(true);
         } else {
             self.set_turn(id, Turn::Waiting);
             self.arm_timer(now, id);

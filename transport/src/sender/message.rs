@@ -75,7 +75,9 @@ pub(super) enum Verdict {
     Failed(Failure),
 }
 
+// With its links, a record is then 64 bytes, which one shift finds.
 #[derive(Clone, Copy, Default)]
+#[repr(align(8))]
 pub(super) struct Message {
     pub(super) heading: Heading,
     peer: Id<Peer>,
@@ -186,32 +188,40 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     #[inline(always)]
     #[must_use]
     pub fn submit(&mut self, now: Instant, send: Send, token: T) -> bool {
-        let lane = self.lane_of(&send);
-        let Some(context_id) = self.find_context(send.peer, send.job, lane) else {
-            return self.submit_without_context(
-                now,
-                Message::new(&send, lane, Place::Loose),
-                token,
-            );
+        let (peer, lane) = (send.peer, self.lane_of(&send));
+        let is_it = |context: &Context| {
+            (context.peer, context.job, context.lane, context.phase)
+                == (peer, send.job, lane, Phase::Open)
         };
-        let context = &mut self.contexts[context_id];
+        let recent = &mut self.recent_contexts[peer.index()];
+        let (context_id, context) = match &mut self.contexts[*recent] {
+            context if is_it(context) => (*recent, context),
+            _ => {
+                let found = self.find_recent_context(peer, send.job, lane);
+                let Some(id) = found else {
+                    let message = Message::new(&send, lane, Place::Loose);
+                    let Some(id) = self.messages.insert(message) else { return false };
+                    self.tokens[id.index()] = token;
+                    self.route(now, id);
+                    return true;
+                };
+                (id, &mut self.contexts[id])
+            }
+        };
         context.expect_answer(now);
         let message = Message::new(&send, lane, Place::Queued(context_id));
         let Some(id) = self.messages.insert_into(&mut context.queue, message) else { return false };
         self.tokens[id.index()] = token;
         if context.turn != Turn::Ready {
-            self.set_turn(context_id, Turn::Ready);
+            let former = core::mem::replace(&mut context.turn, Turn::Ready);
+            self.change_list(context_id, former, Turn::Ready);
         }
         true
     }
 
-    #[cold]
     #[inline(never)]
-    fn submit_without_context(&mut self, now: Instant, message: Message, token: T) -> bool {
-        let Some(id) = self.messages.insert(message) else { return false };
-        self.tokens[id.index()] = token;
-        self.route(now, id);
-        true
+    fn find_recent_context(&mut self, peer: Id<Peer>, job: u32, lane: Lane) -> Option<Id<Context>> {
+        self.find_context(peer, job, lane).inspect(|&id| self.recent_contexts[peer.index()] = id)
     }
 
     /// Whether [`poll_completion`](Self::poll_completion) has a message.
@@ -288,7 +298,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    #[inline(always)]
     fn find_context(&self, peer: Id<Peer>, job: u32, lane: Lane) -> Option<Id<Context>> {
         let matches = |id| {
             let context: &Context = &self.contexts[id];

@@ -23,6 +23,7 @@ pub use peer::Peer;
 pub use report::{ContextReport, PeerReport};
 pub use transmit::{Outbox, Route};
 
+use crate::config::{LONGEST_TURN_BYTES, TIMEOUTS_PER_CALL};
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};
 use crate::wire::envelope::{HostAddress, LinkAddress};
 use crate::{Instant, Psn, Settings, Tuning, address_key};
@@ -73,6 +74,8 @@ pub struct Sender<T: 'static, S: Storage> {
     contexts: Pool<Context, S>,
     /// Only the contexts that take new messages.
     context_index: Index<Context, S>,
+    /// For each peer, the context that its last message took. It may be another's by now.
+    recent_contexts: S::Array<Id<Context>>,
     /// Only for contexts that wait for something. Those on `idle` are closed in its order.
     timers: Timers<Context, S>,
     /// Nothing is due before this. It may be early, since it is put back only once it has come.
@@ -81,6 +84,7 @@ pub struct Sender<T: 'static, S: Storage> {
     ready: List<Context>,
     /// What the first of them has sent in its turn.
     turn_bytes: u32,
+    turn_limit_bytes: u32,
     /// Contexts with nothing to do, least recently used first.
     idle: List<Context>,
     messages: Pool<Message, S>,
@@ -110,10 +114,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             peer_index: Index::new(storage, peers),
             contexts: Pool::new(storage, capacity.contexts),
             context_index: Index::new(storage, capacity.contexts),
+            recent_contexts: storage.array(peers.into(), |_| Id::default()),
             timers: Timers::new(storage, capacity.contexts),
             due: Instant::NEVER,
             ready: List::default(),
             turn_bytes: 0,
+            turn_limit_bytes: tuning.ack_bytes.min(LONGEST_TURN_BYTES),
             idle: List::default(),
             messages: Pool::new(storage, capacity.messages),
             tokens: storage.array(capacity.messages.into(), |_| T::default()),
@@ -138,6 +144,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// Changes the window and the tuning, at any time.
     pub fn tune(&mut self, window_bytes: u32, tuning: &Tuning) {
         (self.settings.window_bytes, self.tuning) = (window_bytes, *tuning);
+        self.turn_limit_bytes = tuning.ack_bytes.min(LONGEST_TURN_BYTES);
     }
 
     /// The settings in force.
@@ -196,10 +203,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// Takes note of a peer's link address, if the peer is held.
     pub fn learn_mac(&mut self, address: HostAddress, mac: LinkAddress) {
         let Some(id) = self.find_peer(address) else { return };
-        if self.peers[id].mac.is_none() && self.peers[id].contexts > 0 {
+        if !self.peers[id].has_mac && self.peers[id].contexts > 0 {
             self.wake_unresolved(|other| other == address);
         }
-        self.peers[id].mac = Some(mac);
+        (self.peers[id].mac, self.peers[id].has_mac) = (mac, true);
     }
 
     /// Takes note of a router's link address, for the peers that are `behind` it. This scans the
@@ -209,7 +216,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let mut cursor = self.peers.next_in_use(None);
         while let Some(id) = cursor {
             if behind(self.peers[id].address) {
-                self.peers[id].mac = Some(mac);
+                (self.peers[id].mac, self.peers[id].has_mac) = (mac, true);
             }
             cursor = self.peers.next_in_use(cursor);
         }
@@ -218,7 +225,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     fn wake_unresolved(&mut self, chosen: impl Fn(HostAddress) -> bool) {
         self.each_context(|sender, id| {
             let peer = &sender.peers[sender.contexts[id].peer];
-            if peer.mac.is_none() && chosen(peer.address) {
+            if !peer.has_mac && chosen(peer.address) {
                 sender.contexts[id].silent_rounds = 0;
                 sender.wake(id);
             }
@@ -239,10 +246,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.due
     }
 
-    /// Acts on the timers that have run out. Call it after handling the packets that have arrived.
+    /// Acts on some of the timers that have run out. Call it after handling the packets that have arrived.
     #[inline(never)]
     pub fn handle_timeouts(&mut self, now: Instant) {
-        while let Some(id) = self.timers.pop_due(now) {
+        for _ in 0..TIMEOUTS_PER_CALL {
+            let Some(id) = self.timers.pop_due(now) else { break };
             self.handle_context_timeout(now, id);
         }
         while now >= self.idle_deadline()

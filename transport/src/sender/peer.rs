@@ -8,7 +8,8 @@ use crate::wire::envelope::{HostAddress, LinkAddress};
 #[derive(Debug)]
 pub struct Peer {
     pub(super) address: HostAddress,
-    pub(super) mac: Option<LinkAddress>,
+    pub(super) mac: LinkAddress,
+    pub(super) has_mac: bool,
     /// The caller's holds, plus one for each context.
     pub(super) holders: u32,
     pub(super) contexts: u16,
@@ -30,7 +31,8 @@ impl Peer {
     pub(super) fn new(address: HostAddress, first_path: u16) -> Self {
         Self {
             address,
-            mac: None,
+            mac: LinkAddress::default(),
+            has_mac: false,
             holders: 0,
             contexts: 0,
             has_answered: false,

@@ -106,8 +106,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if packet.state == PacketState::Arrived && now >= packet.sent_at.after(patience_ns(self)) {
             self.packets[oldest].sent_at = now;
             let context = &mut self.contexts[id];
-            context.owed.clear = context.clear.is_after(context.cumulative);
-            context.owed.ack_requests = ACK_REQUEST_BURST;
+            context.owed.set_clear(context.clear.is_after(context.cumulative));
+            context.owed.set_ack_requests(ACK_REQUEST_BURST);
         }
     }
 
@@ -145,10 +145,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let peer = &self.peers[context.peer];
         context.quiet_since = now;
         // Only waiting for its turn on the wire is no silence of the peer's.
-        if !context.has_unfinished_packets()
-            && peer.mac.is_some()
-            && context.phase != Phase::Closing
-        {
+        if !context.has_unfinished_packets() && peer.has_mac && context.phase != Phase::Closing {
             return;
         }
         let reason = if peer.round_trip.is_probe(context.silent_rounds) {
@@ -157,9 +154,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             Reason::Timeout
         };
         context.silent_rounds = context.silent_rounds.saturating_add(1).min(u8::MAX - 1);
-        context.owed.mac_query = peer.mac.is_none() || context.silent_rounds >= IMPAIRED_ROUNDS;
+        context.owed.set_mac_query(!peer.has_mac || context.silent_rounds >= IMPAIRED_ROUNDS);
         if context.phase == Phase::Closing {
-            context.owed.close = true;
+            context.owed.set_close(true);
             return;
         }
         if context.silent_rounds == IMPAIRED_ROUNDS {

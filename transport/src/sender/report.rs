@@ -118,8 +118,14 @@ impl<T, S: Storage> Sender<T, S> {
     /// The peers whose ids are above `after`, lowest first.
     pub fn peers(&self, after: u16) -> impl Iterator<Item = PeerReport> {
         self.peers.in_use_from(after.into()).map(|id| {
-            let Peer { address, mac, contexts, has_answered, .. } = self.peers[id];
-            PeerReport { id: id.number(), address, mac, contexts, has_answered }
+            let Peer { address, mac, has_mac, contexts, has_answered, .. } = self.peers[id];
+            PeerReport {
+                id: id.number(),
+                address,
+                mac: has_mac.then_some(mac),
+                contexts,
+                has_answered,
+            }
         })
     }
 

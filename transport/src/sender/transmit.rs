@@ -112,14 +112,15 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let context = &mut self.contexts[id];
         let peer = &mut self.peers[context.peer];
         let (first_psn, was_quiet) = (context.next, !context.has_unfinished_packets());
-        let mut stalls = !was_quiet
-            && (self.packets.free_count() <= reserved_packets
-                || !context.has_window(peer, settings.window_bytes));
-        let mut turn_ends = false;
+        let may_start = was_quiet
+            || self.packets.free_count() > reserved_packets
+                && context.has_window(peer, settings.window_bytes);
+        if !(may_start && peer.has_mac) {
+            return false;
+        }
+        let (mut stalls, mut turn_ends) = (false, false);
 
-        while !stalls
-            && let Some(mac) = peer.mac
-            && let Some(message_id) = context.queue.first()
+        while let Some(message_id) = context.queue.first()
             && let message = &mut self.messages[message_id]
             && message.verdict == Verdict::Good
         {
@@ -156,11 +157,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             stalls = last && context.queue.last() == Some(message_id)
                 || self.packets.free_count() <= reserved_packets
                 || !context.has_window(peer, settings.window_bytes);
-            turn_ends = self.turn_bytes >= tuning.ack_bytes && peer.paths.is_between_bursts();
+            turn_ends = self.turn_bytes >= self.turn_limit_bytes && peer.paths.is_between_bursts();
             // With nothing to follow soon, the target should not hold its ACK back.
             let sequence = context.sequence(id, psn, false, stalls || turn_ends && !is_alone);
             outbox.send_request(
-                Route { to: peer.address, mac, entropy },
+                Route { to: peer.address, mac: peer.mac, entropy },
                 pds::Request { sequence, next: NextHeader::STANDARD_REQUEST, clear: context.clear },
                 &message.heading,
                 Part { offset_bytes, len_bytes, last },
@@ -188,6 +189,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if stalls && !peer.paths.is_between_bursts() {
             peer.paths.end_burst();
         }
+        if stalls {
+            context.turn = Turn::Waiting;
+        }
         // Otherwise the timer runs already, and finds out for itself that it is early.
         if was_quiet {
             let timeout_ns = peer.round_trip.timeout_ns(0, tuning);
@@ -195,7 +199,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         if stalls {
             self.turn_bytes = 0;
-            self.set_turn(id, Turn::Waiting);
+            self.change_list(id, Turn::Ready, Turn::Waiting);
         } else if turn_ends {
             self.pass_turn(id);
         }
@@ -216,11 +220,15 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     fn send_something_else(&mut self, now: Instant, id: Id<Context>, outbox: &mut impl Outbox<T>) {
         let context = &mut self.contexts[id];
         let peer = &self.peers[context.peer];
-        if core::mem::take(&mut context.owed.mac_query) {
+        if context.owed.mac_query() {
+            context.owed.set_mac_query(false);
             return outbox.query_mac(peer.address);
         }
-        let Some(mac) = peer.mac else { return self.rest(now, id) };
-        let route = Route { to: peer.address, mac, entropy: peer.paths.current(&self.tuning) };
+        if !peer.has_mac {
+            return self.rest(now, id);
+        }
+        let route =
+            Route { to: peer.address, mac: peer.mac, entropy: peer.paths.current(&self.tuning) };
         if !context.owed.is_nothing() {
             if let Some(control) = self.owed_control(id) {
                 self.counters.tx_control += 1;
@@ -241,7 +249,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.depart(now, packet, route, outbox);
         } else if self.contexts[id].is_behind_with_clear() {
             // With no request to carry it, a clear that the target waits for goes alone.
-            self.contexts[id].owed.clear = true;
+            self.contexts[id].owed.set_clear(true);
         } else {
             self.rest(now, id);
         }
@@ -346,18 +354,20 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             let sequence = context.sequence(id, psn, retransmitted, kind != ControlType::CLEAR);
             Some(Control { sequence, kind, probe_opaque: 0, payload })
         };
-        if core::mem::take(&mut context.owed.close) {
+        if context.owed.close() {
+            context.owed.set_close(false);
             let is_repeat = context.silent_rounds > 0;
             return control(context, ControlType::CLOSE, context.next, is_repeat, 0);
         }
-        if core::mem::take(&mut context.owed.clear) {
+        if context.owed.clear() {
+            context.owed.set_clear(false);
             context.clear_sent = context.clear;
             return control(context, ControlType::CLEAR, Psn(0), false, context.clear.0);
         }
-        while self.contexts[id].owed.ack_requests > 0 {
+        while self.contexts[id].owed.ack_requests() > 0 {
             let context = &mut self.contexts[id];
-            context.owed.ack_requests -= 1;
-            let psn = context.clear + i32::from(ACK_REQUEST_BURST - context.owed.ack_requests);
+            context.owed.set_ack_requests(context.owed.ack_requests() - 1);
+            let psn = context.clear + i32::from(ACK_REQUEST_BURST - context.owed.ack_requests());
             if let Some(packet) = self.find_packet(id, psn).map(|packet| &self.packets[packet])
                 && packet.state == PacketState::Arrived
             {

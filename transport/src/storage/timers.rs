@@ -81,7 +81,7 @@ impl<T, S: Storage> Timers<T, S> {
         position[entry.1.index()] = at as u16;
     }
 
-    /// Takes a record whose wake-up has come. It may since have been freed, or reused.
+    /// Takes a record whose wake-up has come.
     #[inline]
     pub(crate) fn pop_due(&mut self, now: Instant) -> Option<Id<T>> {
         let &(_, id) = self.heap[..self.len].first().filter(|&&(due, _)| due <= now)?;

@@ -5,6 +5,7 @@ mod life;
 mod loss;
 mod pair;
 mod storage;
+mod tuning;
 mod usual;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -20,7 +20,7 @@ pub const SECOND: u64 = 1_000_000_000;
 pub const NEAR: HostAddress = HostAddress { ip: 0xC000_0201, port: 4793 };
 pub const FAR: HostAddress = HostAddress { ip: 0xC000_0202, port: 4793 };
 
-const TUNING: Tuning = Tuning {
+pub const TUNING: Tuning = Tuning {
     initial_timeout_ns: 200_000,
     min_timeout_ns: 50_000,
     min_probe_ns: 0,
@@ -347,9 +347,9 @@ impl Pair {
             self.step();
             let arrival = self.in_flight.first_key_value().map_or(Instant::NEVER, |(key, _)| key.0);
             let next = arrival.min(self.sender.next_deadline()).min(self.receiver.next_deadline());
-            // A context's deadline can move into the past when another shortens their peer's round trip.
+            // Timers are handled a few at a time.
             repeats = if next > self.now { 0 } else { repeats + 1 };
-            assert!(repeats < 3, "a timer is due again and again");
+            assert!(repeats < 20, "a timer is due again and again");
             self.now = next.clamp(self.now, end);
             if next > end {
                 return;

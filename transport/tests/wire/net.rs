@@ -4,8 +4,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use uenic_transport::wire::ParseError;
+use uenic_transport::wire::envelope::{self, Envelope, Letterhead, PADDING_BYTES};
 use uenic_transport::wire::net::{self, Arp, BROADCAST, Content, Datagram, Hop, Mac};
+use uenic_transport::wire::{ByteOut, ParseError};
 
 use crate::{emitted, hex, seeded};
 
@@ -261,5 +262,36 @@ proptest! {
             }
             Ok((_, Content::Arp(_))) | Err(_) => {}
         }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn an_envelope_in_words_is_the_same_as_in_bytes(
+        macs: [Mac; 2], ips: [u32; 2], ports: [u16; 2], dscp in 0u8..64, payload_bytes in 0u16..9200,
+    ) {
+        let [source, destination] = [0, 1].map(|end| SocketAddrV4::new(ips[end].into(), ports[end]));
+        let letterhead = Letterhead::new(macs[0].into(), ips[0], dscp);
+        let padded = emitted(|bytes| ByteOut::fill(bytes, |out| {
+            letterhead.write(ports[0], macs[1].into(), destination.into(), payload_bytes.into(), out);
+        }));
+        let hop = Hop { source: macs[0], destination: macs[1] };
+        let datagram = Datagram { source, destination, payload_bytes, congestion_marked: false };
+        let (frame, frame_bytes) = (&padded[PADDING_BYTES..], 42 + usize::from(payload_bytes));
+        prop_assert_eq!(net::parse(frame, frame_bytes), Ok((hop, Content::Udp(datagram))));
+
+        let words: [u32; envelope::WORDS] =
+            std::array::from_fn(|index| u32::from_be_bytes(padded.as_chunks().0[index]));
+        let expected = Envelope {
+            source_mac: macs[0].into(),
+            destination_mac: macs[1].into(),
+            source: source.into(),
+            destination: destination.into(),
+            traffic_class: dscp << 2,
+            payload_bytes: payload_bytes.into(),
+        };
+        prop_assert_eq!(Envelope::read(&words), expected);
     }
 }

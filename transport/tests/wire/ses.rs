@@ -2,11 +2,12 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use uenic_transport::wire::ParseError;
 use uenic_transport::wire::pds::NextHeader;
 use uenic_transport::wire::ses::{
-    MAX_JOB, MAX_PID_OR_INDEX, Opcode, Position, Request, Response, ResponseOpcode, ReturnCode,
+    Heading, MAX_JOB, MAX_PID_OR_INDEX, Opcode, Part, Position, Request, Response, ResponseOpcode,
+    ReturnCode,
 };
+use uenic_transport::wire::{ByteOut, ParseError};
 
 use crate::{emitted, hex, scribbled, seeded};
 
@@ -215,5 +216,30 @@ proptest! {
         if let Ok(response) = Response::parse(&bytes) {
             assert_eq!(emitted(|out| response.emit(out)), bytes[..12]);
         }
+    }
+}
+
+#[test]
+fn a_heading_writes_what_the_request_for_each_part_would() {
+    let request = Request {
+        message_id: 0xABCD,
+        buffer_offset: 0,
+        initiator: 0x1122_3344,
+        match_bits: 0x0807_0605_0403_0201,
+        message_bytes: 9000,
+        ..SMALL
+    };
+    let heading = Heading::of(&request);
+    let later = Position::Later { offset_bytes: 8192, payload_bytes: 808 };
+    let failed = Request { opcode: Opcode::MESSAGE_ERROR, initiator_error: true, ..request };
+    for (heading, offset_bytes, len_bytes, expected) in [
+        (heading, 0, 8192, Request { last: false, ..request }),
+        (heading, 0, 9000, request),
+        (heading, 8192, 808, Request { position: later, ..request }),
+        (heading.in_error(true), 8192, 808, Request { position: later, ..failed }),
+    ] {
+        let part = Part { offset_bytes, len_bytes, last: expected.last };
+        let written = emitted(|bytes| ByteOut::fill(bytes, |out| heading.write(part, out)));
+        assert_eq!(written, emitted(|bytes| expected.emit(bytes)), "{part:?}");
     }
 }

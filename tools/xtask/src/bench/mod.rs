@@ -2,6 +2,7 @@
 
 mod fallback;
 mod fast_path;
+mod image;
 mod simulated;
 
 use std::path::PathBuf;
@@ -19,6 +20,8 @@ pub enum Name {
     FastPath,
     /// Goodput and resends on the simulated fabric, clean, lossy and reordering
     Goodput,
+    /// The RISC-V image's instructions for each packet, and its memory
+    Firmware,
     /// The fallback's bulk rate against a bare UDP socket
     Fallback,
     /// Peak memory while 1 GiB goes through `uenic sim copy`
@@ -37,6 +40,7 @@ pub fn run(names: &[Name]) -> Result<()> {
             match name {
                 Name::FastPath => fast_path::run(&mut report),
                 Name::Goodput => simulated::goodput(&mut report),
+                Name::Firmware => image::run(&mut report),
                 Name::Fallback => fallback::run(&mut report),
                 Name::Memory => simulated::memory(&mut report),
             }?;

@@ -16,13 +16,13 @@ use crate::{install, workspace};
 const SEEDS: u64 = 5;
 
 /// A file to copy, and a place for its copy.
-struct Files {
+pub(super) struct Files {
     folder: TempDir,
     uenic: PathBuf,
 }
 
 impl Files {
-    fn of_size(bytes: u64) -> Result<Self> {
+    pub(super) fn of_size(bytes: u64) -> Result<Self> {
         let uenic = build_release("--bin", "uenic")?;
         let folder = tempfile::tempdir_in(workspace::target_dir()?)?;
         io::copy(
@@ -30,6 +30,10 @@ impl Files {
             &mut File::create(folder.path().join("in"))?,
         )?;
         Ok(Self { folder, uenic })
+    }
+
+    pub(super) fn copy_plainly(&self, options: &[&str]) -> Result<Value> {
+        self.copy(&mut Command::new(&self.uenic), options)
     }
 
     /// Adds the arguments of a copy to `command`, runs it, and checks the result.
@@ -52,7 +56,7 @@ pub(super) fn goodput(report: &mut Report) -> Result<()> {
             let run = |seed: u64| {
                 let options =
                     ["--transport", transport, "--seed", &seed.to_string(), fault, chance];
-                files.copy(&mut Command::new(&files.uenic), &options)
+                files.copy_plainly(&options)
             };
             (0..SEEDS).map(run).collect()
         };
