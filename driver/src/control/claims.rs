@@ -110,6 +110,10 @@ impl Claims {
         self.changed.notify_all();
     }
 
+    pub(super) fn tap_count(&self) -> usize {
+        self.state.lock().taps.len()
+    }
+
     pub(super) fn closings(&self) -> u64 {
         self.state.lock().closings
     }

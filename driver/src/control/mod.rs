@@ -84,7 +84,8 @@ pub(crate) fn take_over<T>(target: &Target, open: impl Fn() -> Result<T>) -> Res
                 Ok(Err(refusal @ Refusal::InUse { .. })) => Some(refusal.into_error(&device)),
                 _ => None,
             },
-            Ok(None) => None,
+            // Another user's command cannot be asked to leave, but most end in a moment.
+            Ok(None) | Err(Error::Forbidden { .. }) => None,
             Err(_) => return Err(Error::InUse { device, cause, remedy }),
         };
         if is_last_try && start.elapsed() >= patience {

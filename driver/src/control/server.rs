@@ -122,8 +122,8 @@ pub(super) fn another_users() -> Refusal {
     }
 }
 
-/// A client that is sent away connects again when it next has a request. At most three hold
-/// something, since there is one lease and there are two taps.
+/// A client that is sent away connects again when it next has a request. Only a few hold
+/// something, since there is one lease and the taps' rings are limited.
 fn make_room(clients: &mut Vec<(Arc<Seat>, JoinHandle<()>)>) {
     clients.retain(|(_, thread)| !thread.is_finished());
     let weakest = (0..clients.len()).min_by_key(|&index| clients[index].0.claim.load(Relaxed));

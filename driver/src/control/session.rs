@@ -7,7 +7,7 @@ use uenic_firmware_iface::admin::Opcode;
 
 use super::Owner;
 use super::protocol::{MAX_WRITE_WORDS, Refusal, Reply, Request};
-use super::tap::TapRing;
+use super::tap::{MAX_RINGS, TapRing};
 use crate::manage::Usage;
 use crate::shared::Kind;
 use crate::{Device, Error, Result};
@@ -42,7 +42,7 @@ impl Session {
     }
 
     pub(super) fn holds_something(&self) -> bool {
-        self.has_lease || self.taps.values().any(TapRing::is_recording)
+        self.has_lease || !self.taps.is_empty()
     }
 
     pub(crate) fn answer(&mut self, request: &Request) -> Result<Reply, Refusal> {
@@ -97,9 +97,12 @@ impl Session {
             }
             Request::StartTap { tap, slot_bytes, slots_log2 } => {
                 let ring = owner.with_device(|device| {
+                    if owner.claims.tap_count() >= MAX_RINGS {
+                        return Err(TapRing::taken(owner.name()));
+                    }
                     TapRing::start(device, owner.name(), tap, slot_bytes, slots_log2)
+                        .inspect(|_| owner.claims.add_tap(self.id, tap))
                 })?;
-                owner.claims.add_tap(self.id, tap);
                 self.taps.insert(tap, ring);
                 Reply::default()
             }

@@ -11,7 +11,9 @@ use crate::dma::RingMemory;
 use crate::shared::{Shared, refused};
 use crate::{Device, Error, Result};
 
-const MAX_RING_BYTES: u64 = 64 << 20;
+const MAX_RING_BYTES: u64 = 8 << 20;
+/// They are the owner's pinned memory. Of each kind, one may record while a stopped one is read.
+pub(super) const MAX_RINGS: usize = 4;
 
 pub(super) struct TapRing {
     tap: u8,
@@ -71,10 +73,6 @@ impl TapRing {
         }
     }
 
-    pub(super) fn is_recording(&self) -> bool {
-        self.end.is_none()
-    }
-
     pub(super) fn is_drained(&self) -> bool {
         self.consumed == self.written
     }
@@ -102,7 +100,7 @@ impl TapRing {
 
     /// Afterwards the firmware no longer touches the ring: it said so, or it has been stopped.
     pub(super) fn stop(&mut self) -> Result<()> {
-        if self.is_recording() {
+        if self.end.is_none() {
             let end = self.ask(&StopTap { tap: self.tap, reserved: [0; 3] });
             self.end = Some(end.map_err(|error| self.device.fail(error.to_string()))?);
         }

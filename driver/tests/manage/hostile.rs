@@ -1,6 +1,7 @@
 //! Control sockets with something broken at the other end. Each belongs to its test's own device.
 
 use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -88,6 +89,7 @@ fn garbage_and_requests_out_of_bounds_are_refused_and_harm_nobody() {
         json!({ "write": { "offset": 0x3C, "words": [1, 1, 1], "force": false } }),
         json!({ "ask": { "opcode": 8, "body": [0, 0, 1, 0] } }),
         json!({ "start_tap": { "tap": 0, "slot_bytes": 64, "slots_log2": 255 } }),
+        json!({ "start_tap": { "tap": 1, "slot_bytes": 4096, "slots_log2": 12 } }),
         json!({ "start_tap": { "tap": 0, "slot_bytes": 0, "slots_log2": 4 } }),
         json!({ "start_tap": { "tap": 9, "slot_bytes": 64, "slots_log2": 4 } }),
         json!({ "drain_tap": { "tap": 0 } }),
@@ -133,6 +135,70 @@ fn clients_that_stall_or_flood_keep_nobody_out_and_do_not_hold_up_the_close() {
     let Owned { device, folder } = owned;
     drop(device);
     assert!(control_sockets(folder.path()).is_empty());
+}
+
+fn grants(socket: &mut UnixStream, request: &Value) -> bool {
+    ask(socket, request).get("Ok").is_some()
+}
+
+fn start_tap(tap: u8) -> Value {
+    json!({ "start_tap": { "tap": tap, "slot_bytes": 128, "slots_log2": 8 } })
+}
+
+#[test]
+fn a_client_that_dies_gives_back_its_lease_and_its_rings() {
+    let owned = Owned::new();
+    let pinned_bytes = || owned.device.manager().usage().unwrap().pinned_bytes;
+    let before = pinned_bytes();
+    let claims = [start_tap(0), start_tap(1), json!({ "take_lease": { "purpose": "x" } })];
+    for _ in 0..2 {
+        let mut client = owned.greet();
+        assert!(claims.iter().all(|claim| grants(&mut client, claim)));
+        assert!(pinned_bytes() > before);
+        client.write_all(&frame(&json!("info"))[..10]).unwrap();
+        client.shutdown(Shutdown::Write).unwrap();
+        // The owner hangs up only after it has cleaned up.
+        assert_eq!(read_frame(&mut client), None);
+        assert_eq!(pinned_bytes(), before);
+    }
+    // A write into either ring would now be a DMA fault.
+    owned.assert_undisturbed();
+}
+
+#[test]
+fn stopped_taps_are_limited_in_number_and_keep_their_seats() {
+    let owned = Owned::new();
+    let mut holders: Vec<_> = (0..4).map(|_| owned.greet()).collect();
+    for holder in &mut holders {
+        assert!(grants(holder, &start_tap(0)));
+        assert!(grants(holder, &json!({ "stop_tap": { "tap": 0 } })));
+    }
+    assert!(!grants(&mut owned.greet(), &start_tap(0)));
+
+    let _crowd: Vec<_> = (0..40).map(|_| owned.greet()).collect();
+    assert!(grants(&mut holders[0], &json!({ "drain_tap": { "tap": 0 } })));
+    assert!(grants(&mut holders[0], &json!({ "free_tap": { "tap": 0 } })));
+    assert!(grants(&mut owned.greet(), &start_tap(0)));
+}
+
+#[test]
+fn an_application_outwaits_another_users_short_command() {
+    let Owned { device, folder } = Owned::new();
+    let path = control_sockets(folder.path()).remove(0);
+    drop(device);
+    let lock = fs::File::open(folder.path().join(".lock")).unwrap();
+    lock.lock().unwrap();
+    let command = UnixListener::bind(path).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let (mut socket, _) = command.accept().unwrap();
+            read_frame(&mut socket).unwrap();
+            lock.unlock().unwrap();
+            let forbidden = json!({ "Err": { "forbidden": { "cause": "", "remedy": "" } } });
+            socket.write_all(&frame(&forbidden)).unwrap();
+        });
+        Device::open(&kept_in(folder.path())).unwrap();
+    });
 }
 
 #[test]
