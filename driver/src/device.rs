@@ -68,8 +68,8 @@ impl Device {
             ));
         }
         let shared = Shared::start(nic)?;
-        let settings =
-            Settings::apply(&shared, options, &shared.nic.port()?, Rand64::new(seed.into()))?;
+        let (port, random) = (shared.nic.port()?, Rand64::new(seed.into()));
+        let settings = Settings::apply(&shared, &identity.name, options, &port, random)?;
         let state = State { identity, options: options.clone(), settings: Mutex::new(settings) };
         Ok(Self { shared, state: Arc::new(state) })
     }
@@ -175,10 +175,11 @@ impl Device {
         if !before.differs_for_firmware(port) {
             return self.shared.nic.set_port(port);
         }
+        let name = &self.state.identity.name;
         // The firmware refuses this while an endpoint exists, before anything has changed.
-        *settings = Settings::apply(&self.shared, options, &before, settings.random)?;
+        *settings = Settings::apply(&self.shared, name, options, &before, settings.random)?;
         self.shared.nic.set_port(port)?;
-        *settings = Settings::apply(&self.shared, options, &self.port()?, settings.random)?;
+        *settings = Settings::apply(&self.shared, name, options, &self.port()?, settings.random)?;
         Ok(())
     }
 
@@ -199,7 +200,13 @@ impl Device {
 
 impl Settings {
     /// Configures the firmware for `port`.
-    fn apply(shared: &Shared, options: &Options, port: &Port, mut random: Rand64) -> Result<Self> {
+    fn apply(
+        shared: &Shared,
+        name: &str,
+        options: &Options,
+        port: &Port,
+        mut random: Rand64,
+    ) -> Result<Self> {
         let payload_mtu = port.payload_mtu(options.payload_mtu)?;
         let ns = |duration: Duration| u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX).into();
         let parameters = match shared.nic.registers() {
@@ -215,9 +222,11 @@ impl Settings {
             reserved: 0.into(),
         };
         shared.ask(&command)?.map_err(|status| match status {
-            AdminStatus::Busy => Error::InvalidArgument(
-                "only the port's VLAN can change while an endpoint exists; drop them, or stop the application, first".into(),
-            ),
+            AdminStatus::Busy => Error::InUse {
+                device: name.into(),
+                cause: "only the port's VLAN can change while an endpoint exists".into(),
+                remedy: "stop the application, or drop its endpoints, first".into(),
+            },
             status => refused::<Configure>(status),
         })?;
         // A firmware that refuses them works on with its own, which is no reason not to open it.

@@ -57,7 +57,7 @@ impl Global {
     }
 
     fn render(&self, json: &Value, lines: &[String]) -> Vec<String> {
-        if self.json { vec![json.to_string()] } else { lines.iter().map(escape).collect() }
+        if self.json { vec![escape_json(json)] } else { lines.iter().map(escape).collect() }
     }
 }
 
@@ -84,6 +84,11 @@ pub fn print(line: impl Display) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         written => written.context("could not write to standard output"),
     }
+}
+
+/// Whether `path` is `-`, or another name for the pipe or file that is standard output.
+pub fn is_stdout(path: &Path) -> bool {
+    matches!(Destination::prepare(path), Ok(Destination::Stdout(_)))
 }
 
 /// Writes a file that appears whole or not at all. Returns whether `path` meant standard output.
@@ -117,6 +122,24 @@ pub fn escape(text: impl Display) -> String {
         match character {
             '"' | '\'' | '\\' => escaped.push(character),
             _ => escaped.extend(character.escape_debug()),
+        }
+    }
+    escaped
+}
+
+/// The same value as JSON in which a terminal would act on nothing. `serde_json` lets DEL, the
+/// 8-bit controls and changes of direction through.
+pub fn escape_json(value: &Value) -> String {
+    let mut escaped = String::new();
+    for character in value.to_string().chars() {
+        match character {
+            ' '..='~' => escaped.push(character),
+            _ if character.escape_debug().len() == 1 => escaped.push(character),
+            _ => {
+                let mut units = [0; 2];
+                let units = character.encode_utf16(&mut units).iter();
+                escaped.extend(units.map(|unit| format!("\\u{unit:04x}")));
+            }
         }
     }
     escaped
@@ -177,7 +200,15 @@ pub fn progress_bar(total_bytes: Option<u64>) -> ProgressBar {
 
 #[cfg(test)]
 mod tests {
-    use super::escape;
+    use super::*;
+
+    #[test]
+    fn json_keeps_its_value_and_spells_out_terminal_controls() {
+        let value = Value::from("µ\"\x1b\x7f\u{9b}\u{202e}\u{e0001}");
+        let text = escape_json(&value);
+        assert_eq!(text, r#""µ\"\u001b\u007f\u009b\u202e\udb40\udc01""#);
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value);
+    }
 
     #[test]
     fn terminal_controls_are_spelled_out_and_ordinary_text_is_kept() {

@@ -79,7 +79,13 @@ impl Manager {
                 let mut values = self.values()?;
                 values[parameter] = value;
                 let command = SetParameters { parameters: values.for_firmware() };
-                self.ask(&command)?.map(drop).map_err(refused::<SetParameters>)
+                match self.ask(&command) {
+                    // The card has the value, and the application has no more use for it.
+                    Err(_) if self.is_card() && self.health()?.application_failure().is_some() => {
+                        Ok(())
+                    }
+                    answer => answer?.map(drop).map_err(refused::<SetParameters>),
+                }
             }
             None if self.is_card() => Ok(()),
             None => Err(Error::Unavailable {

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use uenic::inspect::{Lifetime, Parameter};
 use uenic::manage::{Check, FirmwareState, Manager, SelftestError};
 use uenic::sim::Fabric;
 use uenic::{Device, EndpointConfig, Error, Failure, Offload, Options, Transport};
@@ -128,6 +129,8 @@ fn a_forced_reset_or_reboot_fails_the_application_at_once_and_says_why() {
             let health = manager.health().unwrap();
             assert!(health.application_failure().unwrap().contains(cause));
             assert_eq!(health.firmware_state(), FirmwareState::Running);
+            manager.set_parameter(Parameter::Paths, 4, Lifetime::Temporary).unwrap();
+            assert_eq!(manager.parameter(Parameter::Paths).unwrap(), 4);
         }
     }
 }

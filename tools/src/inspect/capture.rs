@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -41,10 +41,7 @@ pub struct CaptureArgs {
 }
 
 pub fn run(global: &Global, args: &CaptureArgs) -> Result<()> {
-    let is_piped = args.file == Path::new("-");
-    if is_piped && io::stdout().is_terminal() {
-        return Err(BadUsage("a capture is no text; name a file, or pipe it on".into()).into());
-    }
+    let is_piped = output::is_stdout(&args.file);
     // As in tcpdump, 0 stands for whole frames.
     let snap_bytes = args.snap.filter(|&bytes| bytes > 0).unwrap_or(WHOLE_FRAMES);
     let manager = device::manage(global)?;
@@ -55,8 +52,11 @@ pub fn run(global: &Global, args: &CaptureArgs) -> Result<()> {
         false => File::create(&args.file),
     };
     let cannot_write = || format!("could not write {}", args.file.display());
-    let mut writer = Writer::start(file.with_context(cannot_write)?, &manager.name(), snap_bytes)
-        .with_context(cannot_write)?;
+    let file = file.with_context(cannot_write)?;
+    if file.is_terminal() {
+        return Err(BadUsage("a capture is no text; name a file, or pipe it on".into()).into());
+    }
+    let mut writer = Writer::start(file, &manager.name(), snap_bytes).with_context(cannot_write)?;
 
     let write = |frames: &[CapturedFrame]| {
         writer.write(frames.iter().map(packet)).with_context(cannot_write)

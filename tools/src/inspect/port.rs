@@ -107,13 +107,15 @@ pub fn run(global: &Global, command: &PortCommand) -> Result<()> {
 }
 
 fn show(global: &Global, manager: &Manager) -> Result<()> {
+    let (permanent, neighbours) = (manager.permanent_port(), manager.neighbours());
+    // The registers can be read when the flash is busy, and when the firmware is dead. They come
+    // last, so that a card that has gone meanwhile gives an error.
     let (port, drops) = (manager.port()?, manager.port_drops()?);
-    // The registers can be read when the flash is busy, and when the firmware is dead.
-    let permanent = manager.permanent_port().unwrap_or_else(|error| {
+    let permanent = permanent.unwrap_or_else(|error| {
         output::note(format_args!("could not read the permanent settings: {error}"));
         None
     });
-    let neighbours = manager.neighbours().unwrap_or_else(|error| {
+    let neighbours = neighbours.unwrap_or_else(|error| {
         output::note(format_args!("could not read the neighbours: {error}"));
         Vec::new()
     });

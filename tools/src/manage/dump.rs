@@ -65,7 +65,7 @@ impl Dump {
         whole["saved_counters"] = self.health.retained().map(counters).into();
         whole["registers"] =
             self.health.is_card().then(|| registers::decode_all(&self.health)).into();
-        output::write_file(path, format!("{whole}\n").as_bytes())
+        output::write_file(path, (output::escape_json(&whole) + "\n").as_bytes())
     }
 
     pub fn load(path: &Path) -> Result<Self> {

@@ -197,13 +197,15 @@ fn a_dump_is_shown_again_without_its_device_and_a_damaged_one_is_refused() {
 
     let whole = folder.read("dump.json");
     let mut dump: Value = serde_json::from_slice(&whole).unwrap();
-    // A panic whose message is all escape characters.
+    // A panic whose message is all escape characters, of 7 bits and of 8.
     let crash = &mut dump["health"]["retained"].as_array_mut().unwrap()[64..192];
-    crash.fill(json!(0x1B1B_1B1B));
+    crash.fill(json!(0x9BC2_1B1B_u32));
     crash[0] = json!(1);
     folder.write("dump.json", dump.to_string());
     let text = folder.run("health show dump.json").text();
     assert!(text.contains(r"a panic at \u{1b}") && !text.contains('\x1b'), "{text}");
+    let text = folder.run("health show dump.json --json").text();
+    assert!(text.contains(r"\u001b\u009b") && !text.contains('\u{9b}'), "{text}");
 
     dump["version"] = json!(2);
     for (damaged, why) in [

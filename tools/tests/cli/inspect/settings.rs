@@ -33,7 +33,22 @@ fn port_settings_last_from_one_command_to_the_next() {
     assert_eq!([&port["gateway"], &port["vlan"]], [&Value::Null; 2]);
     let _listener = cards.serve(1, "ping --listen");
     cards.run(0, "ping 192.0.2.77 --count 1").succeeds();
-    on_card("port set --ip 192.0.2.78").exits(2, "stop the application");
+    on_card("port set --ip 192.0.2.78").fails("stop the application");
+}
+
+#[test]
+fn a_card_that_vanishes_while_its_port_is_shown_gives_an_error() {
+    let show_after = |accesses| {
+        let cards = Cards::new();
+        cards.fabric.vanish_after(0, accesses);
+        cards.run(0, "port show")
+    };
+    let counts = std::iter::successors(Some(8), |count| Some(count * 3 / 2));
+    let shown = counts.map(show_after).find(|shown| {
+        assert!(shown.code == Some(0) || shown.stderr.contains("all ones"), "{}", shown.stderr);
+        shown.code == Some(0)
+    });
+    assert_eq!(shown.unwrap().stderr, "");
 }
 
 #[test]

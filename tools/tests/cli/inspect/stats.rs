@@ -44,7 +44,7 @@ fn a_card_without_firmware_still_has_its_counters_port_and_parameters() {
     assert!(metrics.contains(&format!("\nuenic_firmware_up{{device=\"{}\"}} 0\n", CARDS[0])));
     assert_eq!(cards.run(0, "port set --mtu 1500 --permanent --json").json()["mtu"], 1500);
     assert_eq!(cards.run(0, "param set paths 4 --json").json()["value"], 4);
-    cards.run(0, "capture out.pcapng").fails("");
+    cards.run(0, "capture out.pcapng").fails("found no image");
     assert!(!cards.folder.path("out.pcapng").exists());
 }
 

@@ -108,6 +108,9 @@ fn an_idle_device_gives_an_empty_capture_and_trace() {
     let folder = Folder::new();
     assert_eq!(folder.run("capture out --seconds 50ms").text(), "0 frames captured, 0 dropped\n");
     assert_eq!(frames(&folder.read("out")).len(), 0);
+    let piped = folder.run("capture /dev/stdout --seconds 50ms");
+    piped.exits(0, "0 frames captured");
+    assert_eq!(piped.stdout.len(), folder.read("out").len());
     assert_eq!(folder.run("trace --seconds 50ms").text(), "");
     folder.run("capture missing/out").fails("could not write missing/out");
 }
