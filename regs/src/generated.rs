@@ -451,7 +451,7 @@ pub mod param {
             /// In nanoseconds.
             NS OFFSET(0) NUMBITS(32) [],
         ],
-        /// An ACK goes at once when this much is unacknowledged.
+        /// An ACK goes at once when this much is unacknowledged. Up to 256 KiB, it is also what a context sends before the next takes its turn.
         pub ACK_BYTES [
             /// In bytes.
             BYTES OFFSET(0) NUMBITS(32) [],
@@ -532,7 +532,7 @@ pub mod param {
             crate::Rw::at(self.0, ACK_DELAY_OFFSET)
         }
 
-        /// An ACK goes at once when this much is unacknowledged.
+        /// An ACK goes at once when this much is unacknowledged. Up to 256 KiB, it is also what a context sends before the next takes its turn.
         pub fn ack_bytes(&self) -> crate::Rw<'a, B, ACK_BYTES::Register> {
             crate::Rw::at(self.0, ACK_BYTES_OFFSET)
         }
@@ -1293,7 +1293,7 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0xFFFF_FFFF,
         sticky: true,
-        description: "An ACK goes at once when this much is unacknowledged.",
+        description: "An ACK goes at once when this much is unacknowledged. Up to 256 KiB, it is also what a context sends before the next takes its turn.",
         fields: &[FieldInfo { name: "bytes", low_bit: 0, bits: 32, description: "In bytes." }],
     },
     RegisterInfo {
