@@ -43,7 +43,7 @@ pub fn probability(text: &str) -> Result<f64, String> {
     chance.ok_or_else(|| "write a probability from 0 to 1 as 0.01, or as 1%".into())
 }
 
-/// `5`, `0.5`, `5s`, `200ms`, `50us` or `2m`.
+/// `5`, `0.5`, `5s`, `200ms`, `50us`, `2m` or `1h`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let (number, unit) = split_unit(text);
     let unit_seconds = match unit {
@@ -51,12 +51,13 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         "ms" => Some(1e-3),
         "" | "s" => Some(1.0),
         "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
         _ => None,
     };
     unit_seconds
         .and_then(|unit| Duration::try_from_secs_f64(number.parse::<f64>().ok()? * unit).ok())
         .filter(|&duration| duration <= LONGEST_DURATION)
-        .ok_or_else(|| "write a duration of up to a year as 5, 0.5, 5s or 200ms".into())
+        .ok_or_else(|| "write a duration of up to a year as 5, 0.5, 5s, 200ms, 2m or 1h".into())
 }
 
 /// A [`duration`] other than zero.
@@ -108,7 +109,10 @@ mod tests {
         for text in ["0.2", "0.2s", "200ms", "200000us"] {
             assert_eq!(duration(text), Ok(Duration::from_millis(200)), "{text}");
         }
-        for text in ["", "s", "-1", "nan", "inf", "1e18", "5 days"] {
+        for text in ["90m", "90min", "1.5h"] {
+            assert_eq!(duration(text), Ok(Duration::from_secs(5400)), "{text}");
+        }
+        for text in ["", "s", "-1", "nan", "inf", "1e18", "9000h", "5 days"] {
             assert!(duration(text).is_err(), "{text}");
         }
         assert!(positive_duration("0").is_err());
