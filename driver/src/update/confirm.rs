@@ -108,9 +108,8 @@ fn check_confirmed(card: &Card, survey: &Survey, trial: Option<&Running>) -> Res
     if is_confirmed && trial.is_some_and(|trial| Some(trial.slot) == survey.running_slot()) {
         return Ok(());
     }
-    let other = if survey.running_slot() == Some(Slot::A) { Slot::B } else { Slot::A };
-    if matches!(reason, BootReason::TrialExpired | BootReason::TrialStopped) {
-        return Err(card.rolled_back(survey.new_slot().unwrap_or(other), reason, running.clone()));
+    if let Some(slot) = given_up(survey) {
+        return Err(card.rolled_back(slot, reason, running.clone()));
     }
     let remedy = match survey.new_slot() {
         Some(slot) => format!("try the image in slot {slot} with `uenic fw activate`"),
@@ -118,4 +117,16 @@ fn check_confirmed(card: &Card, survey: &Survey, trial: Option<&Running>) -> Res
         None => "`uenic fw query` shows what each slot holds".into(),
     };
     Err(not_possible(format!("no image is on trial, and the card runs {}", name(running)), remedy))
+}
+
+/// The slot of the image that the last boot rolled back, unless another has been flashed since.
+fn given_up(survey: &Survey) -> Option<Slot> {
+    let report = survey.boot.report?;
+    let has_failed =
+        matches!(survey.boot.reason, BootReason::TrialExpired | BootReason::TrialStopped);
+    // If its confirmation got as far as the record, the card has come back to the same image.
+    let is_back = (report.slot, report.sha256) == (report.former_slot, report.former_sha256);
+    let new = survey.new_slot().and_then(|slot| survey.state(slot)?.image.as_ref());
+    let is_superseded = new.is_some_and(|new| new.sha256 != report.former_sha256);
+    Slot::from_code(report.former_slot).filter(|_| has_failed && !is_back && !is_superseded)
 }

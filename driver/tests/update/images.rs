@@ -50,7 +50,7 @@ fn a_signed_image_that_hangs_or_writes_garbage_is_rolled_back_with_no_host_help(
 #[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
 fn an_activation_reports_a_rollback_and_its_cause() {
     let rig = Rig::locked(Rom::RiscV, None);
-    for (name, saying) in [("hang", "the watchdog"), ("panic", "a panic"), ("garbage", "")] {
+    for (name, saying) in [("hang", "the watchdog"), ("panic", "a panic"), ("garbage", "refused")] {
         match try_out(&rig, &format!("test/{name}.img")) {
             Err(Error::Update(UpdateError::RolledBack {
                 slot: Slot::A, cause, running, ..

@@ -1,7 +1,9 @@
 //! Journal records made by hand, from the documented format.
 
+use std::time::Duration;
+
 use crc_fast::CrcAlgorithm::Crc32Iscsi;
-use uenic::update::Slot;
+use uenic::update::{Activation, BootReason, Slot};
 use uenic_boot::layout::{CONFIRMATIONS_OFFSET, PAGE_BYTES, SETTINGS_OFFSET};
 use uenic_regs::{boot, identity, otp, param};
 
@@ -10,6 +12,7 @@ use crate::rig::{FACTORY, Rig, Rom, image};
 on_both_roms![
     sequence_numbers_wrap_and_other_formats_are_passed_over,
     settings_reach_only_the_port_and_the_parameters,
+    a_confirmation_that_was_killed_after_its_record_is_no_rollback,
 ];
 
 fn record(magic: &[u8; 4], format: u32, sequence: u32, payload: &[u8]) -> Vec<u8> {
@@ -56,4 +59,17 @@ fn settings_reach_only_the_port_and_the_parameters(rom: Rom) {
         [identity::SCRATCH_OFFSET, param::WINDOW_OFFSET, param::ACK_BYTES_OFFSET].map(read);
     assert_eq!((values, rig.fabric.otp(0)[1]), ([0, param::WINDOW_RESET, 8192], 0));
     rig.update(&image(2)).unwrap();
+}
+
+fn a_confirmation_that_was_killed_after_its_record_is_no_rollback(rom: Rom) {
+    let rig = Rig::new(rom);
+    let in_slot_a = [&[1][..], &rig.card().running_image().unwrap().unwrap().sha256].concat();
+    rig.flash(&image(2)).unwrap();
+    let how = Activation::default().deadline(Duration::from_secs(1));
+    let in_slot_b = [&[2][..], &rig.card().activate(&how).unwrap().sha256].concat();
+    let page = record(b"UECF", 1, 1, &[in_slot_b, in_slot_a].concat());
+    rig.fabric.overwrite_flash(0, CONFIRMATIONS_OFFSET + PAGE_BYTES, &page);
+    rig.fabric.run_for(Duration::from_secs(2));
+    assert_eq!(rig.card().firmware().unwrap().boot_reason, BootReason::TrialExpired);
+    assert_eq!(rig.card().confirm().unwrap().running.slot, Slot::B);
 }

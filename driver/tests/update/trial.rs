@@ -52,6 +52,8 @@ fn a_trial_ends_at_its_deadline_and_cannot_be_confirmed_after_it(rom: Rom) {
     rig.fabric.run_for(Duration::from_millis(200));
     assert_eq!(rig.running(), (Slot::A, FACTORY));
     assert_fails(rig.card().confirm(), "slot B was rolled back: its deadline passed");
+    rig.flash(&image(3)).unwrap();
+    assert_fails(rig.card().confirm(), "try the image in slot B");
 }
 
 fn a_senseless_deadline_gives_the_default_one(rom: Rom) {

@@ -105,8 +105,12 @@ layout! {
         pub refusals: [u8; 3],
         /// 1 if the permanent settings were unusable at power-on.
         pub settings_ignored: u8,
+        /// The hash of the image that ran before this boot.
+        pub former_sha256: [u8; 32],
+        /// That image's [`Slot`]; zero if none ran.
+        pub former_slot: u8,
         /// Zero.
-        pub reserved: [u8; 200],
+        pub reserved: [u8; 167],
     }
 }
 

@@ -62,6 +62,7 @@ pub fn boot(
         retained.fill(0);
     } else if let Some(last) = BootReport::read(retained) {
         report.settings_ignored = last.settings_ignored;
+        (report.former_slot, report.former_sha256) = (last.slot, last.sha256);
     }
     report.write(retained);
 
