@@ -195,6 +195,8 @@ impl Directory {
             self.cells = cells.clone();
         }
         if self.otp != card.hardware.otp {
+            // Or a crash of the machine could keep a raised counter, and lose the image it is for.
+            self.flash.sync_data().map_err(DirectoryError::of("write", FLASH))?;
             self.otp = card.hardware.otp;
             self.files.replace(OTP, self.otp.as_bytes())?;
         }
