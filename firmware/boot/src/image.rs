@@ -20,6 +20,8 @@ const HARMLESS_FLAGS: u32 = 0x01 | 0x20;
 pub struct Image<'a> {
     /// All of it, without any padding that followed.
     pub bytes: &'a [u8],
+    /// All that comes before the protected area.
+    pub body: &'a [u8],
     /// What the core runs.
     pub program: &'a [u8],
     /// Where the program is in `bytes`.
@@ -83,51 +85,39 @@ impl<'a> Image<'a> {
     }
 
     /// Parses the image at the start of `bytes`, and checks its hash.
+    ///
+    /// imgtool takes any file for a program, so it signs an image by wrapping it in another. The
+    /// inner one then gives the program, and each protected entry that the outer one lacks.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Refusal> {
-        if bytes.is_empty() {
-            return Err(Refusal::Blank);
-        }
-        let bytes = bytes.get(..Self::extent(bytes)?).ok_or(Refusal::Truncated)?;
-        let (header, _) = ImageHeader::ref_from_prefix(bytes).map_err(|_| Refusal::Truncated)?;
-        let program_offset = usize::from(header.header_bytes.get());
-        let program_end = program_offset + header.program_bytes.get() as usize;
-        // `extent` has shown that these lie inside.
-        let (hashed, unprotected) =
-            bytes.split_at(program_end + usize::from(header.protected_bytes.get()));
-        let program = &hashed[program_offset..program_end];
-        let protected = area(&hashed[program_end..], tag::PROTECTED_AREA)?;
-        let unprotected = area(unprotected, tag::UNPROTECTED_AREA)?;
-
-        // An encrypted image's hash is that of its plain text, so this comes first.
-        if header.flags.get() & !HARMLESS_FLAGS != 0
-            || ![0, ram::ADDRESS].contains(&header.load_address.get())
-        {
-            return Err(Refusal::Unsupported);
-        }
-        let (stated, signature) = seal(unprotected)?;
-        if sha256(hashed) != stated {
-            return Err(Refusal::Corrupt);
-        }
-
+        let outer = Layer::parse(bytes)?;
+        let is_wrapper = outer.content().starts_with(&IMAGE_MAGIC.to_le_bytes());
+        let inner = if is_wrapper { Layer::parse(outer.content())? } else { outer };
+        let program = inner.content();
         let about = program_header(program)?;
-        let number = |tag| Ok(find(protected, tag)?.map(u32::from_le_bytes));
+        let number = |tag| {
+            let entry = find(outer.protected, tag)?.or(find(inner.protected, tag)?);
+            Ok(entry.map(u32::from_le_bytes))
+        };
         let security_counter = number(tag::SECURITY_COUNTER)?.unwrap_or(0);
         if security_counter > Otp::MAX_COUNTER {
             return Err(Refusal::CounterTooHigh);
         }
+        let next_key = |layer: Layer| find_key(layer.protected, tag::NEXT_KEY);
         Ok(Self {
-            bytes,
+            bytes: outer.bytes,
+            body: outer.body,
             program,
-            program_offset,
-            protected,
-            sha256: stated,
-            version: header.version.into(),
+            program_offset: outer.content_offset
+                + if is_wrapper { inner.content_offset } else { 0 },
+            protected: outer.protected,
+            sha256: outer.sha256,
+            version: outer.version,
             security_counter,
             board: number(tag::BOARD)?.unwrap_or(about.board.get()),
             interface: number(tag::INTERFACE)?.unwrap_or(about.interface.get()),
             memory_bytes: about.memory_bytes.get(),
-            signature,
-            next_key: find_key(protected, tag::NEXT_KEY)?,
+            signature: outer.signature,
+            next_key: next_key(outer)?.or(next_key(inner)?),
         })
     }
 
@@ -148,6 +138,53 @@ impl<'a> Image<'a> {
             Some(key) if !self.is_signed_by(&key) => Err(Refusal::BadSignature),
             _ => Ok(()),
         }
+    }
+}
+
+/// MCUboot's container, whatever it holds.
+#[derive(Clone, Copy)]
+struct Layer<'a> {
+    bytes: &'a [u8],
+    body: &'a [u8],
+    content_offset: usize,
+    protected: &'a [u8],
+    sha256: Digest,
+    version: Version,
+    signature: Option<Signature>,
+}
+
+impl<'a> Layer<'a> {
+    fn parse(bytes: &'a [u8]) -> Result<Self, Refusal> {
+        if bytes.is_empty() {
+            return Err(Refusal::Blank);
+        }
+        let bytes = bytes.get(..Image::extent(bytes)?).ok_or(Refusal::Truncated)?;
+        let (header, _) = ImageHeader::ref_from_prefix(bytes).map_err(|_| Refusal::Truncated)?;
+        let content_offset = usize::from(header.header_bytes.get());
+        let content_end = content_offset + header.program_bytes.get() as usize;
+        // `extent` has shown that these lie inside.
+        let (hashed, unprotected) =
+            bytes.split_at(content_end + usize::from(header.protected_bytes.get()));
+        let (body, protected) = hashed.split_at(content_end);
+        let protected = area(protected, tag::PROTECTED_AREA)?;
+        let unprotected = area(unprotected, tag::UNPROTECTED_AREA)?;
+
+        // An encrypted image's hash is that of its plain text, so this comes first.
+        if header.flags.get() & !HARMLESS_FLAGS != 0
+            || ![0, ram::ADDRESS].contains(&header.load_address.get())
+        {
+            return Err(Refusal::Unsupported);
+        }
+        let (stated, signature) = seal(unprotected)?;
+        if sha256(hashed) != stated {
+            return Err(Refusal::Corrupt);
+        }
+        let version = header.version.into();
+        Ok(Self { bytes, body, content_offset, protected, sha256: stated, version, signature })
+    }
+
+    fn content(&self) -> &'a [u8] {
+        &self.body[self.content_offset..]
     }
 }
 

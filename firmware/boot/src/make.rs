@@ -59,8 +59,7 @@ pub fn sign(image: &[u8], key: &SigningKey, next_key: Option<&Key>) -> Result<Ve
         protected.retain(|&(tag, _)| tag != tag::NEXT_KEY);
         protected.push((tag::NEXT_KEY, der));
     }
-    let body = &image.bytes[..image.program_offset + image.program.len()];
-    finish(body.to_vec(), &protected, Some(key))
+    finish(image.body.to_vec(), &protected, Some(key))
 }
 
 /// The key that checks what `key` signs.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Subcommand, value_parser};
 use serde_json::{Value, json};
 use uenic::update::{ImageInfo, Refusal, Version, hex};
@@ -120,7 +120,8 @@ fn build(input: &[u8], options: &make::Options) -> Result<Vec<u8>> {
     let program = match Image::parse(input) {
         Ok(image) => image.program.to_vec(),
         Err(_) if elf::is_elf(input) => elf::program_of_elf(input)?,
-        Err(_) => input.to_vec(),
+        Err(Refusal::Blank | Refusal::NotAnImage) => input.to_vec(),
+        Err(refusal) => bail!("the image is refused: {refusal}"),
     };
     make::image(&program, options).map_err(|refusal| match refusal {
         Refusal::NotAProgram => anyhow!("{refusal}; `cargo xtask firmware` builds one"),

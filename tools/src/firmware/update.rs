@@ -29,7 +29,7 @@ pub enum Command {
     },
     /// Boot the flashed image on trial; unless confirmed in time, the old one returns
     Activate {
-        /// How long the trial lasts, as in 90s or 10m [default: the card's parameter]
+        /// How long the trial lasts, as in 90s, 10m or 2h [default: the card's parameter]
         #[arg(long, value_name = "TIME", value_parser = units::positive_duration)]
         deadline: Option<Duration>,
         /// Boot this slot instead
@@ -185,6 +185,7 @@ fn lock(global: &Global, key: &Path, spare: Option<&Path>) -> Result<()> {
             card.name()
         ))?;
     }
+    interrupt::check()?;
     let locked = card.lock(&key, spare.as_ref())?;
     global.report(&secure_boot_fields(&locked), &query::secure_boot_lines(&locked))
 }

@@ -36,7 +36,7 @@ fn inspect(folder: &Folder, image: &str) -> Value {
 }
 
 fn update(folder: &Folder, image: &str) {
-    for step in [&format!("flash -y {image}"), "activate --deadline 60m", "confirm"] {
+    for step in [&format!("flash -y {image}"), "activate --deadline 1h", "confirm"] {
         fw(folder, step).succeeds();
     }
 }
@@ -86,6 +86,7 @@ fn a_flash_asks_first_and_refuses_what_is_no_good() {
     answer("n\n").fails("Write version 2.0.0 to slot B");
 
     folder.write("cut.img", &folder.read("2.img")[..500]);
+    folder.run("image build cut.img out").fails("truncated");
     folder.run("image build program other.img --board 7").succeeds();
     for (image, reason) in [
         ("cut.img", "truncated"),
@@ -239,6 +240,15 @@ fn imgtool_verifies_our_images_and_we_boot_its_own() {
         update(&folder, "out.img");
         assert_eq!(running(&folder)["version"], version);
     }
+    // Given an image in place of a program, imgtool wraps it.
+    folder.run("image build program inner.img --security-counter 100000000").succeeds();
+    imgtool("sign --pad-header --align 4 -k theirs -v 7 -H 32 -S 0x40000 inner.img out.img")
+        .succeeds();
+    assert_eq!(inspect(&folder, "out.img")["security_counter"], 100_000_000);
+    fw(&folder, "flash -y out.img").succeeds();
+    assert_eq!(fw(&folder, "activate --json").json()["running"]["version"], "7.0.0");
+    fw(&folder, "rollback").succeeds();
+
     for (options, reason) in [
         ("-s 1", "downgrade"),
         ("-s auto --custom-tlv 0xa0 0x02000000", "another board"),
