@@ -30,7 +30,7 @@ const MODELS: &[Model] = &[
 
 /// The build that `cargo xtask synth` places, but for a quicker flash.
 #[cfg(feature = "card")]
-const CARD: &[&str] = &["SPI_HALF_PERIOD_CYCLES=1", "MEMORY_BYTES=327680"];
+const CARD: &[&str] = &["SPI_HALF_PERIOD_CYCLES=1"];
 
 /// The card with one register broken on purpose, to show that the tests would notice.
 const BROKEN: &str = "broken_card";
@@ -81,7 +81,7 @@ impl Build {
         }
         let exports = fs::read_to_string("cpp/exports.h").unwrap();
         [
-            self.compile(&self.out.join("library.cpp"), &library, "-O0", &self.include),
+            self.compile(&self.out.join("library.cpp"), &library, "-O2", &self.include),
             self.compile(&self.out.join("registry.cpp"), &registry, "-O1", &(exports, design_h())),
         ]
     }

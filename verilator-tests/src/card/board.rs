@@ -74,6 +74,8 @@ pub(super) struct Board {
     pub(super) ports: Ports,
     pub(super) profiler: Option<Profiler>,
     pub(super) refuses_dma: bool,
+    /// Its clock stands still, but for the host's writes.
+    pub(super) is_held: bool,
     /// When the next cycle starts, by the world's clock.
     pub(super) now_ns: u64,
     seed: u64,
@@ -98,6 +100,7 @@ impl Board {
             ports: Ports::new(&design, seed, stall_percent),
             profiler: None,
             refuses_dma: false,
+            is_held: false,
             now_ns: 0,
             seed,
             stall_percent,
@@ -181,7 +184,9 @@ impl Board {
 
     /// If the card is idle, passes the time up to `now_ns` in one cycle.
     pub(super) fn catch_up(&mut self, now_ns: u64, host: &mut impl Host) {
-        if self.is_idle() && self.now_ns <= now_ns {
+        if self.is_held {
+            self.now_ns = self.now_ns.max(now_ns);
+        } else if self.is_idle() && self.now_ns <= now_ns {
             let skip_ns = (now_ns - self.now_ns).min(self.rest_ns());
             self.design.set(self.skip_ns, skip_ns);
             self.cycle(host);

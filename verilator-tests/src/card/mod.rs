@@ -19,7 +19,7 @@ use uenic_hwsim::{Model, Shell};
 use crate::bus::Memory;
 
 /// The size of the core's memory.
-pub const MEMORY_BYTES: u32 = 320 << 10;
+pub const MEMORY_BYTES: u32 = 256 << 10;
 /// How far a card runs ahead of the world: far less than any delay on the fabric.
 const SLICE_CYCLES: usize = 64;
 /// PCIe gives a function 100 ms to reset, but the card needs little more than its DMA's delay.
@@ -92,7 +92,7 @@ impl Model for Card {
         let mut board = self.board();
         let is_as_built = board.chip.bytes == self.build.flash && board.chip.security == [0xFF; _];
         board.power_on(self.build.booted.as_deref().filter(|_| is_as_built));
-        board.now_ns = shell.now_ns();
+        (board.now_ns, board.is_held) = (shell.now_ns(), self.build.starts_late);
     }
 
     fn power_off(&mut self) {}
@@ -102,6 +102,7 @@ impl Model for Card {
         if offset >= uenic_regs::BAR_BYTES {
             return 0;
         }
+        board.is_held = false;
         board.ports.bar.start_read(offset);
         board.finish_access(shell);
         board.ports.bar.last_read()
@@ -126,17 +127,19 @@ impl Model for Card {
             assert!(board.now_ns < limit_ns, "a function-level reset does not end");
             board.cycle(shell);
         }
+        board.is_held = self.build.starts_late;
     }
 
     fn receive(&mut self, frame: Vec<u8>, shell: &mut Shell<'_>) {
         if let Some(mut board) = self.running(shell) {
+            board.is_held = false;
             board.ports.source.send(frame);
         }
     }
 
     fn next_event_ns(&self) -> Option<u64> {
         let board = self.board.lock().ok().filter(|_| !thread::panicking())?;
-        Some(board.next_cycle_ns())
+        (!board.is_held).then(|| board.next_cycle_ns())
     }
 
     fn step(&mut self, shell: &mut Shell<'_>) {

@@ -56,7 +56,8 @@ const SCALE: u64 = 10;
 
 /// Makes the two cards that every case uses RTL. The third, which few do, stays simulated.
 fn prepare(fabric: &Fabric) {
-    let build = Build::booted();
+    let mut build = Build::booted();
+    build.starts_late = true;
     (0..2).for_each(|card| drop(build.plug_into(fabric, card)));
 }
 

@@ -3,6 +3,7 @@
 mod fallback;
 mod fast_path;
 mod image;
+mod rtl;
 mod simulated;
 
 use std::path::PathBuf;
@@ -26,6 +27,8 @@ pub enum Name {
     Fallback,
     /// Peak memory while 1 GiB goes through `uenic sim copy`
     Memory,
+    /// The RTL's cycles for each packet, and its size and speed in an FPGA (a synthesis at first)
+    Rtl,
 }
 
 /// Runs these benchmarks, or all if none is named.
@@ -42,6 +45,7 @@ pub fn run(names: &[Name]) -> Result<()> {
                 Name::Goodput => simulated::goodput(&mut report),
                 Name::Firmware => image::run(&mut report),
                 Name::Fallback => fallback::run(&mut report),
+                Name::Rtl => rtl::run(&mut report),
                 Name::Memory => simulated::memory(&mut report),
             }?;
             ensure!(report.missed.is_empty(), "missed: {}", report.missed.join("; "));
