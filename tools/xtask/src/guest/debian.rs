@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use crate::command::Run;
 use crate::install;
 
-const SUITE: &str = "trixie";
+pub const SUITE: &str = "trixie";
 /// The QEMU of the suite itself has no `vfio-user-pci`.
 pub const BACKPORTS: &str = "trixie-backports";
 
@@ -66,10 +66,10 @@ impl Archive {
         self.unpack_all(&downloads, package)
     }
 
-    /// Like [`unpack`](Self::unpack), from the backports and with all that the package depends on.
-    pub fn unpack_backport(&self, package: &str) -> Result<PathBuf> {
+    /// Like [`unpack`](Self::unpack), from `suite` and with all that the package depends on.
+    pub fn unpack_whole(&self, package: &str, suite: &str) -> Result<PathBuf> {
         self.apt("apt-get")
-            .args(["-qq", "--download-only", "--no-install-recommends", "-t", BACKPORTS])
+            .args(["-qq", "--download-only", "--no-install-recommends", "-t", suite])
             .args(["install", package])
             .stdout(Stdio::null())
             .run()?;

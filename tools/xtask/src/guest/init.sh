@@ -1,16 +1,17 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
-# The guest's first and only program. It stops at the first check that fails.
+# The guest's first and only program. It runs the scripts in /checks, and stops at the first failure.
 # Two cards share a fabric that loses 5% of packets.
 
 set -u
 /bin/busybox --install -s /bin
 export PATH=/bin
 
-sender=0000:00:03.0
-receiver=0000:00:04.0
-receiver_ip=192.0.2.2
-host_bridge=0000:00:00.0
+export SENDER=0000:00:03.0
+export RECEIVER=0000:00:04.0
+export RECEIVER_IP=192.0.2.2
+export NIC=0000:00:02.0
+export HOST_BRIDGE=0000:00:00.0
 
 fail() {
     echo "guest: FAILED: $*"
@@ -21,7 +22,7 @@ fail() {
 }
 
 passed() {
-    echo "guest: ok: $*"
+    echo "guest: ok: $* ($(cut -d . -f 1 /proc/uptime) s)"
 }
 
 # succeeds COMMAND...: leaves its output in /tmp/command.log.
@@ -48,9 +49,22 @@ refuses() {
 follow_remedy() {
     local remedy
     # shellcheck disable=SC2016
-    remedy=$(sed -n 's/.*as root, run `\(.*\)`.*/\1/p' /tmp/command.log)
+    remedy=$(sed -n 's/.*as root, run `\([^`]*\)`.*/\1/p' /tmp/command.log)
     [ -n "$remedy" ] || fail "the last error gave no command to run"
     succeeds sh -c "$remedy"
+}
+
+# follow_fix CHECK: runs the command that the last `doctor --json` gave for that check.
+follow_fix() {
+    local fix
+    fix=$(sed -n "s/.*\"check\":\"$1\"[^}]*\"fix\":\"\([^\"]*\)\".*/\1/p" /tmp/command.log)
+    [ -n "$fix" ] || fail "doctor gave no fix for $1"
+    succeeds sh -c "${fix#sudo }"
+}
+
+# diagnosed CHECK VERDICT: checks the output of the last `doctor --json`.
+diagnosed() {
+    printed "\"check\":\"$1\",\"verdict\":\"$2\""
 }
 
 # eventually COMMAND...: tries for a minute.
@@ -66,125 +80,49 @@ as_user() {
     su user -c "$*"
 }
 
-# The kernel lists a vector only while its card is open. Vector 0 is the admin queue's.
-completion_interrupts() {
-    awk -v card="($1)" '
-        $NF ~ /^vfio-msix\[[1-9]/ && index($NF, card) { total += $2 }
-        END { print total + 0 }' /proc/interrupts
-}
-
-was_interrupted() {
-    [ "$(completion_interrupts "$1")" -gt 0 ]
-}
-
-# Sets $resent to the number of packets that the sender's firmware has ever resent.
-count_resends() {
-    succeeds uenic -d $sender --json stats
-    resent=$(sed -n 's/.*"retrans_pkts": *\([0-9][0-9]*\).*/\1/p' /tmp/command.log)
-    [ -n "$resent" ] || fail "stats did not print retrans_pkts"
-}
-
-# start_receiver OPTION...: sets $receiving to its process id.
+# start_receiver OPTION...: sets $RECEIVING to its process id.
 start_receiver() {
     rm -f /tmp/received
     : > /tmp/recv.log
-    uenic -d $receiver recv /tmp/received --timeout 60 "$@" > /tmp/recv.log 2>&1 &
-    receiving=$!
+    uenic -d $RECEIVER recv /tmp/received --timeout 10m "$@" > /tmp/recv.log 2>&1 &
+    export RECEIVING=$!
     eventually grep -q listening /tmp/recv.log
 }
 
-# transfer TRANSPORT OFFLOAD
-transfer() {
-    count_resends
-    local before="$resent" options="--transport=$1" offload="--offload=$2"
-    start_receiver "$options" "$offload"
-    uenic -d $sender send - $receiver_ip --timeout 60 "$options" "$offload" \
-        < /tmp/pipe > /tmp/send.log 2>&1 &
-    local sending=$! interrupts
-
-    # Both cards stay open for as long as the pipe does.
-    exec 3> /tmp/pipe
-    cat /tmp/sent >&3 || fail "the sender stopped reading"
-    eventually was_interrupted $receiver
-    interrupts=$(completion_interrupts $receiver)
-    exec 3>&-
-
-    wait $sending || fail "send exited with status $?"
-    wait "$receiving" || fail "recv exited with status $?"
-    succeeds cmp /tmp/sent /tmp/received
-    count_resends
-    resent=$((resent - before))
-    case $2 in
-    on) [ $resent -gt 0 ] || fail "the firmware resent nothing" ;;
-    off) [ $resent -eq 0 ] || fail "the firmware resent $resent packets with offload off" ;;
-    esac
-    passed "$1, offload $2: $(wc -c < /tmp/received) bytes intact," \
-        "$resent resends by the firmware, $interrupts completion interrupts at the receiver"
+# has_driver DEVICE DRIVER: an empty name stands for none.
+has_driver() {
+    [ "$(basename "$(readlink "/sys/bus/pci/devices/$1/driver")")" = "$2" ]
 }
 
-mkdir -p /dev /etc /proc /sys /tmp
+# give_to DEVICE DRIVER: binds by hand.
+give_to() {
+    local folder="/sys/bus/pci/devices/$1"
+    echo "$2" > "$folder/driver_override"
+    has_driver "$1" '' || echo "$1" > "$folder/driver/unbind"
+    echo "$1" > /sys/bus/pci/drivers_probe
+    succeeds has_driver "$1" "$2"
+}
+
+mkdir -p /dev /etc /proc /run /sys /tmp
 chmod -R a+rX /bin /etc
 chmod 755 /
+chmod 1777 /tmp
+ln -s bin /sbin
+ln -s usr/lib64 /lib64
 echo 'user:x:1000:1000::/:/bin/sh' > /etc/passwd
 succeeds mount -t proc proc /proc
 succeeds mount -t sysfs sysfs /sys
 succeeds mount -t devtmpfs devtmpfs /dev
 succeeds depmod
-succeeds modprobe vfio_iommu_type1
 
 succeeds dmesg
 printed 'DMAR: Host address width 39'
 passed "Linux $(uname -r) has a 39-bit IOMMU"
 
-succeeds uenic list
-printed $sender
-printed $receiver
-passed "list finds both cards"
-
-refuses 'no such PCI device' uenic -d 00:1e.0 info
-refuses 'not a uenic card' uenic -d $host_bridge info
-refuses 'not bound to vfio-pci' uenic -d $sender info
-follow_remedy
-passed "a wrong address and an unbound card are explained, and the remedy binds the card"
-
-for device in $sender "${sender#0000:}" auto; do
-    succeeds uenic -d "$device" --json info
-    printed '"backend": *"vfio"'
-    printed '"offload": *true'
+for script in binding opening inspection traffic update persistence; do
+    # shellcheck source=/dev/null
+    . /checks/$script.sh
 done
-passed "the card opens through VFIO by its address, by its short address and as auto"
-
-refuses 'may not open /dev/vfio/[0-9]' as_user uenic info
-refuses 'may not open /dev/vfio/[0-9]' as_user uenic -d $sender info
-follow_remedy
-refuses 'memlock limit of 0 KiB' as_user "ulimit -l 0 && uenic -d $sender info"
-succeeds as_user uenic -d $sender info
-passed "a user is told of permissions and memlock, and with both can open the card"
-
-refuses 'not bound to vfio-pci' uenic -d $receiver info
-follow_remedy
-refuses "$sender.*$receiver" uenic info
-passed "auto does not choose between two cards"
-
-mapping_limit=/sys/module/vfio_iommu_type1/parameters/dma_entry_limit
-echo 0 > $mapping_limit
-refuses 'limit on the number of DMA mappings' uenic -d $sender info
-echo 65535 > $mapping_limit
-passed "the kernel's limit on mappings is named"
-
-start_receiver
-refuses 'the card is in use' uenic -d $receiver info
-kill -9 "$receiving"
-wait "$receiving"
-succeeds uenic -d $receiver info
-passed "a card has one owner, and is free once that one is killed"
-
-# Not a whole number of packets.
-head -c $((4 * 1024 * 1024 + 1021)) /dev/urandom > /tmp/sent
-mkfifo /tmp/pipe
-transfer rud on
-transfer srd on
-transfer rud off
 
 echo "guest: every check passed"
 poweroff -f

@@ -12,13 +12,28 @@ use crate::command::{self, Run};
 
 const QEMU: &str = "qemu-system-x86_64";
 /// Under the kernel's folder of modules.
-const MODULES: [&str; 5] = [
+const MODULES: [&str; 16] = [
     "virt/lib/irqbypass",
     "drivers/vfio/vfio",
     "drivers/vfio/vfio_iommu_type1",
     "drivers/vfio/pci/vfio-pci-core",
     "drivers/vfio/pci/vfio-pci",
+    // A driver to take a card from.
+    "drivers/uio/uio",
+    "drivers/uio/uio_pci_generic",
+    // An ordinary NIC, and interfaces to stack on it.
+    "net/core/failover",
+    "drivers/net/net_failover",
+    "drivers/net/virtio_net",
+    "net/llc/llc",
+    "net/802/stp",
+    "net/802/garp",
+    "net/802/mrp",
+    "net/8021q/8021q",
+    "net/bridge/bridge",
 ];
+/// The cached kernel and root file system. Its number rises when their contents change.
+const LINUX: &str = "linux-2";
 /// The first card's slot on the guest's bus, where `init.sh` expects it.
 const FIRST_SLOT: usize = 3;
 
@@ -37,13 +52,13 @@ enum Qemu {
 impl Machine {
     /// Downloads what `cache` lacks.
     pub fn set_up(cache: &Path) -> Result<Self> {
-        let (linux, private) = (cache.join("linux"), cache.join("qemu"));
+        let (linux, private) = (cache.join(LINUX), cache.join("qemu"));
         let qemu = command::find(QEMU).map(Qemu::System).filter(Qemu::has_vfio_user);
         let lacks_qemu = qemu.is_none() && !private.exists();
         if lacks_qemu || !linux.exists() {
             let qemu = if lacks_qemu { "QEMU, " } else { "" };
             eprintln!(
-                "Downloading {qemu}a kernel and busybox from the system's Debian mirror into {}",
+                "Downloading {qemu}a kernel, busybox and udev from the system's Debian mirror into {}",
                 cache.display()
             );
             fs::create_dir_all(cache)?;
@@ -51,7 +66,7 @@ impl Machine {
             let scratch = tempfile::tempdir_in(cache)?;
             let archive = Archive::open(scratch.path())?;
             if lacks_qemu {
-                fs::rename(archive.unpack_backport("qemu-system-x86")?, &private)?;
+                fs::rename(archive.unpack_whole("qemu-system-x86", debian::BACKPORTS)?, &private)?;
             }
             if !linux.exists() {
                 fs::rename(assemble_linux(&archive, scratch.path())?, &linux)?;
@@ -68,7 +83,7 @@ impl Machine {
         Ok(Self { linux, qemu })
     }
 
-    /// The guest's files: busybox and the VFIO modules.
+    /// The guest's files: busybox, udev and the modules.
     pub fn root(&self) -> PathBuf {
         self.linux.join("root")
     }
@@ -81,7 +96,9 @@ impl Machine {
             // The cards can reach only memory that QEMU can pass them as a file.
             .args(["-m", "1G", "-object", "memory-backend-memfd,id=ram,size=1G,share=on"])
             // At QEMU's default of 48 bits, a driver that used pointers as IOVAs would pass.
-            .args(["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=39"]);
+            .args(["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=39"])
+            // It is plugged into nothing.
+            .args(["-device", "virtio-net-pci,addr=2,romfile="]);
         for (slot, path) in (FIRST_SLOT..).zip(sockets) {
             let socket = json!({ "type": "unix", "path": path });
             let card =
@@ -140,6 +157,13 @@ fn assemble_linux(archive: &Archive, scratch: &Path) -> Result<PathBuf> {
             .arg(kernel.join(format!("usr/lib/modules/{release}/kernel/{module}.ko.xz")))
             .stdout(File::create(modules.join(format!("{name}.ko")))?)
             .run()?;
+    }
+
+    let udev = archive.unpack_whole("udev", debian::SUITE)?;
+    fs::copy(udev.join("usr/bin/udevadm"), bin.join("udevadm"))?;
+    fs::create_dir_all(linux.join("root/usr/lib"))?;
+    for libraries in ["usr/lib/x86_64-linux-gnu", "usr/lib64"] {
+        fs::rename(udev.join(libraries), linux.join("root").join(libraries))?;
     }
     Ok(linux)
 }

@@ -1,6 +1,6 @@
 //! The unmodified driver under Linux's own vfio-pci, in a QEMU guest that holds two simulated cards.
 //!
-//! `init.sh` is the guest's only program, and holds the checks.
+//! `init.sh` is the guest's only program. It runs the scripts in `checks/`.
 
 mod debian;
 mod machine;
@@ -15,11 +15,11 @@ use anyhow::{Result, bail, ensure};
 
 use self::machine::Machine;
 use crate::command::Run;
-use crate::workspace;
+use crate::{firmware, workspace};
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// Many times what a run takes on a busy host.
-const LIMIT: Duration = Duration::from_secs(600);
+const LIMIT: Duration = Duration::from_secs(1800);
 /// How `init.sh` starts each line of its report.
 const REPORT: &str = "guest: ";
 /// Its last line. QEMU's exit status says nothing about the guest.
@@ -34,9 +34,10 @@ pub fn run() -> Result<()> {
     let target_dir = workspace::target_dir()?;
     let machine = Machine::set_up(&target_dir.join("guest"))?;
     let uenic = build_static_uenic(&target_dir)?;
+    let image = firmware::build(&firmware::Options::plain())?.join("uenic.img");
     let scratch = tempfile::TempDir::with_prefix("uenic-guest-")?;
     let scratch = scratch.path();
-    pack_initramfs(&machine, &uenic, scratch)?;
+    pack_initramfs(&machine, &uenic, &image, scratch)?;
 
     // The paths are relative, because a socket's must be short.
     let mut server = Command::new(&uenic)
@@ -67,11 +68,14 @@ fn build_static_uenic(target_dir: &Path) -> Result<PathBuf> {
 }
 
 /// Writes `initramfs.cpio` in `scratch`.
-fn pack_initramfs(machine: &Machine, uenic: &Path, scratch: &Path) -> Result<()> {
+fn pack_initramfs(machine: &Machine, uenic: &Path, image: &Path, scratch: &Path) -> Result<()> {
     let root = scratch.join("root");
     Command::new("cp").arg("-R").arg(machine.root()).arg(&root).run()?;
     fs::copy(uenic, root.join("bin/uenic"))?;
-    fs::write(root.join("init"), include_str!("init.sh"))?;
+    fs::copy(image, root.join("uenic.img"))?;
+    let scripts = workspace::root().join("tools/xtask/src/guest");
+    Command::new("cp").arg("-R").arg(scripts.join("checks")).arg(&root).run()?;
+    fs::copy(scripts.join("init.sh"), root.join("init"))?;
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
 
     let names = Command::new("find").current_dir(&root).read()?;
