@@ -49,8 +49,9 @@ pub struct UnbindOptions {
 impl UnbindOptions {
     /// Takes a device that is no uenic card even if `bind` never had it, and leaves a device with
     /// no driver if its former one will not have it. A device that is in use is still refused.
-    pub fn force(self, force: bool) -> Self {
-        Self { force, ..self }
+    pub fn force(mut self, force: bool) -> Self {
+        self.force = force;
+        self
     }
 }
 

@@ -120,3 +120,18 @@ pub(super) fn cause_of(error: &Error) -> String {
         other => other.to_string(),
     }
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_with_no_link_fails() {
+        let fabric = crate::sim::Fabric::builder().build().unwrap();
+        let manager = fabric.manage(0).unwrap();
+        let port = Port { link_up: false, ..manager.port().unwrap() };
+        let outcome =
+            check_link(&manager, &port, &Report { device: "sim".into(), checks: Vec::new() });
+        assert!(matches!(outcome, Outcome::Failed(finding, _) if finding.contains("cable")));
+    }
+}

@@ -135,3 +135,20 @@ fn check_lock(firmware: &Firmware, report: &Report) -> Outcome {
         report.uenic("fw lock KEY.pub"),
     )
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn firmware_of_another_interface_fails() {
+        let fabric = crate::sim::Fabric::builder().build().unwrap();
+        let manager = fabric.manage(0).unwrap();
+        let mut saved = serde_json::json!(manager.health().unwrap());
+        saved["registers"][control::INTERFACE_OFFSET as usize / 4] = (9 << 16).into();
+        let report = Report { device: "sim".into(), checks: Vec::new() };
+
+        let outcome = check_running(&manager, &serde_json::from_value(saved).unwrap(), &report);
+        assert!(matches!(outcome, Outcome::Failed(finding, _) if finding.contains("interface 9")));
+    }
+}
