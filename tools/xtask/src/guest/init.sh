@@ -84,7 +84,7 @@ as_user() {
 start_receiver() {
     rm -f /tmp/received
     : > /tmp/recv.log
-    uenic -d $RECEIVER recv /tmp/received --timeout 10m "$@" > /tmp/recv.log 2>&1 &
+    uenic -d $RECEIVER recv /tmp/received --timeout 30m "$@" > /tmp/recv.log 2>&1 &
     export RECEIVING=$!
     eventually grep -q listening /tmp/recv.log
 }
