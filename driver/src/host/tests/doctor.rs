@@ -10,7 +10,7 @@ use crate::host::{BindOptions, Check};
 use crate::manage::Manager;
 use crate::pci::sysfs::tests::{CARD, OTHER};
 use crate::sim::Fabric;
-use crate::update::{Activation, Slot, Version};
+use crate::update::{Activation, BootReason, Slot, Version};
 
 const UPDATE: &str = "uenic -d 0000:03:00.0 fw flash IMAGE && uenic -d 0000:03:00.0 fw activate";
 
@@ -168,7 +168,7 @@ fn a_trial_and_its_end_are_warned_of() {
     let left = manager.activate(&Activation::default()).unwrap().trial_left.unwrap();
     assert_finds(&fake, "firmware", Warning, "2.0.0 from slot B is on trial", "fw confirm");
     fabric.run_for(left * 2);
-    assert_finds(&fake, "health", Warning, "not confirmed in time", "health");
+    assert_finds(&fake, "health", Warning, BootReason::TrialExpired.description(), "health");
     assert_finds(&fake, "firmware", Passed, "from slot A runs", "");
 }
 
