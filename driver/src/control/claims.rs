@@ -1,4 +1,4 @@
-//! What sessions hold on a device, and how that bears on its owner's coming and going.
+//! What visits hold on a device, and how that bears on its owner's coming and going.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -24,9 +24,9 @@ pub(crate) struct Claims {
 
 #[derive(Default)]
 struct State {
-    sessions_begun: u64,
+    visits_begun: u64,
     lease: Option<Lease>,
-    /// By session and tap: what `closings` was when its reader last began a drain that emptied it.
+    /// By visit and tap: what `closings` was when its reader last began a drain that emptied it.
     taps: BTreeMap<(u64, u8), u64>,
     /// How often the owner has prepared to close.
     closings: u64,
@@ -35,7 +35,7 @@ struct State {
 }
 
 struct Lease {
-    session: u64,
+    visit: u64,
     /// Who has it, and what for.
     description: String,
     last_use: Instant,
@@ -50,10 +50,10 @@ impl State {
         }
     }
 
-    /// Fails if anyone but `session` has the lease.
-    fn check_lease(&self, session: Option<u64>) -> Result<(), Refusal> {
+    /// Fails if anyone but `visit` has the lease.
+    fn check_lease(&self, visit: Option<u64>) -> Result<(), Refusal> {
         match &self.lease {
-            Some(lease) if Some(lease.session) != session => Err(Refusal::InUse {
+            Some(lease) if Some(lease.visit) != visit => Err(Refusal::InUse {
                 cause: format!("the card is in use by {}", lease.description),
                 remedy: "wait for that to end".into(),
             }),
@@ -62,51 +62,51 @@ impl State {
     }
 }
 
-/// # Sessions and the lease
+/// # Visits and the lease
 impl Claims {
-    pub(super) fn next_session(&self) -> u64 {
+    pub(super) fn next_visit(&self) -> u64 {
         let mut state = self.state.lock();
-        state.sessions_begun += 1;
-        state.sessions_begun
+        state.visits_begun += 1;
+        state.visits_begun
     }
 
-    /// Notes that a session is at work. Fails if the owner takes no more requests.
-    pub(super) fn attend(&self, session: u64) -> Result<(), Refusal> {
+    /// Notes that a visit is at work. Fails if the owner takes no more requests.
+    pub(super) fn attend(&self, visit: u64) -> Result<(), Refusal> {
         let mut state = self.state.lock();
-        if let Some(lease) = state.lease.as_mut().filter(|lease| lease.session == session) {
+        if let Some(lease) = state.lease.as_mut().filter(|lease| lease.visit == visit) {
             lease.last_use = Instant::now();
         }
         state.check_staying()
     }
 
-    /// Fails if another session has the lease. None can take it while the result is kept.
-    pub(super) fn unless_leased(&self, session: u64) -> Result<impl Sized, Refusal> {
+    /// Fails if another visit has the lease. None can take it while the result is kept.
+    pub(super) fn unless_leased(&self, visit: u64) -> Result<impl Sized, Refusal> {
         let state = self.state.lock();
-        state.check_lease(Some(session)).map(|()| state)
+        state.check_lease(Some(visit)).map(|()| state)
     }
 
-    pub(super) fn take_lease(&self, session: u64, description: String) -> Result<(), Refusal> {
+    pub(super) fn take_lease(&self, visit: u64, description: String) -> Result<(), Refusal> {
         let mut state = self.state.lock();
         state.check_staying()?;
         state.check_lease(None)?;
-        state.lease = Some(Lease { session, description, last_use: Instant::now() });
+        state.lease = Some(Lease { visit, description, last_use: Instant::now() });
         Ok(())
     }
 
-    pub(super) fn return_lease(&self, session: u64) {
-        self.state.lock().lease.take_if(|lease| lease.session == session);
+    pub(super) fn return_lease(&self, visit: u64) {
+        self.state.lock().lease.take_if(|lease| lease.visit == visit);
         self.changed.notify_all();
     }
 }
 
 /// # Taps
 impl Claims {
-    pub(super) fn add_tap(&self, session: u64, tap: u8) {
-        self.note_drained(session, tap, self.closings());
+    pub(super) fn add_tap(&self, visit: u64, tap: u8) {
+        self.note_drained(visit, tap, self.closings());
     }
 
-    pub(super) fn remove_tap(&self, session: u64, tap: u8) {
-        self.state.lock().taps.remove(&(session, tap));
+    pub(super) fn remove_tap(&self, visit: u64, tap: u8) {
+        self.state.lock().taps.remove(&(visit, tap));
         self.changed.notify_all();
     }
 
@@ -118,8 +118,8 @@ impl Claims {
         self.state.lock().closings
     }
 
-    pub(super) fn note_drained(&self, session: u64, tap: u8, closings: u64) {
-        self.state.lock().taps.insert((session, tap), closings);
+    pub(super) fn note_drained(&self, visit: u64, tap: u8, closings: u64) {
+        self.state.lock().taps.insert((visit, tap), closings);
         self.changed.notify_all();
     }
 
@@ -148,7 +148,7 @@ impl Claims {
         self.state.lock().is_leaving
     }
 
-    /// What to tell a client whose session ends.
+    /// What to tell a client whose visit ends.
     pub(super) fn farewell(&self) -> Refusal {
         Refusal::Leaving { has_successor: self.state.lock().has_successor }
     }

@@ -1,8 +1,8 @@
 //! The control socket, through which other processes manage a device that has an owner.
 //!
-//! Every operation is a [`Request`] that a [`Session`] answers for the device's [`Owner`]. A
-//! manager in the owner's process calls its session itself; any other has a [`Client`], and the
-//! [`Server`] keeps a session for it. So both behave alike.
+//! Every operation is a [`Request`] that a [`Visit`] answers for the device's [`Owner`]. A
+//! manager in the owner's process calls its visit itself; any other has a [`Client`], and the
+//! [`Server`] keeps a visit for it. So both behave alike.
 
 mod channel;
 mod claims;
@@ -11,8 +11,8 @@ mod owner;
 mod place;
 mod protocol;
 mod server;
-mod session;
 mod tap;
+mod visit;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ pub(crate) use owner::Owner;
 pub(crate) use place::Place;
 pub(crate) use protocol::{MAX_WRITE_WORDS, Progress, Refusal, Reply, Request, Welcome};
 pub(crate) use server::Server;
-pub(crate) use session::Session;
+pub(crate) use visit::Visit;
 
 use crate::nic::Card;
 use crate::target::Target;
@@ -36,7 +36,7 @@ pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// What an application's device keeps for its managers.
 pub(crate) struct Admission {
-    // First, so that its sessions have ended before the owner goes.
+    // First, so that its visits have ended before the owner goes.
     _server: Option<Server>,
     pub(crate) owner: Arc<Owner>,
 }

@@ -1,4 +1,4 @@
-//! Whoever holds a device, as all of its sessions see it.
+//! Whoever holds a device, as all of its visits see it.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub(crate) struct Owner {
     card: Option<Arc<Card>>,
     pub(crate) is_application: bool,
     /// A view of an application's device, or the one that a manager has started for itself. The
-    /// lock also keeps all sessions but one from competing with the application.
+    /// lock also keeps all visits but one from competing with the application.
     device: Mutex<Option<Device>>,
     /// How a manager starts one.
     options: Options,
@@ -102,7 +102,7 @@ impl Owner {
         Ok(act(card))
     }
 
-    /// Runs `act` as the only session, without starting a device.
+    /// Runs `act` as the only visit, without starting a device.
     pub(super) fn in_turn<T>(&self, act: impl FnOnce(Option<&Device>) -> T) -> T {
         act(self.device.lock().as_ref())
     }
@@ -141,7 +141,7 @@ impl Owner {
 
     pub(super) fn write(
         &self,
-        session: u64,
+        visit: u64,
         offset: u32,
         words: &[u32],
         force: bool,
@@ -163,7 +163,7 @@ impl Owner {
         let device = restart.map(|_| self.device.lock());
         // Held throughout, so that the lease cannot pass on between the check and the write.
         let needs_lease = writes().any(|(offset, _)| is_leased(offset));
-        let _unleased = needs_lease.then(|| self.claims.unless_leased(session)).transpose()?;
+        let _unleased = needs_lease.then(|| self.claims.unless_leased(visit)).transpose()?;
         if let Some((cause, device)) = restart.zip(device.as_deref().and_then(Option::as_ref)) {
             device.shared.abort(cause);
         }

@@ -118,7 +118,7 @@ impl Reply {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Refusal {
-    /// The owner has ended the session, and did not look at the request.
+    /// The owner has ended the visit, and did not look at the request.
     Leaving {
         /// An application is about to open the device.
         has_successor: bool,

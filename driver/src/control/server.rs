@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::channel::{Broken, Channel};
 use super::place::{self, Place, ROOT};
 use super::protocol::{Hello, MAX_REQUEST_BYTES, Refusal, Reply, VERSION};
-use super::{Owner, RETRY_PAUSE, Session};
+use super::{Owner, RETRY_PAUSE, Visit};
 
 const MAX_CLIENTS: usize = 32;
 /// How long a client may take over one frame, in either direction.
@@ -101,7 +101,7 @@ fn accept_clients(listener: Listener, stopped: &UnixStream, owner: &Arc<Owner>) 
             let _ = converse(&theirs, &owner, peer.pid, start);
             theirs.channel.hang_up();
         };
-        match thread::Builder::new().name("uenic-session".into()).spawn(serve) {
+        match thread::Builder::new().name("uenic-visit".into()).spawn(serve) {
             Ok(thread) => clients.push((seat, thread)),
             Err(_) => turn_away(&seat.channel, Refusal::Leaving { has_successor: false }),
         }
@@ -151,12 +151,12 @@ fn converse(seat: &Seat, owner: &Arc<Owner>, pid: u32, start: Instant) -> Result
     if !matches!(serde_json::from_slice(&hello.json), Ok(Hello { version: VERSION })) {
         return respond(channel, Err(other_release()));
     }
-    let mut session = Session::new(Arc::clone(owner), pid);
+    let mut visit = Visit::new(Arc::clone(owner), pid);
     let mut answer = Ok(Reply::of(owner.welcome()));
     let mut busy = Duration::ZERO;
     loop {
         let now = start.elapsed().as_nanos() as u64;
-        seat.claim.store(if session.holds_something() { HOLDS_SOMETHING } else { now }, Relaxed);
+        seat.claim.store(if visit.holds_something() { HOLDS_SOMETHING } else { now }, Relaxed);
         respond(channel, answer)?;
         // However fast a client asks, it leaves the application the device half of the time.
         thread::sleep(busy.min(LONGEST_REST));
@@ -167,7 +167,7 @@ fn converse(seat: &Seat, owner: &Arc<Owner>, pid: u32, start: Instant) -> Result
         let request = channel.receive(MAX_REQUEST_BYTES, PATIENCE)?;
         let began = Instant::now();
         answer = match serde_json::from_slice(&request.json) {
-            Ok(request) => session.answer(&request),
+            Ok(request) => visit.answer(&request),
             Err(_) => Err(other_release()),
         };
         busy = if owner.is_application { began.elapsed() } else { Duration::ZERO };

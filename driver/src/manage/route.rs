@@ -8,7 +8,7 @@ use super::Application;
 use crate::clock::{Clock, WallClock};
 use crate::control::{
     self, Client, Lost, Owner, Place, RETRY_PAUSE, Refusal, Reply, Request, SILENT_OWNER_GRACE,
-    Server, Session, Welcome,
+    Server, Visit, Welcome,
 };
 use crate::nic::Card;
 use crate::pci::Function;
@@ -52,7 +52,7 @@ enum Route {
 /// The owner is in this process.
 struct Own {
     // In the order in which they must go.
-    session: Session,
+    visit: Visit,
     _server: Option<Serving>,
     owner: Arc<Owner>,
     _application: Option<Device>,
@@ -72,7 +72,7 @@ impl Drop for Serving {
 impl Route {
     fn own(owner: Arc<Owner>, server: Option<Server>, application: Option<Device>) -> Self {
         Self::Own(Own {
-            session: Session::new(Arc::clone(&owner), std::process::id()),
+            visit: Visit::new(Arc::clone(&owner), std::process::id()),
             _server: server.map(|server| Serving { owner: Arc::clone(&owner), _server: server }),
             owner,
             _application: application,
@@ -195,7 +195,7 @@ impl Link {
         let link = Arc::downgrade(self);
         owner.claims.leave_by(move || {
             let link = Weak::clone(&link);
-            // The session that asks cannot wait for its own end. Without a thread, the next
+            // The visit that asks cannot wait for its own end. Without a thread, the next
             // request does this.
             let _ = thread::Builder::new().name("uenic-leave".into()).spawn(move || {
                 let Some(link) = link.upgrade() else { return };
@@ -250,7 +250,7 @@ impl Link {
     fn deliver(self: &Arc<Self>, state: &mut State, request: &Request) -> Result<Reply> {
         for _ in 0..MAX_REROUTES {
             let answer = match &mut state.route {
-                Route::Own(own) => Ok(own.session.answer(request)),
+                Route::Own(own) => Ok(own.visit.answer(request)),
                 Route::Remote(client) => client.call(request),
                 // What is to be given back has gone with the former owner.
                 Route::Vacant { .. }

@@ -9,8 +9,8 @@ use uenic_regs::param::TRIAL_DEADLINE_OFFSET;
 use uenic_regs::{Bus, Readable, keys};
 
 use super::error::{incomplete, name, not_possible};
-use super::session::{BOOT_TIMEOUT, Card, Session};
 use super::survey::{Survey, examine};
+use super::tenure::{BOOT_TIMEOUT, Card, Tenure};
 use super::{BootReason, Role, Running, Slot, UpdateError};
 use crate::manage::Manager;
 use crate::{Error, Result, status};
@@ -63,9 +63,9 @@ impl Manager {
     pub fn activate(&self, how: &Activation) -> Result<Running> {
         let card = Card::of(self)?;
         let deadline_ms = how.deadline_ms()?;
-        let slot = card.exclusively("activating an image", |session| {
-            let survey = Survey::take(session)?;
-            let slot = choose(session, &survey, how.slot)?;
+        let slot = card.exclusively("activating an image", |tenure| {
+            let survey = Survey::take(tenure)?;
+            let slot = choose(tenure, &survey, how.slot)?;
             card.reboot(Some(slot), deadline_ms, how.is_forced).map(|()| slot)
         })?;
         card.await_image(Some(slot))
@@ -75,8 +75,8 @@ impl Manager {
     /// is booted on trial, and confirmed once it answers.
     pub fn roll_back(&self, force: bool) -> Result<Running> {
         let card = Card::of(self)?;
-        let slot = card.exclusively("rolling back", |session| {
-            let survey = Survey::take(session)?;
+        let slot = card.exclusively("rolling back", |tenure| {
+            let survey = Survey::take(tenure)?;
             let on_trial =
                 survey.trial().map(|trial| Confirmed { slot: trial.slot, sha256: trial.sha256 });
             // A confirmation that was cut short has made the image on trial the confirmed one.
@@ -90,7 +90,7 @@ impl Manager {
     }
 }
 
-fn choose(session: &Session, survey: &Survey, named: Option<Slot>) -> Result<Slot> {
+fn choose(tenure: &Tenure, survey: &Survey, named: Option<Slot>) -> Result<Slot> {
     if named != Some(Slot::Recovery) {
         survey.refuse_during_trial()?;
     }
@@ -111,7 +111,7 @@ fn choose(session: &Session, survey: &Survey, named: Option<Slot>) -> Result<Slo
     };
     let refusal = match survey.state(slot) {
         Some(state) => state.refusal,
-        None => examine(session, slot, &survey.policy, &survey.known)?.0.refusal,
+        None => examine(tenure, slot, &survey.policy, &survey.known)?.0.refusal,
     };
     refusal.map_or(Ok(slot), |refusal| {
         let cause = format!("the card would not boot slot {slot}: {refusal}");
@@ -181,7 +181,7 @@ impl Card {
         })?;
         self.bus.wait_until_booted()?;
 
-        let boot = self.between_boots(|session| session.last_boot())?;
+        let boot = self.between_boots(|tenure| tenure.last_boot())?;
         let refusal = wanted.and_then(|slot| boot.report?.refusal(slot));
         match (wanted, boot.reason, boot.running) {
             (Some(slot), BootReason::TrialExpired | BootReason::TrialStopped, running) => {

@@ -5,8 +5,8 @@ use uenic_regs::boot::CONFIRM;
 use uenic_regs::{Writeable, keys};
 
 use super::error::{name, not_possible};
-use super::session::{Card, Session};
 use super::survey::Survey;
+use super::tenure::{Card, Tenure};
 use super::{BootReason, Role, Running, SecureBoot, Slot};
 use crate::Result;
 use crate::manage::Manager;
@@ -47,8 +47,8 @@ impl Manager {
         card.bus.check()?;
 
         let _lease = self.lease("confirming an image")?;
-        let due = card.between_boots(|session| {
-            let survey = Survey::take(session)?;
+        let due = card.between_boots(|tenure| {
+            let survey = Survey::take(tenure)?;
             match (survey.trial(), &silence) {
                 (None, _) => check_confirmed(&card, &survey, trial.as_ref())?,
                 (Some(trial), Some(error)) => {
@@ -57,7 +57,7 @@ impl Manager {
                         "end its trial with `uenic fw rollback`",
                     ));
                 }
-                (Some(trial), None) => record(session, &survey, trial)?,
+                (Some(trial), None) => record(tenure, &survey, trial)?,
             }
             let due = |image| {
                 Some(survey.policy.once_confirmed(&image, survey.policy.admit(&image).ok()??))
@@ -83,7 +83,7 @@ impl Manager {
 }
 
 /// The record comes first: a counter that rose before it would leave a power cut no image to boot.
-fn record(session: &Session, survey: &Survey, trial: &Running) -> Result<()> {
+fn record(tenure: &Tenure, survey: &Survey, trial: &Running) -> Result<()> {
     let is_bootable = survey.state(trial.slot).is_some_and(|state| state.refusal.is_none());
     if !is_bootable || survey.running_image().is_none() {
         return Err(not_possible(
@@ -93,10 +93,10 @@ fn record(session: &Session, survey: &Survey, trial: &Running) -> Result<()> {
     }
     let confirmed = survey.known.with(Confirmed { slot: trial.slot, sha256: trial.sha256 });
     if confirmed != survey.known {
-        session.flash(|flash| confirmed.store(flash))?;
+        tenure.flash(|flash| confirmed.store(flash))?;
     }
-    session.card.regs().boot().confirm().write(CONFIRM::KEY.val(keys::CONFIRM));
-    session.check()
+    tenure.card.regs().boot().confirm().write(CONFIRM::KEY.val(keys::CONFIRM));
+    tenure.check()
 }
 
 /// With no trial, success must never let a script believe in an image that the card gave up.

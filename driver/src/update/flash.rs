@@ -7,8 +7,8 @@ use uenic_boot::{Confirmations, Confirmed, Image, Policy};
 use uenic_firmware_iface::VERSION_MAJOR;
 
 use super::error::{incomplete, not_possible};
-use super::session::{Card, Session};
 use super::survey::Survey;
+use super::tenure::{Card, Tenure};
 use super::{ImageInfo, Refusal, SecureBoot, Slot, UpdateError};
 use crate::Result;
 use crate::manage::Manager;
@@ -45,7 +45,7 @@ impl Manager {
     pub fn plan_flash(&self, image: &[u8]) -> Result<FlashPlan> {
         let image = parse(image)?;
         Card::of(self)?
-            .exclusively("checking an image", |session| plan(&Survey::take(session)?, &image))
+            .exclusively("checking an image", |tenure| plan(&Survey::take(tenure)?, &image))
     }
 
     /// Writes `image` beside the one that the card boots, and reads it back. What runs is not
@@ -58,13 +58,13 @@ impl Manager {
         mut progress: impl FnMut(Progress) -> ControlFlow<()>,
     ) -> Result<FlashPlan> {
         let image = parse(image)?;
-        Card::of(self)?.exclusively("flashing", |session| {
-            let survey = Survey::take(session)?;
+        Card::of(self)?.exclusively("flashing", |tenure| {
+            let survey = Survey::take(tenure)?;
             let plan = plan(&survey, &image)?;
-            write(session, plan.slot, image.bytes, &mut progress)?;
+            write(tenure, plan.slot, image.bytes, &mut progress)?;
             // An image that was flashed anew is new, also where it was once confirmed.
             if survey.known.previous == Some(Confirmed { slot: plan.slot, sha256: image.sha256 }) {
-                session
+                tenure
                     .flash(|flash| Confirmations { previous: None, ..survey.known }.store(flash))?;
             }
             Ok(plan)
@@ -110,7 +110,7 @@ fn plan(survey: &Survey, image: &Image) -> Result<FlashPlan> {
 
 /// The first page is erased first and written last, so that a slot left half done reads as empty.
 fn write(
-    session: &Session,
+    tenure: &Tenure,
     slot: Slot,
     image: &[u8],
     progress: &mut impl FnMut(Progress) -> ControlFlow<()>,
@@ -123,17 +123,17 @@ fn write(
             return Err(incomplete("the flash was interrupted", "flash again"));
         }
         if offset >= erased_bytes {
-            session.flash(|flash| flash.erase(start + erased_bytes))?;
+            tenure.flash(|flash| flash.erase(start + erased_bytes))?;
             erased_bytes += SECTOR_BYTES;
         }
         let mut page = [ERASED; PAGE_BYTES];
         page[..bytes.len()].copy_from_slice(bytes);
-        session.flash(|flash| flash.program(start + offset, &page))?;
+        tenure.flash(|flash| flash.program(start + offset, &page))?;
         done_bytes += bytes.len();
     }
     // Each page was read back, but a later one may have disturbed it.
     let mut stored = vec![0; SLOT_BYTES];
-    if !session
+    if !tenure
         .flash(|flash| flash.load(slot, &mut stored))?
         .is_ok_and(|stored| stored.bytes == image)
     {

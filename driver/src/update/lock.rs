@@ -3,8 +3,8 @@
 use uenic_boot::{KeyRole, Otp, Policy};
 
 use super::error::{incomplete, name, not_possible};
-use super::session::Card;
 use super::survey::Survey;
+use super::tenure::Card;
 use super::{Key, Refusal, Role, SecureBoot, hex};
 use crate::manage::Manager;
 use crate::{Error, Result};
@@ -13,8 +13,8 @@ impl Manager {
     /// Makes all the checks of [`lock`](Self::lock), and writes nothing. Returns what the card would
     /// hold after it, or `None` if it is locked so already.
     pub fn plan_lock(&self, key: &Key, spare: Option<&Key>) -> Result<Option<SecureBoot>> {
-        Card::of(self)?.exclusively("checking a key", |session| {
-            let survey = Survey::take(session)?;
+        Card::of(self)?.exclusively("checking a key", |tenure| {
+            let survey = Survey::take(tenure)?;
             let planned = plan(&survey, key, spare)?;
             Ok((planned != survey.policy.otp).then(|| SecureBoot::of(&planned)))
         })
@@ -27,10 +27,10 @@ impl Manager {
     /// was cut short leaves the card unlocked, and can be repeated with the same keys.
     pub fn lock(&self, key: &Key, spare: Option<&Key>) -> Result<SecureBoot> {
         let card = Card::of(self)?;
-        card.exclusively("locking the card", |session| {
-            let planned = plan(&Survey::take(session)?, key, spare)?;
+        card.exclusively("locking the card", |tenure| {
+            let planned = plan(&Survey::take(tenure)?, key, spare)?;
             let is_burnt = planned.burn(&card);
-            session.check()?;
+            tenure.check()?;
             is_burnt.then(|| SecureBoot::of(&planned)).ok_or_else(|| {
                 incomplete(
                     "the write-once storage does not hold what was written, so the card is not locked",

@@ -28,10 +28,10 @@ mod confirm;
 mod error;
 mod flash;
 mod lock;
-mod session;
 mod settings;
 mod state;
 mod survey;
+mod tenure;
 
 pub use uenic_boot::{Digest, Key};
 pub use uenic_firmware_iface::image::{BootReason, Choice, Refusal, Slot, Version};

@@ -3,7 +3,7 @@
 use uenic_boot::layout::SLOT_BYTES;
 use uenic_boot::{Confirmations, Image, Policy};
 
-use super::session::{Card, LastBoot, Session};
+use super::tenure::{Card, LastBoot, Tenure};
 use super::{
     Choice, Digest, Firmware, ImageInfo, Role, Running, SecureBoot, Slot, SlotState, UpdateError,
 };
@@ -14,14 +14,14 @@ impl Manager {
     /// The image that the card runs; `None` if its boot ROM found none. This reads no flash, so it
     /// is quick, and works while another process flashes.
     pub fn running_image(&self) -> Result<Option<Running>> {
-        Card::of(self)?.between_boots(|session| Ok(session.last_boot()?.running))
+        Card::of(self)?.between_boots(|tenure| Ok(tenure.last_boot()?.running))
     }
 
     /// Reads every slot, and checks each as the boot ROM would.
     pub fn firmware(&self) -> Result<Firmware> {
-        Card::of(self)?.exclusively("reading the flash", |session| {
-            let survey = Survey::take(session)?;
-            let (recovery, _) = examine(session, Slot::Recovery, &survey.policy, &survey.known)?;
+        Card::of(self)?.exclusively("reading the flash", |tenure| {
+            let survey = Survey::take(tenure)?;
+            let (recovery, _) = examine(tenure, Slot::Recovery, &survey.policy, &survey.known)?;
             let LastBoot { reason, report, running } = survey.boot;
             let refused = |&slot| Some((slot, report?.refusal(slot)?));
             Ok(Firmware {
@@ -38,10 +38,10 @@ impl Manager {
 
     /// The program of the image whose hash is `sha256`, if a slot still holds that.
     pub fn program_with(&self, sha256: &Digest) -> Result<Option<Vec<u8>>> {
-        Card::of(self)?.exclusively("reading the flash", |session| {
+        Card::of(self)?.exclusively("reading the flash", |tenure| {
             let mut contents = vec![0; SLOT_BYTES];
             for &slot in Slot::ALL {
-                match session.flash(|flash| flash.load(slot, &mut contents))? {
+                match tenure.flash(|flash| flash.load(slot, &mut contents))? {
                     Ok(image) if image.sha256 == *sha256 => return Ok(Some(image.program.into())),
                     _ => {}
                 }
@@ -61,18 +61,12 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub fn take(session: &Session) -> Result<Self> {
-        let policy = Policy::read(session.card);
-        let known = session.flash(Confirmations::read)?.or_default();
-        let (a, in_a) = examine(session, Slot::A, &policy, &known)?;
-        let (b, in_b) = examine(session, Slot::B, &policy, &known)?;
-        Ok(Self {
-            boot: session.last_boot()?,
-            policy,
-            known,
-            slots: [a, b],
-            contents: [in_a, in_b],
-        })
+    pub fn take(tenure: &Tenure) -> Result<Self> {
+        let policy = Policy::read(tenure.card);
+        let known = tenure.flash(Confirmations::read)?.or_default();
+        let (a, in_a) = examine(tenure, Slot::A, &policy, &known)?;
+        let (b, in_b) = examine(tenure, Slot::B, &policy, &known)?;
+        Ok(Self { boot: tenure.last_boot()?, policy, known, slots: [a, b], contents: [in_a, in_b] })
     }
 
     pub fn running_slot(&self) -> Option<Slot> {
@@ -128,13 +122,13 @@ impl Survey {
 }
 
 pub(super) fn examine(
-    session: &Session,
+    tenure: &Tenure,
     slot: Slot,
     policy: &Policy,
     known: &Confirmations,
 ) -> Result<(SlotState, Vec<u8>)> {
     let mut contents = vec![0; SLOT_BYTES];
-    let image = session.flash(|flash| flash.load(slot, &mut contents))?;
+    let image = tenure.flash(|flash| flash.load(slot, &mut contents))?;
     let recorded = known.in_order().find(|(confirmed, _)| {
         confirmed.slot == slot && image.ok().is_none_or(|image| image.sha256 == confirmed.sha256)
     });

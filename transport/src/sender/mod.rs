@@ -12,8 +12,8 @@ mod recovery;
 mod report;
 mod round_trip;
 mod transmit;
+mod usual;
 
-pub use acks::USUAL_ACK_WORDS;
 use context::{Context, Packet};
 pub use context::{Lane, Phase};
 use message::Message;
@@ -22,6 +22,7 @@ use oorandom::Rand32;
 pub use peer::Peer;
 pub use report::{ContextReport, PeerReport};
 pub use transmit::{Outbox, Route};
+pub use usual::USUAL_ACK_WORDS;
 
 use crate::config::{LONGEST_TURN_BYTES, TIMEOUTS_PER_CALL};
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};

@@ -21,7 +21,7 @@ const INSPECTIONS: [Opcode; 5] = [
     Opcode::ReadTable,
 ];
 
-pub(crate) struct Session {
+pub(crate) struct Visit {
     id: u64,
     pid: u32,
     has_lease: bool,
@@ -30,15 +30,9 @@ pub(crate) struct Session {
     owner: Arc<Owner>,
 }
 
-impl Session {
+impl Visit {
     pub(crate) fn new(owner: Arc<Owner>, pid: u32) -> Self {
-        Self {
-            id: owner.claims.next_session(),
-            pid,
-            has_lease: false,
-            taps: BTreeMap::new(),
-            owner,
-        }
+        Self { id: owner.claims.next_visit(), pid, has_lease: false, taps: BTreeMap::new(), owner }
     }
 
     pub(super) fn holds_something(&self) -> bool {
@@ -129,7 +123,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for Visit {
     fn drop(&mut self) {
         for (tap, ring) in std::mem::take(&mut self.taps) {
             drop(ring);
@@ -160,5 +154,5 @@ fn invalid(text: impl Into<String>) -> Refusal {
 }
 
 fn no_tap() -> Refusal {
-    invalid("this session has no such tap")
+    invalid("this visit has no such tap")
 }

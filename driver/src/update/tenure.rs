@@ -109,15 +109,15 @@ impl Card {
     }
 
     /// Runs `work` between two boots. If a trial ends meanwhile, it runs again from its start.
-    pub fn between_boots<T>(&self, mut work: impl FnMut(&Session) -> Result<T>) -> Result<T> {
+    pub fn between_boots<T>(&self, mut work: impl FnMut(&Tenure) -> Result<T>) -> Result<T> {
         let mut attempts = 1..ATTEMPTS;
         loop {
             self.await_rom()?;
             self.has_rebooted.set(false);
-            let session = Session { card: self, flash: Flash::new(self) };
+            let tenure = Tenure { card: self, flash: Flash::new(self) };
             let outcome = match self.regs().control().status().is_set(STATUS::BOOTING) {
-                true => Err(session.explain(FlashFault::Rebooted)),
-                false => work(&session),
+                true => Err(tenure.explain(FlashFault::Rebooted)),
+                false => work(&tenure),
             };
             if outcome.is_ok() || !self.has_rebooted.get() || attempts.next().is_none() {
                 return outcome;
@@ -129,7 +129,7 @@ impl Card {
     pub fn exclusively<T>(
         &self,
         purpose: &str,
-        work: impl FnMut(&Session) -> Result<T>,
+        work: impl FnMut(&Tenure) -> Result<T>,
     ) -> Result<T> {
         let _lease = self.manager.lease(purpose)?;
         self.between_boots(work)
@@ -137,7 +137,7 @@ impl Card {
 }
 
 /// A card between two boots.
-pub(super) struct Session<'a> {
+pub(super) struct Tenure<'a> {
     pub card: &'a Card,
     flash: Flash<'a, Card>,
 }
@@ -149,7 +149,7 @@ pub(super) struct LastBoot {
     pub running: Option<Running>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> Tenure<'a> {
     pub fn flash<T>(
         &self,
         access: impl FnOnce(&Flash<'a, Card>) -> Result<T, FlashFault>,
