@@ -23,6 +23,8 @@ const HOME: &str = "tools/xtask/src/synth";
 const SOURCE_FOLDERS: [&str; 4] = ["rtl/generated", "rtl", "rtl/datapath", HOME];
 const CORE_FILE: &str = "core.v";
 const FIGURES_FILE: &str = "figures.json";
+/// Warnings about the core's spare ports and Yosys's own block RAMs. They go only to the logs.
+const HARMLESS: &str = r"core\.cpu\..* has no driver|Resizing cell port";
 const ECP5: &str = "synth_ecp5 -top uenic_harness -json netlist.json";
 const ULTRASCALE: &str =
     "synth_xilinx -family xcup -flatten -top uenic_harness; tee -q -o cells.json stat -json";
@@ -95,7 +97,8 @@ fn measure(sources: &Sources) -> Result<Value> {
     );
     let synthesise = |log: &str, script: &str| {
         let mut yosys = Command::new(&yosys);
-        yosys.current_dir(&folder).args(["-q", "-q", "-l", log, "-p", &read, "-p", script]);
+        yosys.current_dir(&folder).args(["-q", "-w", HARMLESS, "-l", log]);
+        yosys.args(["-p", &read, "-p", script]);
         yosys.run().with_context(|| format!("see {}", folder.join(log).display()))
     };
     eprintln!("Synthesising, placing and routing; the logs in {} show how far", folder.display());
