@@ -88,7 +88,9 @@ pub fn a_buffer_is_not_read_after_a_late_ack_completes_it(setup: Setup) {
 
 pub fn an_ack_that_overtakes_a_resends_dma_waits_for_it(setup: Setup) {
     const FAST: Duration = Duration::from_micros(1);
-    const SLOW_READ: Duration = Duration::from_millis(20);
+    /// The RTL is clocked through every delay.
+    const UNIT: Duration = Duration::from_micros(if crate::SCALE == 1 { 1000 } else { 25 });
+    const SLOW_READ: Duration = UNIT.saturating_mul(20);
     /// Far more than an ACK needs to cross the fabric.
     const CROSSING: Duration = Duration::from_micros(100);
 
@@ -103,10 +105,10 @@ pub fn an_ack_that_overtakes_a_resends_dma_waits_for_it(setup: Setup) {
 
     let mut races = 0;
     // An ACK waits for the receiver's writes, so slowing those delays it.
-    for (number, ack_delay_ms) in (1..).zip([1, 4, 16]) {
+    for (number, ack_delay) in (1..).zip([1, 4, 16]) {
         b.receive(0, mtu);
         rig.fabric().set_dma_delay(0, SLOW_READ, FAST);
-        rig.fabric().set_dma_delay(1, FAST, Duration::from_millis(ack_delay_ms));
+        rig.fabric().set_dma_delay(1, FAST, ack_delay * UNIT);
         packets.try_iter().for_each(drop);
         a.send(&to_b, number, mtu);
         let mut completion = a.next();

@@ -48,10 +48,9 @@ impl Group {
 
 /// Runs these groups, or all if none is named.
 pub fn run(groups: &[Group]) -> Result<()> {
-    let is_named = !groups.is_empty();
     let groups = if groups.is_empty() { Group::value_variants() } else { groups };
     let mut summary = Summary::default();
-    for group in groups.iter().filter(|group| is_named || !matches!(group, Group::Rtl)) {
+    for group in groups {
         summary.run(&format!("{group:?}").to_lowercase(), || group.run());
     }
     summary.finish()

@@ -18,12 +18,13 @@ fn serve() -> Result<(), Box<dyn Error>> {
 
     // The sockets come last, as no client would wait for a boot at this pace.
     let mut build = Build::booted();
-    build.stall_percent = 0;
+    // A live fabric takes many steps before it answers each access.
+    (build.stall_percent, build.slice_cycles) = (0, 4);
     let fabric = Fabric::builder().live().build()?;
     let card = build.plug_into(&fabric, 0);
     if let Some(path) = waves {
         card.record(&path).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-        eprintln!("Every cycle from now on goes to {}", path.display());
+        eprintln!("The waveform goes to {}", path.display());
     }
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let mut servers = Vec::new();

@@ -82,6 +82,8 @@ pub(super) struct Board {
     stall_percent: u32,
     idle_cycles: u64,
     idle: Port,
+    resetting: Port,
+    asleep: Port,
     skip_ns: Port,
     overdue_ns: Port,
     bus_master: Port,
@@ -106,6 +108,8 @@ impl Board {
             stall_percent,
             idle_cycles: 0,
             idle: design.port("idle"),
+            resetting: design.port("resetting"),
+            asleep: design.port("uenic_card.asleep"),
             skip_ns: design.port("skip_ns"),
             overdue_ns: design.port("uenic_card.system.overdue_ns"),
             bus_master: design.port("bus_master"),
@@ -126,6 +130,7 @@ impl Board {
     pub(super) fn power_on(&mut self, snapshot: Option<&Snapshot>) {
         self.ports = Ports::new(&self.design, self.seed, self.stall_percent);
         self.chip.cut_power();
+        self.design.omit_from_record(true);
         self.idle_cycles = 0;
         match snapshot {
             Some(snapshot) => self.design.restore(snapshot),
@@ -161,6 +166,10 @@ impl Board {
         }
         if let Some(profiler) = &mut self.profiler {
             profiler.sample(design);
+        }
+        // Recorded, a start of the firmware would take longer than a driver waits.
+        if design.is_high(self.resetting) || design.is_high(self.asleep) {
+            design.omit_from_record(design.is_high(self.resetting));
         }
         let is_idle = design.is_high(self.idle) && ports.are_idle();
         self.idle_cycles = if is_idle { self.idle_cycles + 1 } else { 0 };

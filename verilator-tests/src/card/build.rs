@@ -32,6 +32,8 @@ pub struct Build {
     pub flash: Vec<u8>,
     /// The share of cycles on which each port stalls.
     pub stall_percent: u32,
+    /// How far it runs ahead of the world in one step: far less than any delay on the fabric.
+    pub slice_cycles: usize,
     /// After a power-on or a function-level reset, its clock waits for a register read or a frame.
     /// That spares a test the starts of firmware that it never uses, each of half a million cycles.
     pub starts_late: bool,
@@ -47,7 +49,15 @@ impl Build {
 
     /// With any ROM and flash.
     pub fn new(rom: Vec<u8>, flash: Vec<u8>) -> Self {
-        Self { model: "card", rom, flash, stall_percent: 20, starts_late: false, booted: None }
+        Self {
+            model: "card",
+            rom,
+            flash,
+            stall_percent: 20,
+            slice_cycles: 64,
+            starts_late: false,
+            booted: None,
+        }
     }
 
     /// Like [`factory`](Self::factory), but the boot ROM runs only once for each design, ROM, flash

@@ -20,8 +20,6 @@ use crate::bus::Memory;
 
 /// The size of the core's memory.
 pub const MEMORY_BYTES: u32 = 256 << 10;
-/// How far a card runs ahead of the world: far less than any delay on the fabric.
-const SLICE_CYCLES: usize = 64;
 /// PCIe gives a function 100 ms to reset, but the card needs little more than its DMA's delay.
 const RESET_LIMIT_NS: u64 = 4_000_000;
 
@@ -66,7 +64,7 @@ impl Card {
         self.board().profiler.as_ref().map(|profiler| profiler.profile.clone()).unwrap_or_default()
     }
 
-    /// Writes every cycle from now on to a VCD file. Idle time is left out.
+    /// Writes the cycles from now on to a VCD file, less idle time and the firmware's starts.
     pub fn record(&self, path: &Path) -> io::Result<()> {
         self.board().design.record(path)
     }
@@ -146,7 +144,7 @@ impl Model for Card {
         let Some(mut board) = self.running(shell) else { return };
         // It may have been stepped only to hand over its frames.
         if board.now_ns <= shell.now_ns() + CYCLE_NS {
-            for _ in 0..SLICE_CYCLES {
+            for _ in 0..self.build.slice_cycles {
                 board.cycle(shell);
                 if board.is_idle() {
                     break;

@@ -201,6 +201,11 @@ impl Design {
         self.native.open_waves(path).then_some(()).ok_or(io::ErrorKind::Other.into())
     }
 
+    /// Leaves the cycles that follow out of the [recording](Self::record), or takes them in again.
+    pub fn omit_from_record(&mut self, omits: bool) {
+        self.native.omits_waves = omits;
+    }
+
     /// Writes the latest cycles to a VCD file named after the test, and returns its path.
     pub fn write_waveform(&self) -> io::Result<PathBuf> {
         static WRITTEN: AtomicUsize = AtomicUsize::new(0);

@@ -34,6 +34,7 @@ pub(super) struct Native {
     handle: Handle,
     signals: *const [Signal],
     has_waves: bool,
+    pub(super) omits_waves: bool,
 }
 
 // SAFETY: the object has one owner, and every call into it first makes its context the thread's.
@@ -53,6 +54,7 @@ impl Native {
             handle,
             signals: std::ptr::slice_from_raw_parts(first, count),
             has_waves: false,
+            omits_waves: false,
         })
     }
 
@@ -87,7 +89,7 @@ impl Native {
         // SAFETY: the handle is live, and `dump` is called only once there are waves.
         unsafe {
             let is_sound = uenic_design_eval(self.handle);
-            if self.has_waves {
+            if self.has_waves && !self.omits_waves {
                 uenic_design_dump(self.handle, time);
             }
             is_sound

@@ -46,7 +46,7 @@ impl Bench {
 
     fn drain(&mut self) {
         (0..DOORBELLS + 8).for_each(|_| self.step(None, true));
-        assert_eq!(self.pending, []);
+        assert!(self.pending.is_empty(), "{:?}", self.pending);
     }
 }
 

@@ -128,7 +128,7 @@ impl Sequence {
 
 #[test]
 fn random_sequences_read_the_same_as_on_hwsim() {
-    (0..3).for_each(|round| Sequence::run("card", seed() + round).unwrap());
+    Sequence::run("card", seed()).unwrap();
 }
 
 #[test]

@@ -27,7 +27,7 @@ const LINTED_BUILDS: [&[&str]; 4] = [
 pub struct ServeOptions {
     /// Where rtl.sock and its simulated peer's peer.sock appear [default: target/rtl]
     dir: Option<PathBuf>,
-    /// Write every cycle after the boot to rtl.vcd there
+    /// Write a waveform to rtl.vcd there, less idle time and the firmware's starts
     #[arg(long)]
     waves: bool,
 }

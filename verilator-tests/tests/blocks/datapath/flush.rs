@@ -32,7 +32,7 @@ fn a_flush_at_any_moment_drains_the_bus_and_leaves_nothing_behind() {
             rig.finish();
             assert_eq!(rig.host.accesses, accesses);
             assert!(rig.sink.frames.iter().all(|sent| *sent == frame));
-            assert_eq!(rig.design.read("events"), EVENTS::ROOM::SET.value.into());
+            assert_eq!(rig.design.read("events"), u64::from(EVENTS::ROOM::SET.value));
             rig.design.drive("accept_frames", true);
             rig.expect_health();
         }
