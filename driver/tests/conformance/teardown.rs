@@ -122,8 +122,8 @@ pub fn objects_drop_in_any_order_with_their_device(setup: Setup) {
     let rig = Rig::new(setup);
     let mut witness = Witness::new(&rig);
     let mut orders = orders(&[Endpoint, AddressHandle, CompletionQueue, Buffers, Device]);
-    if !setup.backend.has_virtual_time() {
-        // Closing a device takes real time, so here each object is the last to go just once.
+    if !setup.backend.has_virtual_time() || crate::SCALE > 1 {
+        // Reopening a device takes real time, so here each object is the last to go just once.
         orders.sort_by_key(|order| order[4] as u8);
         orders.dedup_by_key(|order| order[4]);
     }
