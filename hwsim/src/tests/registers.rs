@@ -78,13 +78,15 @@ fn either_reset_restores_all_but_the_sticky_registers() {
         [|world| world.reset(A), |world| world.write32(A, control::RESET_OFFSET, 1)];
     for reset in resets {
         let mut world = World::new(0, 1);
+        // By then the firmware has logged its start, which it does not do twice in a row.
+        world.run_until(1);
         let mut expected = snapshot(&mut world);
         fill(&mut world, 0x1234_5678);
         for register in REGISTERS.iter().filter(|register| register.sticky) {
             expected[register.offset as usize / 4] = world.read32(A, register.offset);
         }
         reset(&mut world);
-        world.run_until(RESET_NS);
+        world.run_until(1 + RESET_NS);
         assert_eq!(snapshot(&mut world), expected);
     }
 }
