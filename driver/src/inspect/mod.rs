@@ -1,6 +1,6 @@
 //! Looking into a device while it runs, and tuning it.
 //!
-//! All of it is reached through a [`Manager`](crate::manage::Manager), so it works the same inside
+//! All of it is reached through a [`Manager`], so it works the same inside
 //! the application, from another process, and with no application at all.
 //!
 //! | To | Call |

@@ -1,7 +1,7 @@
 //! Simulated cards on a faulty network, for testing your own programs without hardware or root.
 //!
-//! A [`Fabric`] hands out ordinary [`Device`]s: the real driver runs on a model of the card, which
-//! runs the real firmware. Fabrics share nothing, so tests can run in parallel.
+//! A [`Fabric`] hands out ordinary [`Device`](crate::Device)s: the real driver runs on a model of the
+//! card, which runs the real firmware. Fabrics share nothing, so tests can run in parallel.
 //!
 //! ```
 //! use std::time::Duration;
