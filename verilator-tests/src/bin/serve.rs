@@ -33,7 +33,7 @@ fn serve() -> Result<(), Box<dyn Error>> {
         servers.push(fabric.serve(index, &socket)?);
         eprintln!("{name}: {} is vfio-user:{}", fabric.ip(index), socket.display());
     }
-    eprintln!("Listening until Ctrl-C");
+    eprintln!("listening until Ctrl-C");
     signals.forever().next();
     Ok(())
 }

@@ -16,7 +16,7 @@ const CC_TYPE_CREDIT: u8 = 1;
 /// The selective and congestion part of an ACK.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sack {
-    /// The receive window in [`WINDOW_UNIT`]s; zero for no limit.
+    /// The receive window in [`WINDOW_UNIT`](super::WINDOW_UNIT)s; zero for no limit.
     pub window: u8,
     /// The PSN of the bitmap's lowest bit. Within 2^15 of the cumulative PSN.
     pub base: Psn,
