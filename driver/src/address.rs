@@ -225,6 +225,7 @@ impl AddressHandle {
                 port: address.port.into(),
                 pid: address.pid.into(),
                 index: address.index.into(),
+                is_absolute: 0.into(),
             })?;
             Ok(Self { device: Arc::clone(device), handle, address })
         })

@@ -18,7 +18,7 @@ use crate::{HostCounters, Result};
 /// The deadline is counted in slices, so that time when this process was stopped does not count.
 const SLICE: Duration = Duration::from_millis(100);
 const SLICES: u32 = 100;
-pub(crate) const REPORT_BYTES: usize = admin::BLOCK_BYTES - admin::COUNTERS_OFFSET;
+pub(crate) const REPORT_BYTES: usize = admin::REPORT_BYTES;
 
 /// A command's results, or why the firmware refused it.
 pub(crate) type Answer = std::result::Result<[u8; BODY_BYTES], AdminStatus>;

@@ -135,7 +135,13 @@ impl Failure {
             Status::InvalidAddressHandle => Self::InvalidAddressHandle,
             Status::InvalidRegion => Self::InvalidBuffer,
             Status::BadLength => Self::TooLong,
-            Status::RemoteAccess => Self::RemoteAccess,
+            Status::RemoteAccess
+            | Status::RemoteBadKey
+            | Status::RemoteBadRange
+            | Status::RemoteForbidden
+            | Status::RemoteUnaligned => Self::RemoteAccess,
+            Status::RemoteBadAtomic | Status::Deferred => Self::PeerUnsupported,
+            Status::PathMtu => Self::Unreachable,
             Status::RemoteAbort => Self::Aborted,
             Status::RemoteEndpointGone => Self::EndpointGone,
             Status::RemoteNotReady => Self::ReceiverNotReady,

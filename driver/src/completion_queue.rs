@@ -120,6 +120,7 @@ impl CompletionQueue {
                 vector: (vector as u16).into(),
                 depth_log2,
                 reserved: 0,
+                notices: 0.into(),
             })?;
             let pending = Mutex::new(Pending::new(depth));
             let sink = Arc::new(Sink {

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use uenic_firmware::wire::ses::MAX_PID_OR_INDEX;
 use uenic_firmware_iface::admin::{
-    AdminStatus, CreateEndpoint, DestroyEndpoint, RETRY_FOREVER, Service,
+    AdminStatus, CreateEndpoint, DestroyEndpoint, EndpointState, ModifyEndpoint, RETRY_FOREVER,
+    Service,
 };
 use uenic_firmware_iface::queue::{self, Descriptor};
 use uenic_firmware_iface::{Doorbell, Handle};
@@ -86,8 +87,15 @@ impl Endpoint {
                 send_depth_log2,
                 receive_depth_log2,
                 not_ready_retries: retries_code(config.not_ready_retries)?,
+                ..zerocopy::FromZeros::new_zeroed()
             };
             (address.pid, address.index) = create_at_free_place(device, config, command)?;
+            if config.service == Service::Srd {
+                use EndpointState::{Init, ReadyToReceive, ReadyToSend};
+                for state in [Init, ReadyToReceive, ReadyToSend] {
+                    device.run(&ModifyEndpoint { handle, state: state as u8, reserved: [0; 3] })?;
+                }
+            }
             let mut pending = sink.pending.lock();
             Ok(Self {
                 sends: WorkQueue {
@@ -142,8 +150,8 @@ impl Endpoint {
             return Err(unusable(&self.device, buffer));
         }
         let queue = match operation {
-            queue::Operation::Send => &mut self.sends,
             queue::Operation::Receive => &mut self.receives,
+            _ => &mut self.sends,
         };
         let (region, offset_bytes) = buffer.place();
         let mut pending = self.sink.pending.lock();
@@ -156,7 +164,7 @@ impl Endpoint {
             len_bytes: len_bytes.into(),
             address_handle,
             operation: operation as u8,
-            reserved: [0; 7],
+            ..zerocopy::FromZeros::new_zeroed()
         });
         Ok(())
     }

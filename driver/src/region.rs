@@ -44,6 +44,7 @@ impl Region {
                 job: job.into(),
                 address: rest.mapping_iova().into(),
                 len_bytes: (len_bytes as u64).into(),
+                ..zerocopy::FromZeros::new_zeroed()
             })?;
             let _mapping = rest.split_off_front(0).expect("any claim has no bytes to spare");
             Ok(Self {

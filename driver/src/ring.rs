@@ -3,9 +3,7 @@
 use std::marker::PhantomData;
 
 use uenic_firmware_iface::Doorbell;
-use uenic_firmware_iface::queue::{
-    ENTRIES_OFFSET, HOST_INDEX_OFFSET, MAX_DEPTH_LOG2, SLEEPS_OFFSET,
-};
+use uenic_firmware_iface::queue::{ENTRIES_OFFSET, HOST_INDEX_OFFSET, SLEEPS_OFFSET};
 use zerocopy::{IntoBytes, Unaligned};
 
 use crate::dma::RingMemory;
@@ -14,7 +12,7 @@ use crate::{Error, Result};
 
 /// The size of the smallest ring that holds `depth` entries. `what` names it in the error.
 pub(crate) fn depth_log2(what: &str, depth: usize) -> Result<u8> {
-    let most = 1 << MAX_DEPTH_LOG2;
+    let most = 1 << 16;
     if !(1..=most).contains(&depth) {
         return Err(Error::InvalidArgument(format!(
             "a {what} holds 1 to {most} entries, not {depth}"

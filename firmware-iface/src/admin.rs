@@ -5,12 +5,15 @@
 //! only after all earlier DMA has finished: once a destroy is answered, the card has let go of
 //! that object's memory.
 
+use bitfield::bitfield;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::inspect::Parameters;
 use crate::queue::ENTRIES_OFFSET;
 use crate::{Handle, codes, layout};
+
+pub use crate::state::EndpointState;
 
 /// Both rings have `1 << DEPTH_LOG2` entries.
 pub const DEPTH_LOG2: u8 = 3;
@@ -20,8 +23,16 @@ pub const REPLIES_OFFSET: usize = ENTRIES_OFFSET + (size_of::<Request>() << DEPT
 pub const HEARTBEAT_OFFSET: usize = REPLIES_OFFSET + (size_of::<Reply>() << DEPTH_LOG2);
 /// Where [`ReadCounters`] puts the counters, and [`ReadTable`] its reports.
 pub const COUNTERS_OFFSET: usize = 2048;
+/// The room there.
+pub const REPORT_BYTES: usize = 2048;
+/// A `u32` that the firmware writes when it needs a fence. It means nothing.
+pub const FENCE_OFFSET: usize = HEARTBEAT_OFFSET + 4;
+/// Where the ring of [`Event`](crate::event::Event)s starts.
+pub const EVENTS_OFFSET: usize = COUNTERS_OFFSET + REPORT_BYTES;
+/// Where the firmware puts an atomic's operands, which it can read only from host memory.
+pub const SCRATCH_OFFSET: usize = EVENTS_OFFSET + crate::event::RING_BYTES;
 /// The size of the admin block.
-pub const BLOCK_BYTES: usize = 4096;
+pub const BLOCK_BYTES: usize = 16384;
 /// How often the firmware shows that it is alive.
 pub const HEARTBEAT_PERIOD_NS: u64 = 500_000_000;
 /// The MSI-X vector of the admin queue.
@@ -124,7 +135,7 @@ commands! {
     Drain = 4 [0] {}
 
     /// Makes a completion queue.
-    CreateCompletionQueue = 5 [16] {
+    CreateCompletionQueue = 5 [20] {
         /// Its name.
         pub handle: Handle,
         /// The IOVA of its control area.
@@ -135,6 +146,8 @@ commands! {
         pub depth_log2: u8,
         /// Zero.
         pub reserved: u8,
+        /// How many of them are kept for [notices](crate::queue).
+        pub notices: U32,
     }
 
     /// Destroys a completion queue that no endpoint uses.
@@ -143,8 +156,8 @@ commands! {
         pub handle: Handle,
     }
 
-    /// Makes an endpoint. Refused as busy if its address is taken.
-    CreateEndpoint = 7 [40] {
+    /// Makes an endpoint: ready, or for SRD in the `Reset` state. Refused as busy if its address is taken.
+    CreateEndpoint = 7 [48] {
         /// Its name.
         pub handle: Handle,
         /// Where its sends and receives complete.
@@ -169,6 +182,12 @@ commands! {
         pub receive_depth_log2: u8,
         /// Retries when a peer has no receive posted; [`RETRY_FOREVER`] for no limit.
         pub not_ready_retries: u8,
+        /// If its host matches: a peer's deferrable or rendezvous send that is longer brings no bytes.
+        pub eager_limit_bytes: U32,
+        /// [`EndpointFlags`].
+        pub flags: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
     }
 
     /// Destroys an endpoint. What it has outstanding gets no completion; the driver flushes it.
@@ -177,8 +196,9 @@ commands! {
         pub handle: Handle,
     }
 
-    /// Lets a job's descriptors name a range of host memory.
-    RegisterRegion = 9 [24] {
+    /// Lets a job's descriptors name a range of host memory, and with rights, peers too. Refused as
+    /// busy if it has rights and its key is taken.
+    RegisterRegion = 9 [32] {
         /// Its name.
         pub handle: Handle,
         /// Whose it is.
@@ -187,16 +207,23 @@ commands! {
         pub address: U64,
         /// Its size.
         pub len_bytes: U64,
+        /// What peers call it: unique within the job, or with `any_job` on the device.
+        pub key: U32,
+        /// [`Rights`].
+        pub rights: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
     }
 
-    /// Takes a region back. Refused as busy while an operation uses it.
+    /// Takes a region back, and fails what peers are doing with it. Refused as busy while a
+    /// descriptor's operation uses it.
     DeregisterRegion = 10 [4] {
         /// Which.
         pub handle: Handle,
     }
 
     /// Makes an address handle.
-    CreateAddressHandle = 11 [34] {
+    CreateAddressHandle = 11 [36] {
         /// Its name.
         pub handle: Handle,
         /// Whose it is.
@@ -211,6 +238,8 @@ commands! {
         pub pid: U16,
         /// The endpoint's resource index.
         pub index: U16,
+        /// 1 if its address is absolute, and so the same in every job.
+        pub is_absolute: U16,
     }
 
     /// Destroys an address handle, and flushes the sends that use it.
@@ -268,13 +297,91 @@ commands! {
         /// Zero.
         pub reserved: [u8; 3],
     }
+
+    /// Moves an endpoint to another state, if that move is [allowed](EndpointState::may_become).
+    ModifyEndpoint = 19 [8] {
+        /// Which.
+        pub handle: Handle,
+        /// An [`EndpointState`].
+        pub state: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
+    }
+
+    /// Answers with an endpoint's [`EndpointState`], as one byte.
+    QueryEndpoint = 20 [4] {
+        /// Which.
+        pub handle: Handle,
+    }
+
+    /// Has an endpoint whose host matches tell one sender that it is not ready for its messages and
+    /// announcements, or ends that. Refused for lack of resources if too many are held back.
+    HoldBack = 21 [32] {
+        /// The endpoint.
+        pub handle: Handle,
+        /// The sender's [`Source::ip`](crate::queue::Source::ip).
+        pub ip: [u8; 16],
+        /// Its port.
+        pub port: U16,
+        /// Its PID.
+        pub pid: U16,
+        /// Its resource index.
+        pub index: U16,
+        /// A [`Hold`].
+        pub hold: U16,
+        /// For `AllBut`.
+        pub token: U32,
+    }
+}
+
+codes! {
+    /// Which of a sender's messages are held back.
+    Hold {
+        /// None.
+        Nothing = 0,
+        /// All.
+        All = 1,
+        /// All but the one with a given token, which the others may be waiting for.
+        AllBut = 2,
+    }
+}
+
+bitfield! {
+    /// How an endpoint differs from the plainest.
+    #[derive(Clone, Copy)]
+    pub struct EndpointFlags(pub u8);
+    /// Its host matches messages to receives, so that tags and deferred sends are accepted.
+    pub host_matches, set_host_matches: 0;
+    /// Its address is absolute, and it answers every job.
+    pub is_absolute, set_is_absolute: 1;
+    /// On SRD, a write with data raises a notice and takes no receive, as on Ultra Ethernet.
+    pub has_unsolicited_writes, set_has_unsolicited_writes: 2;
+    /// The firmware keeps its [remote counts](crate::queue::REMOTE_WRITES_OFFSET).
+    pub counts_remote, set_counts_remote: 3;
+}
+
+bitfield! {
+    /// What peers may do with a region.
+    #[derive(Clone, Copy, Default)]
+    pub struct Rights(pub u8);
+    /// Read it. An atomic with a result needs this too.
+    pub read, set_read: 0;
+    /// Write it.
+    pub write, set_write: 1;
+    /// Change it by atomics.
+    pub atomic, set_atomic: 2;
+    /// Do so by RUDI, which may repeat a request.
+    pub idempotent, set_idempotent: 3;
+    /// Do so from any job, through an absolute endpoint.
+    pub any_job, set_any_job: 4;
 }
 
 /// The value of [`CreateEndpoint::not_ready_retries`] that never gives up.
 pub const RETRY_FOREVER: u8 = 7;
 
 codes! {
-    /// What an endpoint speaks.
+    /// What an endpoint sends by. All of Ultra Ethernet's share one space of addresses, and receive
+    /// from each other.
     Service {
         /// Ultra Ethernet's reliable unordered delivery.
         Rud = 1,
@@ -283,12 +390,18 @@ codes! {
         /// Whole Ethernet frames. While this endpoint exists it gets every frame, and no other
         /// endpoint can exist.
         Raw = 3,
+        /// Ultra Ethernet's reliable ordered delivery.
+        Rod = 4,
+        /// RUDI for reads, and for writes without data; RUD for the rest.
+        Rudi = 5,
+        /// Ultra Ethernet's unreliable datagrams: only `Send` and `Message`, untagged, of one packet.
+        Uud = 6,
     }
 }
 
 layout! {
     /// The reply to [`QueryDevice`]: what the firmware offers, and the size of each table.
-    Limits [24] {
+    Limits [28] {
         /// Bit `n` is set if the firmware offers the [`Service`] with code `n`.
         pub services: U32,
         /// Endpoints.
@@ -301,6 +414,8 @@ layout! {
         pub address_handles: U32,
         /// Delivery contexts, in each role.
         pub contexts: U32,
+        /// Buffers that each endpoint can keep for resumed sends: a power of two.
+        pub reservations: U32,
     }
 }
 
@@ -311,5 +426,5 @@ impl Limits {
     }
 }
 
-const _: () = assert!(HEARTBEAT_OFFSET + 4 <= COUNTERS_OFFSET);
-const _: () = assert!(COUNTERS_OFFSET + 8 * crate::Counters::COUNT <= BLOCK_BYTES);
+const _: () = assert!(FENCE_OFFSET + 4 <= COUNTERS_OFFSET);
+const _: () = assert!(8 * crate::Counters::COUNT <= REPORT_BYTES);

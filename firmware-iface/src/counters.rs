@@ -55,7 +55,7 @@ counters! {
     recv_bytes,
     /// Messages delivered.
     recv_wrs,
-    /// RDMA reads completed. The RDMA counters stay zero on firmware without RDMA.
+    /// RDMA reads completed.
     read_wrs,
     /// Bytes of RDMA reads completed.
     read_bytes,
@@ -129,4 +129,8 @@ counters! {
     contexts_closed,
     /// Queues stopped because the host wrote an impossible producer index.
     queue_errors,
+    /// Atomics completed.
+    atomic_wrs,
+    /// Peers' atomics carried out here.
+    atomic_recv_wrs,
 }

@@ -7,12 +7,14 @@
 
 pub mod admin;
 mod counters;
+pub mod event;
 mod handle;
 pub mod image;
 pub mod inspect;
 pub mod log;
 pub mod queue;
 pub mod retained;
+mod state;
 mod status;
 
 pub use counters::Counters;

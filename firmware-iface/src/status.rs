@@ -41,5 +41,20 @@ crate::codes! {
         RemoteExhausted = 32,
         /// Every local delivery context stayed in use up to the deadline.
         NoContext = 33,
+        /// No error: the peer has kept only the header of a deferrable send.
+        Deferred = 34,
+        /// The path passes short packets, but not one of the payload MTU.
+        PathMtu = 35,
+        /// The peer has no memory under that key for this job. SRD says `RemoteAccess` for this one
+        /// and the next two.
+        RemoteBadKey = 36,
+        /// The range lies outside the peer's memory.
+        RemoteBadRange = 37,
+        /// The peer's memory does not allow the operation.
+        RemoteForbidden = 38,
+        /// The peer lacks the atomic operation, or lacks it for that type or size.
+        RemoteBadAtomic = 39,
+        /// The atomic's address is no multiple of its element's size.
+        RemoteUnaligned = 40,
     }
 }

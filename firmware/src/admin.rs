@@ -179,6 +179,8 @@ impl<S: Storage> Firmware<S> {
             Opcode::CreateEndpoint => self.create_endpoint(&arguments(request)?, datapath),
             Opcode::DestroyEndpoint => self
                 .destroy_endpoint(arguments::<admin::DestroyEndpoint>(request)?.handle, datapath),
+            Opcode::ModifyEndpoint => Ok(()),
+            Opcode::QueryEndpoint | Opcode::HoldBack => Err(AdminStatus::Unsupported),
             Opcode::RegisterRegion => self.register_region(&arguments(request)?),
             Opcode::DeregisterRegion => {
                 self.deregister_region(arguments::<admin::DeregisterRegion>(request)?.handle)
@@ -205,6 +207,7 @@ impl<S: Storage> Firmware<S> {
             regions: size(self.station.objects.regions.capacity()),
             address_handles: size(self.station.objects.address_handles.capacity()),
             contexts: size(self.context_capacity),
+            reservations: 0.into(),
         }
     }
 
@@ -252,6 +255,7 @@ impl<S: Storage> Firmware<S> {
             admin::Service::Rud => Some(Service::Rud),
             admin::Service::Srd => Some(Service::Srd),
             admin::Service::Raw => None,
+            _ => return Err(AdminStatus::Unsupported),
         };
         let mailbox =
             checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;

@@ -57,7 +57,7 @@ impl CompletionQueue {
         entry.tail = CompletionTail {
             request: request.into(),
             len_bytes: len_bytes.into(),
-            reserved: 0.into(),
+            message_bytes: 0.into(),
             control: control.0.into(),
         };
         let mut skipped = offset_of!(CompletionEntry, tail);

@@ -10,8 +10,9 @@ use uenic_transport::wire::pds::{self, Control, Header};
 use uenic_transport::wire::ses::{Heading, Part};
 
 use crate::datapath::{Egress, HostSpan};
-use crate::link::{Semantic, count_frame_sent};
+use crate::link::count_frame_sent;
 use crate::objects::Work;
+use crate::semantic::Semantic;
 use crate::{Datapath, Firmware, Station};
 
 /// What the transport's sender acts through.

@@ -11,6 +11,7 @@ use uenic_transport::wire::ses::{self, Response, ReturnCode};
 use crate::datapath::HostSpan;
 use crate::link::count_frame_sent;
 use crate::objects::{Endpoint, Work};
+use crate::semantic::Semantic;
 use crate::work_queue::REFILL_ROOM;
 use crate::{Datapath, Station};
 
@@ -103,7 +104,8 @@ impl<S: Storage, D: Datapath> Inbox<Work> for Endpoints<'_, S, D> {
 
     #[inline(always)]
     fn reply(&mut self, to: &Origin, header: &Header, response: Option<&Response>) {
-        let packet = self.station.link.answer::<D>(to, header, response);
+        let semantic = response.map_or(Semantic::Nothing, Semantic::Response);
+        let packet = self.station.link.answer::<D>(to, header, semantic, 0);
         self.datapath.reply_words(&packet, packet.egress::<D>());
         count_frame_sent(&mut self.station.counters, packet.frame_bytes());
     }

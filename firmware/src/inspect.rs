@@ -14,7 +14,7 @@ use crate::datapath::PUBLISH_BYTES;
 use crate::tap::mapped;
 use crate::{Datapath, Firmware};
 
-const REPORT_AREA_BYTES: usize = admin::BLOCK_BYTES - admin::COUNTERS_OFFSET;
+const REPORT_AREA_BYTES: usize = admin::REPORT_BYTES;
 
 #[inline(never)]
 fn publish_all(address: u64, bytes: &[u8], datapath: &mut impl Datapath) {

@@ -17,6 +17,7 @@ mod inspect;
 mod link;
 mod objects;
 mod profile;
+mod semantic;
 mod tap;
 mod work_queue;
 

@@ -8,11 +8,11 @@ use uenic_transport::sender::Route;
 use uenic_transport::wire::envelope::{Envelope, HostAddress, Letterhead, LinkAddress};
 use uenic_transport::wire::net::{Arp, BROADCAST, EchoRequest, Hop, Mac, UDP_PAYLOAD_OFFSET};
 use uenic_transport::wire::pds::Header;
-use uenic_transport::wire::ses::{self, Heading, Part, Response};
 use uenic_transport::wire::{Out, ParseError, TRAILER_BYTES, UDP_PORT};
 
 use crate::Datapath;
 use crate::datapath::{Egress, HEAD_BYTES, Headers, PORT_BLOCK_LEN, PortSettings};
+use crate::semantic::Semantic;
 
 /// The owner of the standard port sends from here up: above the range that Linux hands out.
 const FIRST_ENTROPY_PORT: u16 = 0xF000;
@@ -30,14 +30,6 @@ pub(crate) struct Link {
     control: Letterhead,
 }
 
-/// What follows a PDS header.
-#[derive(Clone, Copy)]
-pub(crate) enum Semantic<'a> {
-    Nothing,
-    Request(&'a Heading, Part),
-    Response(&'a Response),
-}
-
 /// All the headers of a packet.
 pub(crate) struct Packet<'a> {
     link: &'a Link,
@@ -48,34 +40,20 @@ pub(crate) struct Packet<'a> {
     semantic: Semantic<'a>,
 }
 
-#[inline(always)]
-fn header_bytes(pds: &Header, semantic: Semantic<'_>) -> usize {
-    pds.len_bytes()
-        + match semantic {
-            Semantic::Nothing => 0,
-            Semantic::Request(..) => ses::REQUEST_BYTES,
-            Semantic::Response(_) => ses::RESPONSE_BYTES,
-        }
-}
-
 impl Headers for Packet<'_> {
     #[inline(always)]
     fn len_bytes(&self) -> usize {
-        UDP_PAYLOAD_OFFSET + header_bytes(self.pds, self.semantic)
+        UDP_PAYLOAD_OFFSET + self.pds.len_bytes() + self.semantic.len_bytes()
     }
 
     #[inline(always)]
     fn write(&self, out: &mut impl Out) {
         let Self { link, route, source_port, .. } = *self;
-        let letterhead = if let Header::Request(_) = self.pds { &link.data } else { &link.control };
+        let letterhead = if self.pds.is_data() { &link.data } else { &link.control };
         let udp_payload_bytes = self.frame_bytes() - UDP_PAYLOAD_OFFSET as u32;
         letterhead.write(source_port, route.mac, route.to, udp_payload_bytes, out);
         self.pds.write(out);
-        match self.semantic {
-            Semantic::Nothing => {}
-            Semantic::Request(heading, part) => heading.write(part, out),
-            Semantic::Response(response) => response.write(out),
-        }
+        self.semantic.write(out);
     }
 }
 
@@ -200,11 +178,11 @@ impl Link {
         &'a self,
         origin: &Origin,
         pds: &'a Header,
-        response: Option<&'a Response>,
+        semantic: Semantic<'a>,
+        payload_bytes: u32,
     ) -> Packet<'a> {
         let route = Route { to: origin.peer, mac: origin.mac, entropy: origin.entropy };
-        let semantic = response.map_or(Semantic::Nothing, Semantic::Response);
-        let mut packet = self.packet::<D>(route, pds, semantic, 0);
+        let mut packet = self.packet::<D>(route, pds, semantic, payload_bytes);
         if self.port_block::<D>().is_none() {
             packet.source_port = origin.entropy;
         }

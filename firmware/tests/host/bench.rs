@@ -205,6 +205,7 @@ impl Bench {
             job: job.into(),
             address: REGION_ADDRESS.into(),
             len_bytes: REGION_BYTES.into(),
+            ..FromZeros::new_zeroed()
         })
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Two bytes of padding come first, which aligns everything from the IP header on.
 
-use core::net::SocketAddrV4;
+use core::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
 
 use super::net::{
     DSCP_SHIFT, ECN_CONGESTION, ETHERTYPE_IPV4, Ipv4Start, Mac, PROTOCOL_UDP, UDP_BYTES,
@@ -43,6 +43,26 @@ pub struct HostAddress {
     pub ip: u32,
     /// The port.
     pub port: u16,
+}
+
+impl HostAddress {
+    /// From an IPv6 address, or an IPv4 address mapped into one. `None` if it is of a kind that is
+    /// not spoken here.
+    pub fn from_octets(ip: [u8; 16], port: u16) -> Option<Self> {
+        Some(Self { ip: Ipv6Addr::from(ip).to_ipv4_mapped()?.into(), port })
+    }
+
+    /// The inverse of [`from_octets`](Self::from_octets).
+    #[inline(always)]
+    pub fn octets(&self) -> [u8; 16] {
+        Ipv4Addr::from_bits(self.ip).to_ipv6_mapped().octets()
+    }
+
+    /// A key for an [`Index`](crate::storage::Index).
+    #[inline(always)]
+    pub fn key(&self) -> u32 {
+        self.ip ^ u32::from(self.port) << 16
+    }
 }
 
 impl From<SocketAddrV4> for HostAddress {

@@ -269,6 +269,12 @@ impl Header {
         }
     }
 
+    /// Whether the packet travels in the data's traffic class.
+    #[inline(always)]
+    pub fn is_data(&self) -> bool {
+        matches!(self, Self::Request(_))
+    }
+
     /// The size of what [`write`](Self::write) writes.
     #[inline(always)]
     pub fn len_bytes(&self) -> usize {

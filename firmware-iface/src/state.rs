@@ -1,0 +1,36 @@
+//! The states of an endpoint, which are those of a datagram queue pair.
+
+crate::codes! {
+    /// What an endpoint does with its queues and with peers' requests.
+    EndpointState {
+        /// Nothing. What it holds or is given completes as flushed.
+        Reset = 0,
+        /// It takes receives, but peers cannot reach it. Sends complete as flushed.
+        Init = 1,
+        /// Peers reach it. Sends complete as flushed.
+        ReadyToReceive = 2,
+        /// It sends too.
+        ReadyToSend = 3,
+        /// Sends that have begun finish, and the others wait in their queue.
+        SendsDrained = 4,
+        /// The host broke the send queue, which is not read. Peers reach it.
+        SendsFailed = 5,
+        /// Peers cannot reach it. What it holds or is given completes as flushed.
+        Error = 6,
+    }
+}
+
+impl EndpointState {
+    /// Whether the host may ask for this move.
+    pub fn may_become(self, next: Self) -> bool {
+        use EndpointState::*;
+        matches!(
+            (self, next),
+            (_, Reset)
+                | (Reset | Init, Init)
+                | (Init, ReadyToReceive)
+                | (ReadyToReceive | ReadyToSend | SendsDrained | SendsFailed, ReadyToSend)
+                | (ReadyToSend | SendsDrained, SendsDrained)
+        ) || next == Error && self != Reset
+    }
+}
