@@ -180,12 +180,62 @@ fn base_of(mapping: &Mapping) -> NonNull<u8> {
     NonNull::new(mapping.pages.as_mut_ptr()).expect("a mapping is never at address zero")
 }
 
-/// The sole claim on some bytes of a mapping. The device gets them only while the claim is kept
-/// out of the application's reach, with the operation that they were posted for.
+/// Memory that the application owns, and has promised to keep for as long as this is used.
+#[derive(Clone, Copy)]
+pub(crate) struct Foreign {
+    memory: *mut [u8],
+    is_writable: bool,
+}
+
+// SAFETY: the promise made to `new` holds on every thread.
+unsafe impl Send for Foreign {}
+
+impl Foreign {
+    /// # Safety
+    /// `memory` is valid for reads, and if `is_writable` for writes, until its loan has ended.
+    #[inline]
+    pub(crate) unsafe fn new(memory: *mut [u8], is_writable: bool) -> Self {
+        Self { memory, is_writable }
+    }
+
+    #[inline]
+    pub(crate) fn start(self) -> *mut u8 {
+        self.memory.cast()
+    }
+
+    #[inline]
+    pub(crate) fn len_bytes(self) -> usize {
+        self.memory.len()
+    }
+
+    pub(crate) fn is_writable(self) -> bool {
+        self.is_writable
+    }
+}
+
+/// Foreign memory that a card can reach until this is dropped.
+struct Loan {
+    iova: u64,
+    len_bytes: usize,
+    nic: Arc<dyn Nic>,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.nic.take_back(self.iova, self.len_bytes);
+    }
+}
+
+/// The sole claim on some bytes of a mapping, or of foreign memory. The device gets them only while
+/// the claim is kept out of the application's reach, with the operation that they were posted for.
 pub(crate) struct Claim {
     start: NonNull<u8>,
     len_bytes: usize,
-    mapping: Arc<Mapping>,
+    iova: u64,
+    /// The IOVA that its offset counts from.
+    origin: u64,
+    /// The [`Mapping`] or [`Loan`] that keeps it within the device's reach, if it needs one.
+    keeper: Option<Arc<dyn Send + Sync>>,
 }
 
 // SAFETY: a claim is a unique owner of plain bytes, like `Box<[u8]>`.
@@ -196,17 +246,34 @@ unsafe impl Sync for Claim {}
 impl Claim {
     pub(crate) fn new(nic: &Arc<dyn Nic>, len_bytes: usize) -> Result<Self> {
         let mapping = Mapping::new(nic, len_bytes)?;
-        Ok(Self { start: base_of(&mapping), len_bytes, mapping: Arc::new(mapping) })
+        let (start, iova) = (base_of(&mapping), mapping.iova);
+        Ok(Self { start, len_bytes, iova, origin: iova, keeper: Some(Arc::new(mapping)) })
     }
 
-    /// The IOVA of the whole mapping.
-    pub(crate) fn mapping_iova(&self) -> u64 {
-        self.mapping.iova
+    /// Its loan lasts until it, and all that was split off it, has been dropped.
+    #[inline]
+    pub(crate) fn foreign(nic: &Arc<dyn Nic>, memory: Foreign) -> Result<Self> {
+        let len_bytes = memory.len_bytes();
+        let start = match NonNull::new(memory.start()) {
+            _ if len_bytes == 0 => NonNull::dangling(),
+            Some(start) if isize::try_from(len_bytes).is_ok() => start,
+            _ => return Err(no_such_memory(memory)),
+        };
+        let lent = if len_bytes == 0 { None } else { nic.lend(memory)? };
+        let iova = lent.unwrap_or(start.expose_provenance().get() as u64);
+        let keeper = lent.map(|iova| Arc::new(Loan { iova, len_bytes, nic: Arc::clone(nic) }) as _);
+        Ok(Self { start, len_bytes, iova, origin: 0, keeper })
     }
 
-    /// Where the claim starts in its mapping.
+    /// Where the device finds its first byte.
+    pub(crate) fn iova(&self) -> u64 {
+        self.iova
+    }
+
+    /// Where the claim starts in its mapping; for foreign memory, among all IOVAs.
+    #[inline]
     pub(crate) fn offset_bytes(&self) -> usize {
-        self.start.addr().get() - self.mapping.pages.as_ptr().addr()
+        (self.iova - self.origin) as usize
     }
 
     #[inline]
@@ -217,7 +284,8 @@ impl Claim {
     /// Gives the first `len_bytes` to a claim of their own.
     pub(crate) fn split_off_front(&mut self, len_bytes: usize) -> Option<Self> {
         self.len_bytes = self.len_bytes.checked_sub(len_bytes)?;
-        let front = Self { start: self.start, len_bytes, mapping: Arc::clone(&self.mapping) };
+        let front = Self { len_bytes, keeper: self.keeper.clone(), ..*self };
+        self.iova += len_bytes as u64;
         // SAFETY: at most one past the end of the mapping.
         self.start = unsafe { self.start.add(len_bytes) };
         Some(front)
@@ -234,4 +302,10 @@ impl Claim {
         // SAFETY: mapped, initialised, and ours alone.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len_bytes) }
     }
+}
+
+#[cold]
+fn no_such_memory(memory: Foreign) -> Error {
+    let (len_bytes, start) = (memory.len_bytes(), memory.start());
+    Error::InvalidArgument(format!("there cannot be {len_bytes} bytes at {start:p}"))
 }

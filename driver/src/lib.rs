@@ -61,6 +61,7 @@ mod dma;
 mod endpoint;
 mod error;
 mod fallback;
+mod foreign;
 mod handles;
 pub mod host;
 mod info;

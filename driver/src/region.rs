@@ -42,7 +42,7 @@ impl Region {
             device.run(&RegisterRegion {
                 handle,
                 job: job.into(),
-                address: rest.mapping_iova().into(),
+                address: rest.iova().into(),
                 len_bytes: (len_bytes as u64).into(),
                 ..zerocopy::FromZeros::new_zeroed()
             })?;
@@ -78,7 +78,7 @@ impl Region {
             device_id: Arc::as_ptr(&self.registration.device).addr(),
             ticket: Ticket::UNUSED,
             claim,
-            _registration: Arc::clone(&self.registration),
+            _registration: Some(Arc::clone(&self.registration)),
         })))
     }
 }
@@ -103,10 +103,25 @@ struct Cut {
     device_id: usize,
     ticket: Ticket,
     claim: Claim,
-    _registration: Arc<Registration>,
+    /// `None` for foreign memory.
+    _registration: Option<Arc<Registration>>,
 }
 
 impl Buffer {
+    /// `region` is the device's one over all IOVAs.
+    #[inline]
+    pub(crate) fn foreign(device: &Arc<Shared>, region: Handle, claim: Claim) -> Self {
+        Self(Box::new(Cut {
+            len: claim.len(),
+            offset_bytes: claim.offset_bytes() as u64,
+            region,
+            device_id: Arc::as_ptr(device).addr(),
+            ticket: Ticket::UNUSED,
+            claim,
+            _registration: None,
+        }))
+    }
+
     /// The most that it can hold, which is also its length when it is new.
     #[inline]
     pub fn capacity(&self) -> usize {

@@ -58,6 +58,8 @@ pub(crate) struct State {
     watch: Mutex<Watch>,
     pub(crate) sends_posted: AtomicU64,
     pub(crate) receives_posted: AtomicU64,
+    /// The region over all IOVAs, which foreign buffers name. Only the device's end removes it.
+    pub(crate) foreign_region: OnceLock<Handle>,
     /// With offload off, the card's device that carries this one's frames.
     beneath: OnceLock<Weak<Shared>>,
 }
@@ -101,6 +103,7 @@ impl Shared {
             watch: Mutex::default(),
             sends_posted: AtomicU64::new(0),
             receives_posted: AtomicU64::new(0),
+            foreign_region: OnceLock::new(),
             beneath: OnceLock::new(),
         });
         Ok(Arc::new(Self { state, is_view: false, admission: OnceLock::new() }))

@@ -38,11 +38,34 @@ pub enum MapError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Refused(pub(crate) u64);
 
+/// Host memory that a card reaches by asking its owner. Each call says whether the owner allowed it.
+pub trait IndirectMemory: Send + Sync {
+    /// Copies the bytes at `iova` out.
+    fn read(&self, iova: u64, into: &mut [u8]) -> bool;
+    /// Copies bytes in. They have landed when this returns.
+    fn write(&self, iova: u64, bytes: &[u8]) -> bool;
+}
+
+enum Backing {
+    /// The mapping lies inside `memory`.
+    Pages {
+        memory: Arc<MmapRaw>,
+        offset: usize,
+        writable: bool,
+    },
+    Indirect(Arc<dyn IndirectMemory>),
+}
+
 struct Mapping {
-    memory: Arc<MmapRaw>,
-    /// Inside `memory`, and not empty.
-    window: Range<usize>,
-    writable: bool,
+    backing: Backing,
+    /// Not zero.
+    len: usize,
+}
+
+/// Where a part of an access lies.
+enum Piece<'a> {
+    At(*mut u8),
+    Behind(&'a dyn IndirectMemory, u64),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,16 +88,29 @@ impl Iommu {
         len: usize,
         writable: bool,
     ) -> Result<(), MapError> {
-        let end = offset.checked_add(len).filter(|&end| end <= memory.len());
+        offset.checked_add(len).filter(|&end| end <= memory.len()).ok_or(MapError::BadRange)?;
+        self.insert(iova, len, Backing::Pages { memory, offset, writable })
+    }
+
+    pub(crate) fn map_indirect(
+        &mut self,
+        iova: u64,
+        len: usize,
+        memory: Arc<dyn IndirectMemory>,
+    ) -> Result<(), MapError> {
+        self.insert(iova, len, Backing::Indirect(memory))
+    }
+
+    fn insert(&mut self, iova: u64, len: usize, backing: Backing) -> Result<(), MapError> {
         let last = (len as u64).checked_sub(1).and_then(|span| iova.checked_add(span));
-        let (end, last) = end.zip(last).ok_or(MapError::BadRange)?;
+        let last = last.ok_or(MapError::BadRange)?;
         if let Some(iova) = self.last_overlap(iova, last) {
             return Err(MapError::Overlap { iova });
         }
         if self.by_iova.len() == MAX_MAPPINGS {
             return Err(MapError::Full);
         }
-        self.by_iova.insert(iova, Mapping { memory, window: offset..end, writable });
+        self.by_iova.insert(iova, Mapping { backing, len });
         Ok(())
     }
 
@@ -88,17 +124,17 @@ impl Iommu {
     /// The start of the highest mapping that holds any of `first..=last`.
     fn last_overlap(&self, first: u64, last: u64) -> Option<u64> {
         let (&start, mapping) = self.by_iova.range(..=last).next_back()?;
-        (first.saturating_sub(start) < mapping.window.len() as u64).then_some(start)
+        (first.saturating_sub(start) < mapping.len as u64).then_some(start)
     }
 
-    /// Calls `copy` for each mapping that an access crosses, with the host's address and the part
-    /// of the access that lies there. The address is valid for that many bytes during the call.
+    /// Calls `copy` for each mapping that an access crosses, with the part of the access that lies
+    /// there. A host's address is valid for that many bytes during the call. `copy` may refuse.
     fn for_each_piece(
         &self,
         iova: u64,
         len: usize,
         access: Access,
-        mut copy: impl FnMut(*mut u8, Range<usize>),
+        mut copy: impl FnMut(Piece<'_>, Range<usize>) -> bool,
     ) -> Result<(), Refused> {
         let mut done = 0;
         while done < len {
@@ -106,15 +142,21 @@ impl Iommu {
             let (start, mapping) =
                 self.by_iova.range(..=address).next_back().ok_or(Refused(address))?;
             let skipped = usize::try_from(address - start).unwrap_or(usize::MAX);
-            let room = mapping.window.len().saturating_sub(skipped);
-            if room == 0 || (access == Access::Write && !mapping.writable) {
+            let room = mapping.len.saturating_sub(skipped);
+            let piece = match &mapping.backing {
+                _ if room == 0 => return Err(Refused(address)),
+                Backing::Pages { writable: false, .. } if access == Access::Write => {
+                    return Err(Refused(address));
+                }
+                Backing::Pages { memory, offset, .. } => {
+                    Piece::At(memory.as_mut_ptr().wrapping_add(offset + skipped))
+                }
+                Backing::Indirect(memory) => Piece::Behind(&**memory, address),
+            };
+            let end = done + room.min(len - done);
+            if !copy(piece, done..end) {
                 return Err(Refused(address));
             }
-            let end = done + room.min(len - done);
-            copy(
-                mapping.memory.as_mut_ptr().wrapping_add(mapping.window.start + skipped),
-                done..end,
-            );
             done = end;
         }
         Ok(())
@@ -123,7 +165,16 @@ impl Iommu {
     /// Reads `len` bytes onto the end of `out`. An aligned four-byte read is atomic, and acquires
     /// what the host wrote before that word.
     pub(crate) fn append(&self, iova: u64, len: usize, out: &mut Vec<u8>) -> Result<(), Refused> {
-        self.for_each_piece(iova, len, Access::Read, |host, part| {
+        self.for_each_piece(iova, len, Access::Read, |piece, part| {
+            let host = match piece {
+                Piece::At(host) => host,
+                Piece::Behind(memory, iova) => {
+                    let start = out.len();
+                    out.reserve(part.len() + TRAILER_BYTES);
+                    out.resize(start + part.len(), 0);
+                    return memory.read(iova, &mut out[start..]);
+                }
+            };
             if is_word(host, part.len()) {
                 // SAFETY: `host` is aligned and valid for four bytes. A relaxed load is allowed
                 // even on a read-only page.
@@ -140,13 +191,18 @@ impl Iommu {
                     out.set_len(out.len() + part.len());
                 }
             }
+            true
         })
     }
 
     /// An aligned four-byte write is atomic, and releases what the card wrote before it.
     pub(crate) fn write(&self, iova: u64, bytes: &[u8]) -> Result<(), Refused> {
-        self.for_each_piece(iova, bytes.len(), Access::Write, |host, part| {
+        self.for_each_piece(iova, bytes.len(), Access::Write, |piece, part| {
             let bytes = &bytes[part];
+            let host = match piece {
+                Piece::At(host) => host,
+                Piece::Behind(memory, iova) => return memory.write(iova, bytes),
+            };
             if is_word(host, bytes.len())
                 && let Ok(word) = bytes.try_into().map(u32::from_ne_bytes)
             {
@@ -157,6 +213,7 @@ impl Iommu {
                 // is the card's own memory.
                 unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), host, bytes.len()) };
             }
+            true
         })
     }
 

@@ -39,7 +39,7 @@ pub use engine::News;
 pub use faults::{FabricStats, Faults, FaultsError};
 pub use flash::{FLASH_BYTES, FlashOperations, PowerCut};
 pub use host::VECTORS;
-pub use iommu::MapError;
+pub use iommu::{IndirectMemory, MapError};
 pub use live::Live;
 pub use model::{Model, Shell};
 pub use packet::{Packet, PacketKind};

@@ -168,6 +168,17 @@ impl World {
         self.cards[card.0].hardware.host.iommu.map(iova, memory, offset, len, writable)
     }
 
+    /// Has `memory` serve the card's accesses to `len` bytes at `iova`.
+    pub fn map_indirect(
+        &mut self,
+        card: CardId,
+        iova: u64,
+        len: usize,
+        memory: Arc<dyn crate::IndirectMemory>,
+    ) -> Result<(), MapError> {
+        self.cards[card.0].hardware.host.iommu.map_indirect(iova, len, memory)
+    }
+
     /// Removes, whole, every mapping that has a byte in the range. There need not be any.
     pub fn unmap(&mut self, card: CardId, iova: u64, len: u64) {
         self.cards[card.0].hardware.host.iommu.unmap(iova, len);

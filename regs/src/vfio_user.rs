@@ -29,6 +29,10 @@ pub mod command {
     pub const REGION_READ: u16 = 9;
     /// [`RegionAccess`](super::RegionAccess) both ways; the data follows it in the request.
     pub const REGION_WRITE: u16 = 10;
+    /// From the server: [`DmaAccess`](super::DmaAccess) both ways; the data follows it in the reply.
+    pub const DMA_READ: u16 = 11;
+    /// From the server: [`DmaAccess`](super::DmaAccess) both ways; the data follows it in the request.
+    pub const DMA_WRITE: u16 = 12;
     /// Resets the function. No body.
     pub const RESET: u16 = 13;
 }
@@ -128,6 +132,24 @@ impl DmaMap {
     pub const READ: u32 = 1 << 0;
     /// The card may write the memory.
     pub const WRITE: u32 = 1 << 1;
+    /// Our own addition: the descriptor is no file but a `SOCK_SEQPACKET` socket, on which the client
+    /// answers [`command::DMA_READ`] and [`command::DMA_WRITE`] for this range.
+    pub const BY_MESSAGE: u32 = 1 << 31;
+}
+
+/// A read or a write of the client's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct DmaAccess {
+    /// Where it starts.
+    pub iova: u64,
+    /// At most [`Self::MAX_BYTES`].
+    pub len_bytes: u64,
+}
+
+impl DmaAccess {
+    /// The most data in one message.
+    pub const MAX_BYTES: usize = MAX_BODY_BYTES - size_of::<Self>();
 }
 
 /// Takes back every mapping in a range.

@@ -12,6 +12,7 @@ use uenic_regs::{Bus, Registers, boot, control, doorbell, identity};
 
 use super::Nic;
 use crate::clock::Clock;
+use crate::dma::Foreign;
 use crate::pci::Function;
 use crate::status::{self, Trouble};
 use crate::{HostCounters, Port, Result};
@@ -139,6 +140,17 @@ impl Nic for Card {
         self.function.unmap(iova, len_bytes)?;
         self.pinned_bytes.fetch_sub(len_bytes as u64, Relaxed);
         Ok(())
+    }
+
+    fn lend(&self, memory: Foreign) -> Result<Option<u64>> {
+        self.function.lend(memory).map(Some)
+    }
+
+    fn take_back(&self, iova: u64, len_bytes: usize) {
+        // The application will reuse the memory, so a card that keeps it must lose the bus.
+        if self.function.take_back(iova, len_bytes).is_err() {
+            self.function.stop_dma();
+        }
     }
 
     fn vectors(&self) -> &[OwnedFd] {

@@ -12,6 +12,7 @@ use uenic_firmware_iface::{Doorbell, retained};
 use uenic_regs::Bus;
 
 use crate::clock::Clock;
+use crate::dma::Foreign;
 use crate::{HostCounters, Port, Result};
 
 pub(crate) trait Nic: Send + Sync {
@@ -20,6 +21,15 @@ pub(crate) trait Nic: Send + Sync {
 
     /// Takes an allocation back. After `Ok` the firmware cannot reach it.
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()>;
+
+    /// Lets the firmware reach the application's memory, which is not empty, and returns its IOVA.
+    /// With `None` an IOVA is a pointer, and there is nothing to take back.
+    fn lend(&self, _memory: Foreign) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Ends a loan. Afterwards the firmware cannot reach that memory.
+    fn take_back(&self, _iova: u64, _len_bytes: usize) {}
 
     /// An eventfd for each interrupt vector; at least one.
     fn vectors(&self) -> &[OwnedFd];

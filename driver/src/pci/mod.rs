@@ -1,6 +1,7 @@
 //! The ways to reach a card's PCIe function: the kernel's VFIO, vfio-user, and the simulator.
 
 mod iova;
+pub(crate) mod loans;
 pub(crate) mod sysfs;
 pub(crate) mod vfio;
 pub(crate) mod vfio_user;
@@ -13,6 +14,7 @@ use rustix::event::EventfdFlags;
 use uenic_regs::Bus;
 
 use crate::clock::Clock;
+use crate::dma::Foreign;
 use crate::{Error, Result};
 
 /// Each vector costs a descriptor, and queues can share one.
@@ -34,6 +36,12 @@ pub(crate) trait Function: Bus + Send + Sync {
 
     /// Takes back one whole allocation. After `Ok` the card cannot reach that memory.
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()>;
+
+    /// Lets the card reach the application's memory, which is not empty. Returns its IOVA.
+    fn lend(&self, memory: Foreign) -> Result<u64>;
+
+    /// Ends a loan. After `Ok` the card cannot reach that memory.
+    fn take_back(&self, iova: u64, len_bytes: usize) -> Result<()>;
 
     /// An eventfd for each MSI-X vector; at least one. The driver only watches them for edges,
     /// and never reads them.

@@ -15,7 +15,7 @@ use memmap2::{Advice, MmapMut, MmapRaw};
 use uenic_regs::Bus;
 use uenic_regs::pci::{COMMAND_BUS_MASTER, COMMAND_MEMORY, COMMAND_OFFSET};
 use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX};
-use vfio_ioctls::{VfioContainer, VfioDevice};
+use vfio_ioctls::{VfioContainer, VfioDevice, VfioError};
 
 use self::bar::Bar;
 use self::host::BoundCard;
@@ -23,6 +23,7 @@ use super::iova::{HUGE_PAGE_BYTES, IovaSpace};
 use super::sysfs::{PciAddress, SYSFS_ROOT};
 use super::{Function, new_vectors};
 use crate::clock::{Clock, WallClock};
+use crate::dma::Foreign;
 use crate::host::memlock_limit_bytes;
 use crate::{Error, Result, lock};
 
@@ -72,6 +73,13 @@ impl Vfio {
         let iovas = Mutex::new(IovaSpace::new(ranges, rustix::param::page_size()));
         Ok(Self { bar, device, container, card, iovas, vectors, clock: WallClock::shared() })
     }
+}
+
+/// How far into its page a range starts, and the length of the pages that hold it.
+fn whole_pages(start: u64, len_bytes: usize) -> (u64, usize) {
+    let page_bytes = rustix::param::page_size();
+    let skipped_bytes = start % page_bytes as u64;
+    (skipped_bytes, (skipped_bytes as usize + len_bytes).next_multiple_of(page_bytes))
 }
 
 fn read_command(device: &VfioDevice) -> u16 {
@@ -125,6 +133,24 @@ impl Function for Vfio {
             let unmapped = self.container.vfio_dma_unmap(iova, len_bytes);
             unmapped.map_err(std::io::Error::other).map_err(Error::os("unmap DMA memory"))
         })
+    }
+
+    fn lend(&self, memory: Foreign) -> Result<u64> {
+        let (skipped_bytes, len_bytes) =
+            whole_pages(memory.start().addr() as u64, memory.len_bytes());
+        let mut iovas = lock(&self.iovas);
+        let iova = iovas.reserve(self.card.name(), len_bytes)?;
+        ioctl::map_pages_of(&self.container, memory, iova, len_bytes).map_err(|error| {
+            iovas.cancel(iova);
+            let error = VfioError::IommuDmaMap(error.into());
+            self.card.map_error(error, len_bytes, memlock_limit_bytes())
+        })?;
+        Ok(iova + skipped_bytes)
+    }
+
+    fn take_back(&self, iova: u64, len_bytes: usize) -> Result<()> {
+        let (skipped_bytes, len_bytes) = whole_pages(iova, len_bytes);
+        self.unmap(iova - skipped_bytes, len_bytes)
     }
 
     fn vectors(&self) -> &[OwnedFd] {

@@ -1,5 +1,6 @@
 //! A card in another process, through the vfio-user protocol.
 
+mod lender;
 mod link;
 
 use std::io;
@@ -17,10 +18,13 @@ use uenic_regs::vfio_user::{
 };
 use zerocopy::IntoBytes;
 
+use self::lender::Lender;
 use self::link::{Link, LinkError};
 use super::iova::IovaSpace;
+use super::loans::Loans;
 use super::{Function, new_vectors};
 use crate::clock::{Clock, WallClock};
+use crate::dma::Foreign;
 use crate::{Error, Result, lock};
 
 /// The protocol reports no ranges. These are clear of every platform's MSI window, and within
@@ -34,6 +38,8 @@ const BLOCK_WORDS: usize = 256;
 pub(crate) struct VfioUser {
     name: String,
     link: Mutex<Link>,
+    /// Started by the first loan. It outlasts the link, whose end stops the card.
+    lender: Mutex<Option<Lender>>,
     iovas: Mutex<IovaSpace>,
     vectors: Vec<OwnedFd>,
     clock: Arc<dyn Clock>,
@@ -60,7 +66,22 @@ impl VfioUser {
         write_command(&mut link, COMMAND_MEMORY | COMMAND_BUS_MASTER).map_err(failed)?;
 
         let iovas = Mutex::new(IovaSpace::new([IOVAS], rustix::param::page_size()));
-        Ok(Self { name, link: Mutex::new(link), iovas, vectors, clock: WallClock::shared() })
+        let (link, lender) = (Mutex::new(link), Mutex::default());
+        Ok(Self { name, link, lender, iovas, vectors, clock: WallClock::shared() })
+    }
+
+    fn start_lender(&self) -> Result<Lender> {
+        let action = "let the card reach the application's memory";
+        let (lender, socket) = Lender::start().map_err(Error::os(action))?;
+        let map = DmaMap {
+            argsz: size_of::<DmaMap>() as u32,
+            flags: DmaMap::READ | DmaMap::WRITE | DmaMap::BY_MESSAGE,
+            file_offset: 0,
+            iova: Loans::IOVAS.start,
+            len_bytes: Loans::SPAN_BYTES,
+        };
+        let mapped = lock(&self.link).call(command::DMA_MAP, map.as_bytes(), Some(socket.as_fd()));
+        mapped.map(|()| lender).map_err(|error| self.dma_error(action.into(), error))
     }
 
     fn dma_error(&self, action: String, error: LinkError) -> Error {
@@ -207,6 +228,18 @@ impl Function for VfioUser {
             let unmapped = lock(&self.link).call(command::DMA_UNMAP, unmap.as_bytes(), None);
             unmapped.map_err(|error| self.dma_error("unmap DMA memory".into(), error))
         })
+    }
+
+    fn lend(&self, memory: Foreign) -> Result<u64> {
+        match &mut *lock(&self.lender) {
+            Some(lender) => lender.loans.lend(memory),
+            none => none.insert(self.start_lender()?).loans.lend(memory),
+        }
+    }
+
+    fn take_back(&self, iova: u64, _len_bytes: usize) -> Result<()> {
+        lock(&self.lender).iter().for_each(|lender| lender.loans.take_back(iova));
+        Ok(())
     }
 
     fn vectors(&self) -> &[OwnedFd] {

@@ -14,7 +14,9 @@ use uenic_regs::Bus;
 use super::Fabric;
 use super::fabric::{Claim, Mode};
 use crate::clock::{Clock, HostTask, Tracer, WallClock};
+use crate::dma::Foreign;
 use crate::pci::Function;
+use crate::pci::loans::Loans;
 use crate::{Error, Result};
 
 /// Fewer than the card has. Queues can share them, and each costs two file descriptors, of which
@@ -30,6 +32,7 @@ pub(super) struct SimFunction {
     vectors: Vec<OwnedFd>,
     /// Addresses are never used twice, so an access to freed memory faults.
     next_iova: AtomicU64,
+    loans: Arc<Loans>,
     clock: Arc<CardClock>,
 }
 
@@ -40,7 +43,13 @@ impl SimFunction {
             card: claim.card,
             wall: WallClock::shared(),
         });
-        let mut function = Self { claim, vectors: Vec::new(), next_iova: FIRST_IOVA.into(), clock };
+        let (next_iova, loans) = (FIRST_IOVA.into(), Arc::default());
+        let mut function = Self { claim, vectors: Vec::new(), next_iova, loans, clock };
+        let (start, len_bytes) = (Loans::IOVAS.start, Loans::SPAN_BYTES as usize);
+        function
+            .with(|world, card| world.map_indirect(card, start, len_bytes, function.loans.clone()))
+            .map_err(io::Error::other)
+            .map_err(Error::os("map the application's memory for the card"))?;
         for vector in 0..VECTORS {
             let (ours, theirs) =
                 eventfd_pair().map_err(Error::os("make an interrupt's eventfd"))?;
@@ -88,6 +97,15 @@ impl Function for SimFunction {
 
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()> {
         self.with(|world, card| world.unmap(card, iova, len_bytes as u64));
+        Ok(())
+    }
+
+    fn lend(&self, memory: Foreign) -> Result<u64> {
+        self.loans.lend(memory)
+    }
+
+    fn take_back(&self, iova: u64, _len_bytes: usize) -> Result<()> {
+        self.loans.take_back(iova);
         Ok(())
     }
 

@@ -10,6 +10,7 @@ mod cases;
 mod counters;
 mod deadlines;
 mod delivery;
+mod foreign;
 mod hostile;
 mod limits;
 #[path = "../loopback/mod.rs"]

@@ -1,6 +1,7 @@
 //! The card as one client sees it: what each vfio-user request does.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use rustix::io::Errno;
 use uenic_regs::pci::{COMMAND_BUS_MASTER, COMMAND_MEMORY};
@@ -12,6 +13,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::config::{CONFIG_BYTES, ConfigSpace};
 use super::memory::ClientMemory;
+use super::messages::MessageMemory;
 use crate::{BAR_BYTES, CardId, Live, MapError, VECTORS};
 
 /// The body of a reply, or why there is none.
@@ -32,7 +34,7 @@ impl Function {
 
     pub(super) fn serve(&mut self, command: u16, body: &[u8], fds: Vec<OwnedFd>) -> Outcome {
         match command {
-            command::DMA_MAP => self.map(parse(body)?, &fds),
+            command::DMA_MAP => self.map(parse(body)?, fds),
             command::DMA_UNMAP => self.unmap(parse(body)?),
             command::DEVICE_INFO => Ok(device_info()),
             command::REGION_INFO => region_info(parse(body)?),
@@ -48,19 +50,24 @@ impl Function {
         }
     }
 
-    fn map(&mut self, map: DmaMap, fds: &[OwnedFd]) -> Outcome {
-        let file = match fds {
-            // QEMU announces ROM and other devices' BARs so. The card faults if it goes there.
-            [] => return Ok(Vec::new()),
-            [file] => file,
-            _ => return Err(Errno::INVAL),
-        };
+    fn map(&mut self, map: DmaMap, fds: Vec<OwnedFd>) -> Outcome {
+        // QEMU announces ROM and other devices' BARs so. The card faults if it goes there.
+        if fds.is_empty() {
+            return Ok(Vec::new());
+        }
+        let [file] = fds.try_into().map_err(|_| Errno::INVAL)?;
         let offset = usize::try_from(map.file_offset).map_err(|_| Errno::INVAL)?;
         let len = usize::try_from(map.len_bytes).map_err(|_| Errno::INVAL)?;
-        let memory = self.memory.map(file, offset.checked_add(len).ok_or(Errno::INVAL)?)?;
-        let writable = map.flags & DmaMap::WRITE != 0;
-        match self.live.with(|world| world.map(self.card, map.iova, memory, offset, len, writable))
-        {
+        let mapped = if map.flags & DmaMap::BY_MESSAGE != 0 {
+            rustix::net::sockopt::socket_type(&file)?;
+            let memory = Arc::new(MessageMemory::new(file));
+            self.live.with(|world| world.map_indirect(self.card, map.iova, len, memory))
+        } else {
+            let memory = self.memory.map(&file, offset.checked_add(len).ok_or(Errno::INVAL)?)?;
+            let writable = map.flags & DmaMap::WRITE != 0;
+            self.live.with(|world| world.map(self.card, map.iova, memory, offset, len, writable))
+        };
+        match mapped {
             Ok(()) => Ok(Vec::new()),
             Err(MapError::BadRange) => Err(Errno::INVAL),
             Err(MapError::Overlap { .. }) => Err(Errno::EXIST),

@@ -4,6 +4,7 @@ mod config;
 mod connection;
 mod function;
 mod memory;
+mod messages;
 #[cfg(test)]
 mod tests;
 

@@ -21,6 +21,8 @@ mod counters;
 mod deadlines;
 #[path = "../../../driver/tests/conformance/delivery.rs"]
 mod delivery;
+#[path = "../../../driver/tests/conformance/foreign.rs"]
+mod foreign;
 #[path = "../../../driver/tests/conformance/hostile.rs"]
 mod hostile;
 #[path = "../../../driver/tests/conformance/limits.rs"]

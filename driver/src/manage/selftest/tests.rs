@@ -74,6 +74,14 @@ impl Function for Broken {
         self.function.unmap(iova, len_bytes)
     }
 
+    fn lend(&self, memory: crate::dma::Foreign) -> Result<u64> {
+        self.function.lend(memory)
+    }
+
+    fn take_back(&self, iova: u64, len_bytes: usize) -> Result<()> {
+        self.function.take_back(iova, len_bytes)
+    }
+
     fn vectors(&self) -> &[OwnedFd] {
         if self.defect == Defect::NoInterrupts {
             &self.unwired_vectors

@@ -1,7 +1,8 @@
-//! The two VFIO calls that `vfio-ioctls` cannot make for us.
+//! The VFIO calls that `vfio-ioctls` cannot make for us.
 //!
-//! It has no query for IOVA ranges. And when the kernel answers a request for MSI-X vectors with
-//! the smaller number that it could give, it reports success, though none was enabled.
+//! It has no query for IOVA ranges, and maps only for writing. And when the kernel answers a request
+//! for MSI-X vectors with the smaller number that it could give, it reports success, though none
+//! was enabled.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -10,15 +11,42 @@ use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use vfio_bindings::bindings::vfio::{
-    VFIO_BASE, VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE, VFIO_IRQ_SET_ACTION_TRIGGER,
-    VFIO_IRQ_SET_DATA_EVENTFD, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_TYPE, vfio_info_cap_header,
+    VFIO_BASE, VFIO_DMA_MAP_FLAG_READ, VFIO_DMA_MAP_FLAG_WRITE,
+    VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE, VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD,
+    VFIO_PCI_MSIX_IRQ_INDEX, VFIO_TYPE, vfio_info_cap_header, vfio_iommu_type1_dma_map,
     vfio_iommu_type1_info, vfio_iommu_type1_info_cap_iova_range, vfio_irq_set,
 };
 use vfio_ioctls::{VfioContainer, VfioDevice};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::dma::Foreign;
+
 const DEVICE_SET_IRQS: libc::Ioctl = libc::_IO(VFIO_TYPE as u32, VFIO_BASE + 10);
 const IOMMU_GET_INFO: libc::Ioctl = libc::_IO(VFIO_TYPE as u32, VFIO_BASE + 12);
+const IOMMU_MAP_DMA: libc::Ioctl = libc::_IO(VFIO_TYPE as u32, VFIO_BASE + 13);
+
+/// Pins and maps the whole pages that hold `memory`: `len_bytes` from the first one's start.
+pub(super) fn map_pages_of(
+    container: &VfioContainer,
+    memory: Foreign,
+    iova: u64,
+    len_bytes: usize,
+) -> io::Result<()> {
+    let address = memory.start().expose_provenance();
+    let write = if memory.is_writable() { VFIO_DMA_MAP_FLAG_WRITE } else { 0 };
+    let request = vfio_iommu_type1_dma_map {
+        argsz: size_of::<vfio_iommu_type1_dma_map>() as u32,
+        flags: VFIO_DMA_MAP_FLAG_READ | write,
+        vaddr: (address - address % rustix::param::page_size()) as u64,
+        iova,
+        size: len_bytes as u64,
+    };
+    // SAFETY: the kernel only reads the request. The card is told of no byte outside `memory`.
+    match unsafe { libc::ioctl(container.as_raw_fd(), IOMMU_MAP_DMA, &raw const request) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
 
 /// The addresses that the container's IOMMU translates and the platform does not reserve.
 pub(super) fn iova_ranges(container: &VfioContainer) -> io::Result<Vec<RangeInclusive<u64>>> {

@@ -1,0 +1,71 @@
+//! The application's own memory, for callers such as libfabric that cannot choose their buffers.
+#![allow(unsafe_code)]
+
+use uenic_firmware_iface::Handle;
+use uenic_firmware_iface::admin::{DeregisterRegion, RegisterRegion};
+
+use crate::dma::{Claim, Foreign};
+use crate::shared::Kind;
+use crate::{Buffer, Device, Result};
+
+impl Device {
+    /// Makes a buffer of memory that the caller owns, for any operation. No byte is copied.
+    ///
+    /// Nothing is remembered once the buffer has been dropped, so the memory may then be unmapped.
+    /// The fallback needs no system call for this. Through VFIO the pages stay pinned until the drop.
+    ///
+    /// ```
+    /// let device = uenic::Device::open("udp:127.0.0.1:0")?;
+    /// let mut bytes = *b"gradient";
+    /// // SAFETY: `bytes` outlives the buffer, and is left alone meanwhile.
+    /// let buffer = unsafe { device.foreign_buffer(&raw mut bytes) }?;
+    /// assert_eq!(&buffer[..], b"gradient");
+    /// # Ok::<(), uenic::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// `memory` must be valid for reads and writes, and used by nothing else, until the buffer has
+    /// been dropped. A posted buffer is dropped only after its completion has returned it, or with its
+    /// endpoint and completion queue. An empty slice may have any address.
+    #[inline]
+    pub unsafe fn foreign_buffer(&self, memory: *mut [u8]) -> Result<Buffer> {
+        // SAFETY: the caller's promise.
+        self.lend(unsafe { Foreign::new(memory, true) })
+    }
+
+    /// Like [`foreign_buffer`](Self::foreign_buffer), for bytes that are only sent. Its pages may be
+    /// read-only, and several buffers may share them.
+    ///
+    /// # Safety
+    /// `memory` must be valid for reads, and must not change, until the buffer has been dropped. The
+    /// buffer must not be borrowed mutably, or posted for an operation that writes to it.
+    #[inline]
+    pub unsafe fn foreign_source(&self, memory: *const [u8]) -> Result<Buffer> {
+        // SAFETY: the caller's promise.
+        self.lend(unsafe { Foreign::new(memory.cast_mut(), false) })
+    }
+
+    #[inline]
+    fn lend(&self, memory: Foreign) -> Result<Buffer> {
+        let region = match self.shared.foreign_region.get() {
+            Some(&region) => region,
+            None => self.register_all_addresses()?,
+        };
+        Ok(Buffer::foreign(&self.shared, region, Claim::foreign(&self.shared.nic, memory)?))
+    }
+
+    /// Peers have no rights to this region, and a card's IOMMU still passes only what is lent.
+    #[cold]
+    fn register_all_addresses(&self) -> Result<Handle> {
+        let (device, job) = (&self.shared, self.info().job.into());
+        let handle = device.create(Kind::Region, |handle| {
+            let (len_bytes, zeroed) = (u64::MAX.into(), zerocopy::FromZeros::new_zeroed());
+            device.run(&RegisterRegion { handle, job, len_bytes, ..zeroed }).map(|()| handle)
+        })?;
+        let first = *device.foreign_region.get_or_init(|| handle);
+        if first != handle {
+            device.destroy(Kind::Region, handle, &DeregisterRegion { handle });
+        }
+        Ok(first)
+    }
+}

@@ -1,0 +1,70 @@
+//! Memory that the application owns.
+#![allow(unsafe_code)]
+
+use std::ptr;
+
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
+use uenic::Transport;
+
+use crate::node::content;
+use crate::rig::{FAULTY, Rig, Setup};
+
+const MAPPING_BYTES: usize = 1 << 16;
+/// So that a message starts inside a page, on no boundary.
+const SKIPPED_BYTES: usize = 1001;
+
+pub fn foreign_memory_is_filled_in_place_and_no_further(setup: Setup) {
+    let rig = Rig::new(setup);
+    let (mut a, mut b) = rig.pair();
+    let peer = a.handle_for(&b);
+    rig.set_faults(FAULTY);
+    let longest = if setup.transport == Transport::Srd { a.mtu() } else { 70_001 };
+    for (number, len) in (1..).zip([0, 1, 999, longest]) {
+        let (message, mut target) = (content(number, len), vec![0xEE; len + 10]);
+        // SAFETY: both vectors outlive the completions, and are left alone until then.
+        let (source, buffer) = unsafe {
+            (a.device.foreign_source(&message[..]), b.device.foreign_buffer(&mut target[3..]))
+        };
+        b.endpoint.receive(buffer.unwrap(), number).unwrap();
+        a.endpoint.send(&peer, source.unwrap(), number).unwrap();
+        a.expect_sent(number);
+        drop(b.expect_message(number, len));
+        assert!(target == [&[0xEE; 3], &message[..], &[0xEE; 7]].concat(), "{len} bytes");
+    }
+}
+
+pub fn read_only_pages_that_are_mapped_anew_send_their_new_bytes(setup: Setup) {
+    let rig = Rig::new(setup);
+    let (mut a, mut b) = rig.pair();
+    let (peer, len) = (a.handle_for(&b), MAPPING_BYTES - 2 * SKIPPED_BYTES);
+    let mut pages = ptr::null_mut();
+    for number in 1..=3 {
+        // This unmaps the old pages, and leaves no moment at which another test could take the address.
+        let place = if number == 1 { MapFlags::empty() } else { MapFlags::FIXED };
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | place);
+        // SAFETY: the mapping is this test's, and no buffer of it is left when it is replaced.
+        let source = unsafe {
+            pages = mmap_anonymous(pages, MAPPING_BYTES, access, flags).unwrap();
+            let start = pages.cast::<u8>().add(SKIPPED_BYTES);
+            start.copy_from(content(number, len).as_ptr(), len);
+            mprotect(pages, MAPPING_BYTES, MprotectFlags::READ).unwrap();
+            a.device.foreign_source(ptr::slice_from_raw_parts(start, len)).unwrap()
+        };
+        b.receive(number, len);
+        a.endpoint.send(&peer, source, number).unwrap();
+        a.expect_sent(number);
+        b.expect_message(number, len);
+    }
+    // SAFETY: as above.
+    unsafe { munmap(pages, MAPPING_BYTES) }.unwrap();
+}
+
+pub fn a_null_pointer_is_memory_only_if_it_has_no_bytes(setup: Setup) {
+    let rig = Rig::new(setup);
+    let node = rig.node(0);
+    // SAFETY: neither buffer has a byte that could be used.
+    let null =
+        |len| unsafe { node.device.foreign_source(ptr::slice_from_raw_parts(ptr::null(), len)) };
+    assert_eq!(null(0).unwrap().len(), 0);
+    assert!(null(8).unwrap_err().to_string().contains("cannot be 8 bytes at 0x0"));
+}
