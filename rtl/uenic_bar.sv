@@ -137,6 +137,7 @@ module uenic_bar
           identity_capabilities_crc: 1'b1,
           identity_capabilities_vlan: 1'b1,
           identity_capabilities_mirror: 1'b1,
+          identity_capabilities_ipv6: 1'b1,
           identity_memory_bytes: MEMORY_BYTES,
           identity_build_hash: BUILD_HASH,
           control_status_resetting: life.resetting,

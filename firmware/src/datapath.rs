@@ -10,10 +10,10 @@ use uenic_transport::wire::{ByteOut, Out};
 use uenic_transport::{Instant, trace};
 
 /// How much of a received frame the firmware sees. Every header fits.
-pub const HEAD_BYTES: usize = 128;
+pub const HEAD_BYTES: usize = 160;
 /// The same as big-endian words, after two bytes of padding that align the IP header.
 pub type HeadWords = [u32; (PADDING_BYTES + HEAD_BYTES).div_ceil(4)];
-/// The longest [`Datapath::fetch`].
+/// The longest [`Datapath::fetch`], counted from the start of the word that holds its first byte.
 pub const FETCH_BYTES: usize = 1024;
 /// The most fetches that are ever outstanding.
 pub const FETCH_SLOTS: usize = 8;
@@ -165,14 +165,15 @@ pub trait Datapath {
     /// Takes the number of a doorbell that has rung since it was last taken.
     fn take_doorbell(&mut self) -> Option<u16>;
 
-    /// Starts reading host memory. A four-byte read is atomic.
+    /// Starts reading at least one byte of host memory, at any alignment. An aligned four-byte read
+    /// is atomic.
     fn fetch(&mut self, from: HostSpan);
 
     /// If the oldest fetch has finished, moves its bytes into `into`, which has their length.
     fn take_fetched(&mut self, into: &mut [u8]) -> bool;
 
-    /// Fenced: writes a multiple of four bytes to host memory. The last four land last, and
-    /// atomically if they are aligned.
+    /// Fenced: writes 1 to [`PUBLISH_BYTES`] bytes to host memory, at any alignment, and touches no
+    /// other. The last four land last, and atomically, if they are an aligned word.
     fn publish(&mut self, address: u64, bytes: &[u8]);
 
     /// Fenced: raises an MSI-X vector.

@@ -53,7 +53,8 @@ impl Hardware {
         match offset {
             identity::BOARD_OFFSET => self.otp[BOARD_WORD],
             identity::CAPABILITIES_OFFSET => {
-                let port = CAPABILITIES::VLAN::SET + CAPABILITIES::MIRROR::SET;
+                let port =
+                    CAPABILITIES::VLAN::SET + CAPABILITIES::MIRROR::SET + CAPABILITIES::IPV6::SET;
                 (CAPABILITIES::VECTORS.val(VECTORS.into()) + CAPABILITIES::CRC::SET + port).value
             }
             identity::MEMORY_OFFSET => self.memory_bytes,

@@ -1,13 +1,13 @@
 //! The core's `datapath` registers. Each command is checked, and becomes a call of [`Datapath`].
 
 use uenic_firmware::Datapath;
-use uenic_firmware::datapath::{Egress, FETCH_BYTES, FETCH_SLOTS, HostSpan, PUBLISH_BYTES};
+use uenic_firmware::datapath::{Egress, FETCH_SLOTS, HostSpan, PUBLISH_BYTES};
 use uenic_regs::local::datapath::{
-    self, DOORBELL, FETCH, FRAME, INTERRUPT, MIRROR, PLACE, TRANSMIT,
+    self, DATA_TRIM, DOORBELL, FETCH, FRAME, INTERRUPT, MIRROR, PLACE, TRANSMIT,
 };
 use uenic_regs::local::head;
 
-use crate::datapath::Moment;
+use crate::datapath::{Moment, can_fetch};
 use crate::hardware::Hardware;
 use crate::registers::field;
 
@@ -27,6 +27,7 @@ pub(crate) struct Commands {
     address: u64,
     head: Vec<u8>,
     data: Vec<u8>,
+    data_trim: usize,
     /// Unfinished or untaken.
     fetches: usize,
 }
@@ -58,17 +59,17 @@ impl Commands {
                 require(self.data.len() + size_of::<u32>() < PUBLISH_BYTES)?;
                 self.data.extend_from_slice(&value.to_le_bytes());
             }
+            datapath::DATA_TRIM_ADDRESS => self.data_trim = field(value, DATA_TRIM::BYTES) as usize,
             datapath::PUBLISH_ADDRESS => {
-                require(self.address.is_multiple_of(4))?;
-                self.data.extend_from_slice(&value.to_le_bytes());
+                let kept_bytes = size_of::<u32>() - std::mem::take(&mut self.data_trim);
+                self.data.extend_from_slice(&value.to_le_bytes()[..kept_bytes]);
                 moment.publish(self.address, &self.data);
                 self.data.clear();
             }
             datapath::INTERRUPT_ADDRESS => moment.interrupt(field(value, INTERRUPT::VECTOR) as u16),
             datapath::FETCH_ADDRESS => {
                 let from = self.span(field(value, FETCH::BYTES));
-                require((4..=FETCH_BYTES as u32).contains(&from.len_bytes))?;
-                require(from.address.is_multiple_of(4) && from.len_bytes.is_multiple_of(4))?;
+                require(can_fetch(from))?;
                 require(self.fetches < FETCH_SLOTS)?;
                 self.fetches += 1;
                 moment.fetch(from);

@@ -47,6 +47,10 @@ impl Moment<'_> {
     }
 }
 
+pub(crate) fn can_fetch(from: HostSpan) -> bool {
+    (1..=FETCH_BYTES - from.address as usize % 4).contains(&(from.len_bytes as usize))
+}
+
 /// Keeps calls of one kind in order: returns `earliest_ns`, or when the last one is due.
 fn in_turn(last_ns: &mut u64, earliest_ns: u64) -> u64 {
     *last_ns = earliest_ns.max(*last_ns);
@@ -71,7 +75,7 @@ impl Datapath for Moment<'_> {
     }
 
     fn fetch(&mut self, from: HostSpan) {
-        assert!(from.len_bytes as usize <= FETCH_BYTES, "the firmware fetched too much: {from:?}");
+        assert!(can_fetch(from), "the firmware fetched nothing, or too much: {from:?}");
         let earliest_ns = self.read_done_ns().max(self.hardware.engine.horizon.publish_ns);
         let engine = &mut self.hardware.engine;
         let due_ns = in_turn(&mut engine.horizon.fetch_ns, earliest_ns);
@@ -86,6 +90,7 @@ impl Datapath for Moment<'_> {
     }
 
     fn publish(&mut self, address: u64, bytes: &[u8]) {
+        assert!(!bytes.is_empty(), "the firmware published nothing");
         let (mut copy, len_bytes) = ([0; PUBLISH_BYTES], bytes.len());
         copy[..len_bytes].copy_from_slice(bytes);
         let earliest_ns = self.write_done_ns().max(self.fence_ns());

@@ -277,7 +277,7 @@ impl Region {
     fn of(address: u32) -> Option<Self> {
         let word = |start, len_bytes| word_in(address, start, len_bytes);
         match address {
-            datapath::ADDRESS_LOW_ADDRESS..=datapath::MIRROR_ADDRESS => Some(Self::Datapath),
+            datapath::ADDRESS_LOW_ADDRESS..=datapath::DATA_TRIM_ADDRESS => Some(Self::Datapath),
             system::EVENTS_ADDRESS..=system::STOP_ADDRESS => Some(Self::System),
             launch::TRIAL_ADDRESS..=launch::LAUNCH_ADDRESS => Some(Self::Launch),
             _ => (word(head::ADDRESS, head::BYTES).map(Self::Head))

@@ -38,6 +38,8 @@ pub mod identity {
             VLAN OFFSET(9) NUMBITS(1) [],
             /// The port can show the firmware the frames that it sends, for a capture.
             MIRROR OFFSET(10) NUMBITS(1) [],
+            /// The datapath adds and checks the trailer over IPv6 too, and the `ipv6` block is there.
+            IPV6 OFFSET(11) NUMBITS(1) [],
         ],
         /// Holds what was written, to prove that the bus works.
         pub SCRATCH [
@@ -63,7 +65,7 @@ pub mod identity {
     /// Where [`VERSION`] is in the BAR.
     pub const VERSION_OFFSET: u32 = 0x0004;
     /// [`VERSION`] at power-on, with 0 in the fields that the board fills in.
-    pub const VERSION_RESET: u32 = 0x0001_0000;
+    pub const VERSION_RESET: u32 = 0x0001_0001;
     /// Where [`BOARD`] is in the BAR.
     pub const BOARD_OFFSET: u32 = 0x0008;
     /// [`BOARD`] at power-on, with 0 in the fields that the board fills in.
@@ -307,7 +309,7 @@ pub mod port {
         pub LINK [
             /// The longest IP packet that the link carries, in bytes.
             MTU OFFSET(0) NUMBITS(16) [],
-            /// The length of the IPv4 subnet prefix.
+            /// The length of the IPv4 subnet's prefix.
             PREFIX_LEN OFFSET(16) NUMBITS(6) [],
         ],
         /// The link's speed.
@@ -320,7 +322,7 @@ pub mod port {
             /// Wraps.
             FRAMES OFFSET(0) NUMBITS(32) [],
         ],
-        /// The router for addresses outside the subnet.
+        /// The IPv4 router for addresses outside the subnet.
         pub GATEWAY [
             /// As a big-endian number. With 0, every address is taken to be on the link.
             VALUE OFFSET(0) NUMBITS(32) [],
@@ -408,7 +410,7 @@ pub mod port {
             crate::Ro::at(self.0, OVERRUNS_OFFSET)
         }
 
-        /// The router for addresses outside the subnet.
+        /// The IPv4 router for addresses outside the subnet.
         pub fn gateway(&self) -> crate::Rw<'a, B, GATEWAY::Register> {
             crate::Rw::at(self.0, GATEWAY_OFFSET)
         }
@@ -550,6 +552,147 @@ pub mod param {
         /// How long a new image has to be confirmed. The boot ROM reads it.
         pub fn trial_deadline(&self) -> crate::Rw<'a, B, TRIAL_DEADLINE::Register> {
             crate::Rw::at(self.0, TRIAL_DEADLINE_OFFSET)
+        }
+    }
+}
+
+/// The port's IPv6 settings. A port speaks one version of IP: while it has an address here, its IPv4 settings are not used. The card only stores them, for the firmware.
+pub mod ipv6 {
+    use crate::Bus;
+
+    tock_registers::register_bitfields! {
+        u32,
+        /// The address. All zeros when none is set.
+        pub ADDRESS_0 [
+            /// Bytes 0 to 3, as a big-endian number.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The address.
+        pub ADDRESS_1 [
+            /// Bytes 4 to 7, as a big-endian number.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The address.
+        pub ADDRESS_2 [
+            /// Bytes 8 to 11, as a big-endian number.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The address.
+        pub ADDRESS_3 [
+            /// Bytes 12 to 15, as a big-endian number.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The router for addresses outside the subnet. With all zeros, every address is taken to be on the link.
+        pub GATEWAY_0 [
+            /// Bytes 0 to 3, as a big-endian number.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The router for addresses outside the subnet.
+        pub GATEWAY_1 [
+            /// Bytes 4 to 7, as a big-endian number.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The router for addresses outside the subnet.
+        pub GATEWAY_2 [
+            /// Bytes 8 to 11, as a big-endian number.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The router for addresses outside the subnet.
+        pub GATEWAY_3 [
+            /// Bytes 12 to 15, as a big-endian number.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// The subnet.
+        pub PREFIX [
+            /// The length of its prefix.
+            LEN OFFSET(0) NUMBITS(8) [],
+        ],
+    }
+
+    /// Where [`ADDRESS_0`] is in the BAR.
+    pub const ADDRESS_0_OFFSET: u32 = 0x0150;
+    /// [`ADDRESS_0`] at power-on, with 0 in the fields that the board fills in.
+    pub const ADDRESS_0_RESET: u32 = 0x0000_0000;
+    /// Where [`ADDRESS_1`] is in the BAR.
+    pub const ADDRESS_1_OFFSET: u32 = 0x0154;
+    /// [`ADDRESS_1`] at power-on, with 0 in the fields that the board fills in.
+    pub const ADDRESS_1_RESET: u32 = 0x0000_0000;
+    /// Where [`ADDRESS_2`] is in the BAR.
+    pub const ADDRESS_2_OFFSET: u32 = 0x0158;
+    /// [`ADDRESS_2`] at power-on, with 0 in the fields that the board fills in.
+    pub const ADDRESS_2_RESET: u32 = 0x0000_0000;
+    /// Where [`ADDRESS_3`] is in the BAR.
+    pub const ADDRESS_3_OFFSET: u32 = 0x015C;
+    /// [`ADDRESS_3`] at power-on, with 0 in the fields that the board fills in.
+    pub const ADDRESS_3_RESET: u32 = 0x0000_0000;
+    /// Where [`GATEWAY_0`] is in the BAR.
+    pub const GATEWAY_0_OFFSET: u32 = 0x0160;
+    /// [`GATEWAY_0`] at power-on, with 0 in the fields that the board fills in.
+    pub const GATEWAY_0_RESET: u32 = 0x0000_0000;
+    /// Where [`GATEWAY_1`] is in the BAR.
+    pub const GATEWAY_1_OFFSET: u32 = 0x0164;
+    /// [`GATEWAY_1`] at power-on, with 0 in the fields that the board fills in.
+    pub const GATEWAY_1_RESET: u32 = 0x0000_0000;
+    /// Where [`GATEWAY_2`] is in the BAR.
+    pub const GATEWAY_2_OFFSET: u32 = 0x0168;
+    /// [`GATEWAY_2`] at power-on, with 0 in the fields that the board fills in.
+    pub const GATEWAY_2_RESET: u32 = 0x0000_0000;
+    /// Where [`GATEWAY_3`] is in the BAR.
+    pub const GATEWAY_3_OFFSET: u32 = 0x016C;
+    /// [`GATEWAY_3`] at power-on, with 0 in the fields that the board fills in.
+    pub const GATEWAY_3_RESET: u32 = 0x0000_0000;
+    /// Where [`PREFIX`] is in the BAR.
+    pub const PREFIX_OFFSET: u32 = 0x0170;
+    /// [`PREFIX`] at power-on, with 0 in the fields that the board fills in.
+    pub const PREFIX_RESET: u32 = 0x0000_0000;
+
+    /// The `ipv6` registers of one card.
+    pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
+
+    impl<'a, B: Bus + ?Sized> Block<'a, B> {
+        /// The address. All zeros when none is set.
+        pub fn address_0(&self) -> crate::Rw<'a, B, ADDRESS_0::Register> {
+            crate::Rw::at(self.0, ADDRESS_0_OFFSET)
+        }
+
+        /// The address.
+        pub fn address_1(&self) -> crate::Rw<'a, B, ADDRESS_1::Register> {
+            crate::Rw::at(self.0, ADDRESS_1_OFFSET)
+        }
+
+        /// The address.
+        pub fn address_2(&self) -> crate::Rw<'a, B, ADDRESS_2::Register> {
+            crate::Rw::at(self.0, ADDRESS_2_OFFSET)
+        }
+
+        /// The address.
+        pub fn address_3(&self) -> crate::Rw<'a, B, ADDRESS_3::Register> {
+            crate::Rw::at(self.0, ADDRESS_3_OFFSET)
+        }
+
+        /// The router for addresses outside the subnet. With all zeros, every address is taken to be on the link.
+        pub fn gateway_0(&self) -> crate::Rw<'a, B, GATEWAY_0::Register> {
+            crate::Rw::at(self.0, GATEWAY_0_OFFSET)
+        }
+
+        /// The router for addresses outside the subnet.
+        pub fn gateway_1(&self) -> crate::Rw<'a, B, GATEWAY_1::Register> {
+            crate::Rw::at(self.0, GATEWAY_1_OFFSET)
+        }
+
+        /// The router for addresses outside the subnet.
+        pub fn gateway_2(&self) -> crate::Rw<'a, B, GATEWAY_2::Register> {
+            crate::Rw::at(self.0, GATEWAY_2_OFFSET)
+        }
+
+        /// The router for addresses outside the subnet.
+        pub fn gateway_3(&self) -> crate::Rw<'a, B, GATEWAY_3::Register> {
+            crate::Rw::at(self.0, GATEWAY_3_OFFSET)
+        }
+
+        /// The subnet.
+        pub fn prefix(&self) -> crate::Rw<'a, B, PREFIX::Register> {
+            crate::Rw::at(self.0, PREFIX_OFFSET)
         }
     }
 }
@@ -834,6 +977,11 @@ impl<'a, B: Bus + ?Sized> Registers<'a, B> {
         param::Block(self.bus)
     }
 
+    /// The port's IPv6 settings. A port speaks one version of IP: while it has an address here, its IPv4 settings are not used. The card only stores them, for the firmware.
+    pub fn ipv6(&self) -> ipv6::Block<'a, B> {
+        ipv6::Block(self.bus)
+    }
+
     /// Which image runs. A trial lives only here, so a loss of power ends it.
     pub fn boot(&self) -> boot::Block<'a, B> {
         boot::Block(self.bus)
@@ -909,7 +1057,7 @@ pub const REGISTERS: &[RegisterInfo] = &[
         name: "identity.capabilities",
         offset: identity::CAPABILITIES_OFFSET,
         reset: identity::CAPABILITIES_RESET,
-        readable: 0x0000_07FF,
+        readable: 0x0000_0FFF,
         writable: 0x0000_0000,
         sticky: false,
         description: "What the hardware offers.",
@@ -932,6 +1080,12 @@ pub const REGISTERS: &[RegisterInfo] = &[
                 low_bit: 10,
                 bits: 1,
                 description: "The port can show the firmware the frames that it sends, for a capture.",
+            },
+            FieldInfo {
+                name: "ipv6",
+                low_bit: 11,
+                bits: 1,
+                description: "The datapath adds and checks the trailer over IPv6 too, and the `ipv6` block is there.",
             },
         ],
     },
@@ -1177,7 +1331,7 @@ pub const REGISTERS: &[RegisterInfo] = &[
                 name: "prefix_len",
                 low_bit: 16,
                 bits: 6,
-                description: "The length of the IPv4 subnet prefix.",
+                description: "The length of the IPv4 subnet's prefix.",
             },
         ],
     },
@@ -1213,7 +1367,7 @@ pub const REGISTERS: &[RegisterInfo] = &[
         readable: 0xFFFF_FFFF,
         writable: 0xFFFF_FFFF,
         sticky: true,
-        description: "The router for addresses outside the subnet.",
+        description: "The IPv4 router for addresses outside the subnet.",
         fields: &[FieldInfo {
             name: "value",
             low_bit: 0,
@@ -1338,6 +1492,141 @@ pub const REGISTERS: &[RegisterInfo] = &[
         sticky: true,
         description: "How long a new image has to be confirmed. The boot ROM reads it.",
         fields: &[FieldInfo { name: "ms", low_bit: 0, bits: 32, description: "In milliseconds." }],
+    },
+    RegisterInfo {
+        name: "ipv6.address_0",
+        offset: ipv6::ADDRESS_0_OFFSET,
+        reset: ipv6::ADDRESS_0_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The address. All zeros when none is set.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "Bytes 0 to 3, as a big-endian number.",
+        }],
+    },
+    RegisterInfo {
+        name: "ipv6.address_1",
+        offset: ipv6::ADDRESS_1_OFFSET,
+        reset: ipv6::ADDRESS_1_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The address.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "Bytes 4 to 7, as a big-endian number.",
+        }],
+    },
+    RegisterInfo {
+        name: "ipv6.address_2",
+        offset: ipv6::ADDRESS_2_OFFSET,
+        reset: ipv6::ADDRESS_2_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The address.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "Bytes 8 to 11, as a big-endian number.",
+        }],
+    },
+    RegisterInfo {
+        name: "ipv6.address_3",
+        offset: ipv6::ADDRESS_3_OFFSET,
+        reset: ipv6::ADDRESS_3_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The address.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "Bytes 12 to 15, as a big-endian number.",
+        }],
+    },
+    RegisterInfo {
+        name: "ipv6.gateway_0",
+        offset: ipv6::GATEWAY_0_OFFSET,
+        reset: ipv6::GATEWAY_0_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The router for addresses outside the subnet. With all zeros, every address is taken to be on the link.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "Bytes 0 to 3, as a big-endian number.",
+        }],
+    },
+    RegisterInfo {
+        name: "ipv6.gateway_1",
+        offset: ipv6::GATEWAY_1_OFFSET,
+        reset: ipv6::GATEWAY_1_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The router for addresses outside the subnet.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "Bytes 4 to 7, as a big-endian number.",
+        }],
+    },
+    RegisterInfo {
+        name: "ipv6.gateway_2",
+        offset: ipv6::GATEWAY_2_OFFSET,
+        reset: ipv6::GATEWAY_2_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The router for addresses outside the subnet.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "Bytes 8 to 11, as a big-endian number.",
+        }],
+    },
+    RegisterInfo {
+        name: "ipv6.gateway_3",
+        offset: ipv6::GATEWAY_3_OFFSET,
+        reset: ipv6::GATEWAY_3_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The router for addresses outside the subnet.",
+        fields: &[FieldInfo {
+            name: "value",
+            low_bit: 0,
+            bits: 32,
+            description: "Bytes 12 to 15, as a big-endian number.",
+        }],
+    },
+    RegisterInfo {
+        name: "ipv6.prefix",
+        offset: ipv6::PREFIX_OFFSET,
+        reset: ipv6::PREFIX_RESET,
+        readable: 0x0000_00FF,
+        writable: 0x0000_00FF,
+        sticky: true,
+        description: "The subnet.",
+        fields: &[FieldInfo {
+            name: "len",
+            low_bit: 0,
+            bits: 8,
+            description: "The length of its prefix.",
+        }],
     },
     RegisterInfo {
         name: "boot.reboot",

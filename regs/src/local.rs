@@ -43,7 +43,7 @@ pub mod head {
     pub const BYTES: u32 = 256;
 }
 
-/// The bytes of the oldest fetch, once it has finished, as little-endian words. It takes bytes and halfwords too.
+/// The bytes of the oldest fetch, once it has finished, as little-endian words. It takes bytes and halfwords too. What lies past their end is undefined.
 pub mod fetched {
     /// Where it starts.
     pub const ADDRESS: u32 = 0xFFFF_FC00;
@@ -165,7 +165,7 @@ pub mod system {
 pub mod datapath {
     tock_registers::register_bitfields! {
         u32,
-        /// The IOVA for the commands that follow, at any alignment unless they say otherwise.
+        /// The IOVA for the commands that follow, at any alignment.
         pub ADDRESS_LOW [
             /// Bits 31 to 0.
             VALUE OFFSET(0) NUMBITS(32) [],
@@ -184,7 +184,7 @@ pub mod datapath {
         pub TRANSMIT [
             /// How many host bytes. With none, the address is not used.
             BYTES OFFSET(0) NUMBITS(14) [],
-            /// Append the CRC-32C of the frame from byte 26 on, most significant byte first. The head is that of an IPv4 UDP packet with a zero UDP checksum.
+            /// Append the CRC-32C of the frame from its IP source address on, most significant byte first. The head is that of an IPv4 or IPv6 UDP packet with a zero UDP checksum.
             SEAL OFFSET(16) NUMBITS(1) [],
             /// It goes to the receive buffer, and not to the wire.
             LOOP_BACK OFFSET(17) NUMBITS(1) [],
@@ -198,7 +198,7 @@ pub mod datapath {
             /// Little-endian.
             WORD OFFSET(0) NUMBITS(32) [],
         ],
-        /// Fenced: writes the words from `DATA`, and this one no sooner than those, to an address that is a multiple of four.
+        /// Fenced: writes the words from `DATA`, and this one no sooner than those, less the bytes that `DATA_TRIM` names. No other byte is touched.
         pub PUBLISH [
             /// Little-endian.
             WORD OFFSET(0) NUMBITS(32) [],
@@ -208,9 +208,9 @@ pub mod datapath {
             /// Which.
             VECTOR OFFSET(0) NUMBITS(16) [],
         ],
-        /// Reads host memory, from an address that is a multiple of four. At most 8 fetches may be unfinished or untaken.
+        /// Reads host memory. At most 8 fetches may be unfinished or untaken.
         pub FETCH [
-            /// A multiple of four, from 4 to 1024.
+            /// At least 1. With the address's two low bits added, at most 1024.
             BYTES OFFSET(0) NUMBITS(11) [],
         ],
         /// Lets the oldest fetch go. It must have finished.
@@ -222,10 +222,12 @@ pub mod datapath {
         pub FRAME [
             /// Its size, without a VLAN tag that was stripped or the FCS.
             BYTES OFFSET(0) NUMBITS(14) [],
-            /// It is an unfragmented IPv4 UDP packet with no options, a right header checksum and lengths that agree, and it ends in the right CRC-32C trailer. The CRC takes the UDP checksum as zero.
+            /// It is a UDP packet whose lengths agree, and it ends in the right CRC-32C trailer. Over IPv4 it is no fragment, and has no options and a right header checksum; over IPv6 it has no extension header. The CRC takes the UDP checksum as zero.
             SEALED OFFSET(16) NUMBITS(1) [],
             /// It is the copy of a frame that was sent; see `MIRROR`.
             MIRRORED OFFSET(17) NUMBITS(1) [],
+            /// It is sealed, and goes over IPv6.
+            IPV6 OFFSET(18) NUMBITS(1) [],
         ],
         /// Writes part of the oldest frame to host memory. The part must lie inside the frame.
         pub PLACE [
@@ -255,6 +257,11 @@ pub mod datapath {
         pub MIRROR [
             /// Each frame that goes to the wire is also copied to the receive buffer, without its VLAN tag, while that is less than half full.
             ENABLE OFFSET(0) NUMBITS(1) [],
+        ],
+        /// Shortens the next publish, and is then 0 again.
+        pub DATA_TRIM [
+            /// How many bytes at the end of its last word are not written.
+            BYTES OFFSET(0) NUMBITS(2) [],
         ],
     }
 
@@ -288,4 +295,6 @@ pub mod datapath {
     pub const DOORBELL_TAKEN_ADDRESS: u32 = 0xFFFF_F9B4;
     /// Where [`MIRROR`] is.
     pub const MIRROR_ADDRESS: u32 = 0xFFFF_F9B8;
+    /// Where [`DATA_TRIM`] is.
+    pub const DATA_TRIM_ADDRESS: u32 = 0xFFFF_F9BC;
 }

@@ -47,6 +47,7 @@ module uenic_commands
 
     output logic       word_valid,
     output logic [3:0] word_index,
+    output logic [1:0] data_trim,
     output logic       queue_publish,
     output logic       queue_interrupt,
     input  wire  [4:0] fences_level,
@@ -64,7 +65,7 @@ module uenic_commands
     output logic        read_head,
     input  wire         has_frame,
     input  wire  [13:0] received_bytes,
-    input  wire         received_sealed,
+    input  wire  [ 1:0] received_sealed,
     input  wire         received_is_mirrored,
     input  wire  [31:0] head_word,
     input  wire  [ 4:0] places_level,
@@ -83,7 +84,7 @@ module uenic_commands
 
   // The store being carried out; at most one bit is set.
   struct packed {
-    logic address_low, address_high, head, transmit, data, publish, raise;
+    logic address_low, address_high, head, transmit, data, trim, publish, raise;
     logic fetch, fetch_taken, place, release_frame, doorbell_taken, mirror;
   } storing;
   // A command that is checked waits for these: the sums are ready, then the verdict.
@@ -106,7 +107,7 @@ module uenic_commands
   logic is_impossible, is_dropped, has_room, has_payload, is_crowded, wire_has_room;
 
   wire [15:0] sent_bytes = content_bytes + (transmit.seal ? 16'd4 : 16'd0);
-  wire is_aligned = address[1:0] == 0;
+  wire [11:0] fetch_end = 12'(address[1:0]) + 12'(fetch_bytes);
 
   assign bytes = storing.fetch ? 14'(fetch_bytes) : storing.place ? place.bytes : transmit.bytes;
   assign {frame_bytes, seal, loop_back} = {content_bytes[13:0], transmit.seal, transmit.loop_back};
@@ -127,11 +128,9 @@ module uenic_commands
         has_room <= has_head_room && frames_level < FULL && payloads_level < FULL
             && !(transmit.fenced && fences_level >= FULL);
       end
-      if (storing.publish) is_impossible <= !is_aligned;
       if (storing.raise) is_dropped <= interrupt_vector >= 16'(VECTORS);
       if (storing.fetch) begin
-        is_impossible <= !is_aligned || fetches_are_full || fetch_bytes[1:0] != 0
-            || fetch_bytes == 0 || fetch_bytes > 11'(FETCHED_BYTES);
+        is_impossible <= fetches_are_full || fetch_bytes == 0 || fetch_end > 12'(FETCHED_BYTES);
         has_room <= 1'b1;
       end
       if (storing.place) begin
@@ -182,6 +181,7 @@ module uenic_commands
           head: is_at(DATAPATH_HEAD),
           transmit: is_at(DATAPATH_TRANSMIT),
           data: is_at(DATAPATH_DATA),
+          trim: is_at(DATAPATH_DATA_TRIM),
           publish: is_at(DATAPATH_PUBLISH),
           raise: is_at(DATAPATH_INTERRUPT),
           fetch: is_at(DATAPATH_FETCH),
@@ -204,13 +204,14 @@ module uenic_commands
     if (head_valid) head_words <= head_words + 1'b1;
     if (storing.transmit && !waits) head_words <= '0;
     if (word_valid) word_index <= word_index + 1'b1;
-    if (storing.publish && !waits) word_index <= '0;
+    if (storing.trim) data_trim <= value[1:0];
+    if (storing.publish && !waits) {word_index, data_trim} <= '0;
 
     is_crowded <= places_level >= CROWDED || writes_level >= CROWDED || fences_level >= CROWDED;
     wire_has_room <= is_running_dry && frames_level < CROWDED && fences_level < CROWDED;
     if (clear) begin
       {busy, storing, is_summed, is_checked, fault, stalled} <= '0;
-      {address, mirror, head_words, word_index} <= '0;
+      {address, mirror, head_words, word_index, data_trim} <= '0;
     end
   end
 
@@ -229,7 +230,13 @@ module uenic_commands
   wire shows_frame = has_frame && !is_crowded;
   wire unused_events = ^all_events[31:4];
 
-  assign frame = '{bytes: received_bytes, sealed: received_sealed, mirrored: received_is_mirrored, default: '0};
+  assign frame = '{
+          bytes: received_bytes,
+          sealed: received_sealed[0],
+          ipv6: received_sealed[1],
+          mirrored: received_is_mirrored,
+          default: '0
+      };
   assign shown_doorbell = '{number: doorbell, pending: 1'b1, default: '0};
   assign all_events = '{
           frame: shows_frame && !storing.release_frame,

@@ -152,10 +152,11 @@ module uenic_datapath #(
   logic [5:0] head_index;
   logic [4:0] frames_level, payloads_level, places_level, writes_level, fences_level;
   logic [3:0] word_index;
+  logic [1:0] data_trim, received_sealed;
   logic head_valid, queue_frame, queue_payload, queue_fenced_frame, seal, loop_back, mirror;
   logic has_head_room, is_running_dry, word_valid, queue_publish, queue_interrupt;
   logic queue_fetch, take_fetched, read_fetched, fetches_are_full, has_fetched;
-  logic queue_place, queue_release, read_head, has_frame, received_sealed, received_is_mirrored;
+  logic queue_place, queue_release, read_head, has_frame, received_is_mirrored;
   logic take_doorbell, may_take_doorbell, has_doorbell, is_sweeping, commands_are_busy;
 
   uenic_commands #(.VECTORS(VECTORS)) commands (.busy(commands_are_busy), .*);
@@ -171,7 +172,7 @@ module uenic_datapath #(
   logic [63:0] publish_address;
   logic [7:0] raise_vector;
   logic [4:0] unused_fetches_level;
-  logic [3:0] publish_last_word;
+  logic [5:0] publish_last_byte;
   logic payload_done, fetch_done, place_done, publish_valid, publish_taken, publish_landed;
   logic raise, is_raising, frame_allowed, fences_are_busy;
 
@@ -179,7 +180,7 @@ module uenic_datapath #(
       .queued({queue_payload, queue_fetch, queue_place}),
       .finished({payload_done, fetch_done, place_done}),
       .unfinished({payloads_level, unused_fetches_level, places_level}),
-      .queue_frame(queue_fenced_frame), .queue_last_word(word_index),
+      .queue_frame(queue_fenced_frame), .queue_last_byte({word_index, ~data_trim}),
       .queue_address({address[63:8], queue_interrupt ? value[7:0] : address[7:0]}),
       .level(fences_level), .busy(fences_are_busy), .*
   );
@@ -208,8 +209,8 @@ module uenic_datapath #(
   );
 
   uenic_fetch_buffer #(.DATA_BITS(DATA_BITS)) fetches (
-      .clk, .clear, .queued(queue_fetch), .done(fetch_done), .taken(take_fetched),
-      .is_full(fetches_are_full), .has_fetched, .write_mask(fetch_mask),
+      .clk, .clear, .queued(queue_fetch), .queued_skew(address[1:0]), .done(fetch_done),
+      .taken(take_fetched), .is_full(fetches_are_full), .has_fetched, .write_mask(fetch_mask),
       .write_word_at(loaded_at[12:2]), .write_data(loaded_data), .read(read_fetched),
       .read_index(core_address[9:2]), .read_word(fetched_word)
   );

@@ -123,7 +123,7 @@ module uenic_dma_reader #(
       .clk, .clear, .start(starts_fetch || starts_payload),
       .start_address(fetch_is_due ? fetch.address : payload.address),
       .start_bytes(fetch_is_due ? 14'(fetch.bytes) : payload.bytes),
-      .start_at(fetch_is_due ? AT_BITS'({fetch_slot, 10'd0}) : payload.at),
+      .start_at(fetch_is_due ? AT_BITS'({fetch_slot, 8'd0, fetch.address[1:0]}) : payload.at),
       .valid(has_next), .address(next.address), .last_beat(next_last_beat),
       .last_lane(next.last_lane), .at(next.at), .is_final(next.is_final), .taken(asks)
   );

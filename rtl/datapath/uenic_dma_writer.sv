@@ -29,7 +29,7 @@ module uenic_dma_writer #(
     input  wire         publish_queued,
     input  wire         publish_valid,
     input  wire  [63:0] publish_address,
-    input  wire  [ 3:0] publish_last_word,
+    input  wire  [ 5:0] publish_last_byte,
     output logic        publish_taken,
 
     // The receive buffer's lanes follow `read_at` by three cycles, unless it was busy.
@@ -125,7 +125,7 @@ module uenic_dma_writer #(
   uenic_burst_splitter #(.DATA_BITS(DATA_BITS), .AT_BITS(AT_BITS)) splitter (
       .clk, .clear, .start(starts_place || publish_taken),
       .start_address(publish_valid ? publish_address : place.address),
-      .start_bytes(publish_valid ? 14'({5'(publish_last_word) + 5'd1, 2'd0}) : place.bytes),
+      .start_bytes(publish_valid ? 14'(publish_last_byte) + 14'd1 : place.bytes),
       .start_at(publish_valid ? AT_BITS'({sending_slot, 6'd0}) : place.at),
       .valid(has_next), .address(next_address), .last_beat(next_last_beat),
       .last_lane(next_last_lane), .at(next_at), .is_final(next_is_final), .taken(asks)
@@ -154,14 +154,21 @@ module uenic_dma_writer #(
 
   beat_t [READ_CYCLES-1:0] beats;
   logic [8:0] word_at;
-  logic [DATA_BITS-1:0] stored_words, words;
+  logic [DATA_BITS-1:0] stored_words, words, earlier_words, published;
   logic [4:0] unused_data_level;
 
   beat_t arriving;
   assign arriving = beats[READ_CYCLES-1];
 
   wire [BYTES-1:0] strobes = ('1 << first_lane) & (is_last ? '1 >> ~last_lane : '1);
-  wire [DATA_BITS-1:0] lanes = arriving.is_publish ? words : read_data;
+  wire [DATA_BITS-1:0] lanes = arriving.is_publish ? published : read_data;
+
+  // A beat reads the words that start in it. If it starts inside one, the last beat has read that.
+  for (genvar i = 0; i < BYTES; i++) begin : g_published
+    wire is_earlier = arriving.turn[LANE_BITS-1:2] == (LANE_BITS - 2)'(i / 4)
+        && arriving.turn[1:0] != 0 && int'(arriving.turn[1:0]) < i % 4 + 1;
+    assign published[8*i+:8] = is_earlier ? earlier_words[8*i+:8] : words[8*i+:8];
+  end
 
   uenic_lane_buffer #(.LANES(WORDS), .LANE_BITS(32), .POSITIONS(512)) publish_words (
       .clk, .write_mask(WORDS'(word_valid) << word_index[LANE_BITS-3:0]),
@@ -178,8 +185,9 @@ module uenic_dma_writer #(
 
   always_ff @(posedge clk) begin
     beats <= {beats[READ_CYCLES-2:0], reads, is_publish, is_last, read_at[LANE_BITS-1:0], strobes};
-    word_at <= read_at[10:2];
+    word_at <= read_at[10:2] + 9'(read_at[1:0] != 0);
     words <= stored_words;
+    if (arriving.valid) earlier_words <= words;
     if (clear) for (int i = 0; i < READ_CYCLES; i++) beats[i].valid <= 1'b0;
   end
 

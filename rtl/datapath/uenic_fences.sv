@@ -18,12 +18,12 @@ module uenic_fences (
     input  wire         queue_interrupt,
     input  wire         queue_frame,
     input  wire  [63:0] queue_address,
-    input  wire  [ 3:0] queue_last_word,
+    input  wire  [ 5:0] queue_last_byte,
     output logic [ 4:0] level,
 
     output logic        publish_valid,
     output logic [63:0] publish_address,
-    output logic [ 3:0] publish_last_word,
+    output logic [ 5:0] publish_last_byte,
     input  wire         publish_taken,
     input  wire         publish_landed,
 
@@ -37,7 +37,7 @@ module uenic_fences (
   typedef struct packed {
     logic        is_publish;
     logic        is_interrupt;
-    logic [3:0]  last_word;
+    logic [5:0]  last_byte;
     logic [63:0] address;
   } fence_t;
 
@@ -50,7 +50,7 @@ module uenic_fences (
   wire passes = publish_taken || raise || frame_allowed;
 
   uenic_fifo #(.WIDTH($bits(fence_t))) fences (
-      .clk, .clear, .push, .in({queue_publish, queue_interrupt, queue_last_word, queue_address}),
+      .clk, .clear, .push, .in({queue_publish, queue_interrupt, queue_last_byte, queue_address}),
       .valid(has_oldest), .out(oldest), .pop(passes), .level
   );
 
@@ -63,7 +63,7 @@ module uenic_fences (
 
   assign publish_valid = is_due && oldest.is_publish;
   assign publish_address = oldest.address;
-  assign publish_last_word = oldest.last_word;
+  assign publish_last_byte = oldest.last_byte;
   assign raise = is_due && oldest.is_interrupt && may_use_bus && !is_raising;
   assign raise_vector = oldest.address[7:0];
   assign frame_allowed = is_due && !oldest.is_publish && !oldest.is_interrupt;

@@ -1,4 +1,6 @@
 // Eight slots of 1 KiB for fetched bytes, and the core's view of the oldest.
+//
+// A slot holds the host's aligned words, so a fetch starts up to three bytes into it: its skew.
 
 `default_nettype none
 
@@ -8,13 +10,14 @@ module uenic_fetch_buffer #(
     input wire clk,
     input wire clear,
 
-    input  wire  queued,
-    input  wire  done,
-    input  wire  taken,
-    output logic is_full,
-    output logic has_fetched,
+    input  wire        queued,
+    input  wire  [1:0] queued_skew,
+    input  wire        done,
+    input  wire        taken,
+    output logic       is_full,
+    output logic       has_fetched,
 
-    // Whole words, as for a `uenic_lane_buffer`.
+    // As for a `uenic_lane_buffer`. A word is written if any of its bytes is.
     input wire [DATA_BITS/8-1:0] write_mask,
     input wire [           10:0] write_word_at,
     input wire [  DATA_BITS-1:0] write_data,
@@ -31,18 +34,20 @@ module uenic_fetch_buffer #(
   logic [WORDS-1:0] word_mask;
   logic [WORDS-1:0][31:0] words;
   logic [INDEX_BITS-1:0] word_index;
+  logic [1:0] skews[8];
+  logic [1:0] skew;
 
   assign is_full = queued_count == (taken_count ^ 4'd8);
   assign has_fetched = done_count != taken_count;
-  assign read_word = words[word_index];
+  assign read_word = 32'({words[INDEX_BITS'(word_index+1'b1)], words[word_index]} >> {skew, 3'd0});
 
   for (genvar i = 0; i < WORDS; i++) begin : g_mask
-    assign word_mask[i] = &write_mask[4*i+:4];
+    assign word_mask[i] = |write_mask[4*i+:4];
   end
 
   uenic_lane_buffer #(.LANES(WORDS), .LANE_BITS(32), .POSITIONS(2048)) slots (
       .clk, .write_mask(word_mask), .write_at(write_word_at), .write_data,
-      .read, .read_at({taken_count[2:0], read_index} & ~11'(WORDS - 1)), .read_data(words)
+      .read, .read_at({taken_count[2:0], read_index}), .read_data(words)
   );
 
   // A fetch shows one cycle late, when its last beat is in the memory.
@@ -50,6 +55,8 @@ module uenic_fetch_buffer #(
 
   always_ff @(posedge clk) begin
     word_index <= read_index[INDEX_BITS-1:0];
+    skew <= skews[taken_count[2:0]];
+    if (queued) skews[queued_count[2:0]] <= queued_skew;
     was_done <= done;
     if (queued) queued_count <= queued_count + 1'b1;
     if (was_done) done_count <= done_count + 1'b1;

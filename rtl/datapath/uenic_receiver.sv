@@ -31,7 +31,7 @@ module uenic_receiver #(
     // These are as in `uenic_rx_buffer`.
     output logic                 frame_valid,
     output logic [         13:0] frame_bytes,
-    output logic                 frame_sealed,
+    output logic [          1:0] frame_sealed,
     output logic                 frame_is_mirrored,
     output logic [  RING_BITS:0] frame_at,
     output logic [  RING_BITS:0] next_frame_at,
@@ -53,7 +53,8 @@ module uenic_receiver #(
   logic [DATA_BITS-1:0] mac_data, wire_data;
   logic [13:0] mac_bytes, wire_bytes;
   logic mac_valid, mac_first, mac_last, mac_is_bad;
-  logic wire_valid, wire_first, wire_last, wire_is_bad, wire_sealed;
+  logic wire_valid, wire_first, wire_last, wire_is_bad;
+  logic [1:0] wire_sealed, checked_sealed, local_sealed, stored_sealed;
 
   uenic_mac_rx #(.DATA_BITS(DATA_BITS)) mac (
       .out_valid(mac_valid), .out_first(mac_first), .out_last(mac_last), .out_data(mac_data),
@@ -69,8 +70,8 @@ module uenic_receiver #(
 
   logic [DATA_BITS-1:0] checked_data, local_data;
   logic [13:0] checked_bytes, local_bytes;
-  logic checked_valid, unused_first, checked_last, checked_is_mirrored, checked_sealed;
-  logic local_valid, local_last, local_is_mirrored, local_sealed, local_ready;
+  logic checked_valid, unused_first, checked_last, checked_is_mirrored;
+  logic local_valid, local_last, local_is_mirrored, local_ready;
 
   uenic_seal_checker #(.DATA_BITS(DATA_BITS)) own_checker (
       .clk, .clear, .advance(own_ready), .in_valid(own_valid), .in_first(own_first),
@@ -80,7 +81,7 @@ module uenic_receiver #(
       .out_sealed(checked_sealed)
   );
 
-  uenic_skid #(.WIDTH(DATA_BITS + 17)) skid (
+  uenic_skid #(.WIDTH(DATA_BITS + 18)) skid (
       .clk, .clear, .in_valid(checked_valid), .advance(own_ready),
       .in({checked_last, checked_is_mirrored, checked_sealed, checked_bytes, checked_data}),
       .out_valid(local_valid), .out_ready(local_ready),
@@ -90,7 +91,7 @@ module uenic_receiver #(
   logic [RING_BITS-LANE_BITS-1:0] write_row;
   logic [DATA_BITS-1:0] write_data;
   logic [13:0] stored_bytes;
-  logic write, stored_valid, stored_sealed, stored_is_mirrored, stored_taken;
+  logic write, stored_valid, stored_is_mirrored, stored_taken;
 
   wire unused_position_bits = ^{read_at[RING_BITS], freed_at[LANE_BITS-1:0]};
 

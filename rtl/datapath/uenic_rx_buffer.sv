@@ -20,13 +20,13 @@ module uenic_rx_buffer #(
 
     input  wire         stored_valid,
     input  wire  [13:0] stored_bytes,
-    input  wire         stored_sealed,
+    input  wire  [ 1:0] stored_sealed,
     input  wire         stored_is_mirrored,
     output logic        stored_taken,
 
     output logic               frame_valid,
     output logic [       13:0] frame_bytes,
-    output logic               frame_sealed,
+    output logic [        1:0] frame_sealed,
     output logic               frame_is_mirrored,
     output logic [RING_BITS:0] frame_at,
     output logic [RING_BITS:0] next_frame_at,
@@ -103,7 +103,7 @@ module uenic_rx_buffer #(
     end
   end
 
-  uenic_fifo #(.WIDTH(16 + $bits(at_t)), .DEPTH(8)) frames (
+  uenic_fifo #(.WIDTH(17 + $bits(at_t)), .DEPTH(8)) frames (
       .clk, .clear, .push(stored_taken), .in({bytes, stored_sealed, stored_is_mirrored, copied_at}),
       .valid(frame_valid), .out({frame_bytes, frame_sealed, frame_is_mirrored, next_frame_at}),
       .pop(frame_released), .level

@@ -21,14 +21,14 @@ module uenic_rx_store #(
     input wire [DATA_BITS-1:0] wire_data,
     input wire [         13:0] wire_bytes,
     input wire                 wire_is_bad,
-    input wire                 wire_sealed,
+    input wire [          1:0] wire_sealed,
 
     input  wire                  local_valid,
     input  wire                  local_last,
     input  wire  [DATA_BITS-1:0] local_data,
     input  wire  [         13:0] local_bytes,
     input  wire                  local_is_mirrored,
-    input  wire                  local_sealed,
+    input  wire  [          1:0] local_sealed,
     output logic                 local_ready,
 
     output logic                 write,
@@ -40,7 +40,7 @@ module uenic_rx_store #(
     // The frames, in the order of their rows.
     output logic        frame_valid,
     output logic [13:0] frame_bytes,
-    output logic        frame_sealed,
+    output logic [ 1:0] frame_sealed,
     output logic        frame_is_mirrored,
     input  wire         frame_taken,
 
@@ -60,7 +60,7 @@ module uenic_rx_store #(
     return row_t'((15'(bytes) + 15'(BYTES - 1)) >> $clog2(BYTES));
   endfunction
 
-  (* no_rw_check *) logic [15:0] slots[SLOTS];
+  (* no_rw_check *) logic [16:0] slots[SLOTS];
   slot_t next_slot, local_slot, shown_slot, read_slot;
   // The wire's frame starts at `next_row` and has come as far as `wire_row`.
   row_t next_row, wire_row, local_row, local_rows;
@@ -126,7 +126,7 @@ module uenic_rx_store #(
 
   logic fills_slot;
   logic [SLOT_BITS-1:0] filled_slot;
-  logic [15:0] filling;
+  logic [16:0] filling;
 
   wire loads = read_slot != shown_slot && !frame_valid;
 

@@ -23,16 +23,21 @@ module uenic_seal_checker #(
     output logic [DATA_BITS-1:0] out_data,
     output logic [         13:0] out_bytes,
     output logic                 out_tag,
-    output logic                 out_sealed
+    // `FRAME.IPV6`, then `FRAME.SEALED`.
+    output logic [          1:0] out_sealed
 );
   localparam int BYTES = DATA_BITS / 8;
   localparam int ETHERNET_BYTES = 14;
   localparam int IPV4_BYTES = 20;
+  localparam int IPV6_BYTES = 40;
   localparam int UDP_BYTES = 8;
   localparam int TRAILER_BYTES = 4;
+  localparam logic [7:0] PROTOCOL_UDP = 17;
   localparam int HEADER_OFFSET = 12;
+  // IPv6 has its length two bytes later, in the same beat.
   localparam int LENGTH_OFFSET = 16;
-  localparam int HEADER_BEATS = 39 / BYTES + 1;
+  localparam int IPV6_UDP_LENGTH_OFFSET = 58;
+  localparam int HEADER_BEATS = IPV6_UDP_LENGTH_OFFSET / BYTES + 1;
   // From the fourth step of the header's checks to the end of `uenic_trailer`.
   localparam int VERDICT_DELAY = 2 + $clog2(BYTES);
 
@@ -43,7 +48,7 @@ module uenic_seal_checker #(
     logic        tag;
   } about_t;
 
-  // Bytes 12 to 39 of the frame.
+  // Bytes 12 to 39 of the frame, as IPv4 has them.
   typedef struct packed {
     logic [15:0] ethertype;
     logic [7:0]  version_and_length;
@@ -70,9 +75,15 @@ module uenic_seal_checker #(
   about_t [1:0] about;
   logic [1:0][DATA_BITS-1:0] data;
   logic has_length;
-  logic [15:0] distance;
+  logic [15:0] distance, ipv6_udp_bytes;
 
   wire [HEADER_BEATS-1:0] place = in_first ? HEADER_BEATS'(1) : later_place;
+  wire is_ipv6 = header.ethertype[15];
+  wire [7:0] ipv6_next_header = {header.flags, header.fragment[13:8]};
+  // IPv4's length counts its own header, and IPv6's does not.
+  wire [15:0] length = is_ipv6 ? header.identification : header.total_bytes;
+  wire [15:0] uncounted_bytes = is_ipv6 ? 16'(ETHERNET_BYTES + IPV6_BYTES) : 16'(ETHERNET_BYTES);
+  wire [15:0] counted_bytes = is_ipv6 ? '0 : 16'(IPV4_BYTES);
 
   always_ff @(posedge clk) begin
     if (advance) begin
@@ -90,11 +101,13 @@ module uenic_seal_checker #(
           header[8*(HEADER_BYTES-1-i)+:8] <= in_data[8*((HEADER_OFFSET+i)%BYTES)+:8];
         end
       end
+      if (place[IPV6_UDP_LENGTH_OFFSET/BYTES]) begin
+        ipv6_udp_bytes <= {<<8{in_data[8*(IPV6_UDP_LENGTH_OFFSET%BYTES)+:16]}};
+      end
     end
     if (advance && valid[0]) begin
       if (has_length) begin
-        distance <= header.total_bytes
-            + 16'(ETHERNET_BYTES - TRAILER_BYTES - LENGTH_OFFSET / BYTES * BYTES);
+        distance <= length + (uncounted_bytes - 16'(TRAILER_BYTES + LENGTH_OFFSET / BYTES * BYTES));
       end else begin
         distance <= about[0].is_first ? 16'h7FFF : distance - 16'(BYTES);
       end
@@ -109,6 +122,8 @@ module uenic_seal_checker #(
   logic [3:0] checks;
   logic [1:0] is_well_formed;
   logic [VERDICT_DELAY-1:0] verdicts;
+  // Beside `checks`, then `is_well_formed`, then `verdicts`.
+  logic [VERDICT_DELAY+2:0] were_ipv6;
 
   wire [9:0][15:0] ip_words = header[48+:8*IPV4_BYTES];
   wire unused_ports = ^header.ports;
@@ -118,25 +133,32 @@ module uenic_seal_checker #(
       if (valid[0]) begin
         for (int i = 0; i < 5; i++) pairs[i] <= 17'(ip_words[2*i]) + 17'(ip_words[2*i+1]);
         checks <= {
-          header.ethertype == 16'h0800 && header.version_and_length == 8'h45
-              && header.fragment == 0 && header.protocol == 8'd17,
-          header.total_bytes >= 16'(IPV4_BYTES + UDP_BYTES + TRAILER_BYTES),
-          17'(header.total_bytes) + 17'(ETHERNET_BYTES) <= 17'(about[0].bytes),
-          header.udp_bytes + 16'(IPV4_BYTES) == header.total_bytes
+          is_ipv6 ? header.ethertype == 16'h86DD && header.version_and_length[7:4] == 4'd6
+                        && ipv6_next_header == PROTOCOL_UDP
+                  : header.ethertype == 16'h0800 && header.version_and_length == 8'h45
+                        && header.fragment == 0 && header.protocol == PROTOCOL_UDP,
+          length >= counted_bytes + 16'(UDP_BYTES + TRAILER_BYTES),
+          17'(length) + 17'(uncounted_bytes) <= 17'(about[0].bytes),
+          (is_ipv6 ? ipv6_udp_bytes : header.udp_bytes + 16'(IPV4_BYTES)) == length
         };
+        were_ipv6[0] <= is_ipv6;
       end
+      were_ipv6[VERDICT_DELAY+2:1] <= were_ipv6[VERDICT_DELAY+1:0];
       halves <= {19'(pairs[0]) + 19'(pairs[1]) + 19'(pairs[2]), 19'(pairs[3]) + 19'(pairs[4])};
       sum <= 20'(halves[0]) + 20'(halves[1]);
       is_well_formed <= {is_well_formed[0], &checks};
       // The sum folds to all ones when its two parts are each other's complement.
-      verdicts <= {verdicts[VERDICT_DELAY-2:0], is_well_formed[1] && sum[15:0] == ~16'(sum[19:16])};
+      verdicts <= {
+        verdicts[VERDICT_DELAY-2:0],
+        is_well_formed[1] && (were_ipv6[2] || sum[15:0] == ~16'(sum[19:16]))
+      };
     end
   end
 
   // The trailer.
 
   about_t late;
-  logic late_valid, header_is_good, trailer_differs;
+  logic late_valid, header_is_good, header_is_ipv6, trailer_differs;
   logic [DATA_BITS-1:0] late_data, trailer_mask, trailer;
 
   uenic_trailer #(.DATA_BITS(DATA_BITS), .TAG_BITS($bits(about_t))) trailers (
@@ -145,13 +167,13 @@ module uenic_seal_checker #(
       .out_tag(late), .out_trailer_mask(trailer_mask), .out_trailer(trailer)
   );
 
-  assign out_sealed = header_is_good && !trailer_differs;
+  assign out_sealed = header_is_good && !trailer_differs ? {header_is_ipv6, 1'b1} : '0;
 
   always_ff @(posedge clk) begin
     if (advance) begin
       {out_valid, out_data} <= {late_valid, late_data};
       {out_first, out_last, out_bytes, out_tag} <= late;
-      header_is_good <= verdicts[VERDICT_DELAY-1];
+      {header_is_good, header_is_ipv6} <= {verdicts[VERDICT_DELAY-1], were_ipv6[VERDICT_DELAY+2]};
       if (late_valid) begin
         trailer_differs <=
             (trailer_differs && !late.is_first) || ((late_data ^ trailer) & trailer_mask) != 0;

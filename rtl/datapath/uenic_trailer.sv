@@ -1,5 +1,5 @@
 // Works out the CRC-32C trailer of each frame in a stream, and shows it in the lanes where it
-// belongs. The CRC covers the frame from byte 26 on, and takes the UDP checksum as zero.
+// belongs. The CRC covers the frame from its IP source address on, and takes the UDP checksum as zero.
 //
 // Only one XOR tree feeds back. The lanes past the covered bytes enter it as zeros, and later stages
 // run the CRC backwards over them. The stream comes out 4 + log2(DATA_BITS / 8) steps later.
@@ -32,9 +32,13 @@ module uenic_trailer #(
   localparam int LANE_BITS = $clog2(BYTES);
   localparam int STAGES = 4 + LANE_BITS;
   localparam logic [31:0] POLYNOMIAL = 32'h82F63B78;
-  localparam int COVERED_OFFSET = 26;
-  localparam int UDP_CHECKSUM_OFFSET = 40;
-  localparam int HEADER_BEATS = UDP_CHECKSUM_OFFSET / BYTES + 1;
+  localparam int ETHERTYPE_OFFSET = 12;
+  localparam int IPV4_SOURCE_OFFSET = 26;
+  localparam int IPV6_SOURCE_OFFSET = 22;
+  // Of the UDP header that follows each.
+  localparam int IPV4_CHECKSUM_OFFSET = 40;
+  localparam int IPV6_CHECKSUM_OFFSET = 60;
+  localparam int HEADER_BEATS = IPV6_CHECKSUM_OFFSET / BYTES + 1;
 
   typedef logic [31:0] crc_t;
   typedef logic [31:0][DATA_BITS-1:0] matrix_t;
@@ -75,11 +79,14 @@ module uenic_trailer #(
   // One bit for each of a frame's first beats.
   logic [HEADER_BEATS-1:0] later_place;
   logic [2:0] spilled_lanes;
+  logic was_ipv6;
   logic [DATA_BITS-1:0] covered;
   crc_t absorbed, trailer;
   crc_t crcs[LANE_BITS+1];
 
   wire [HEADER_BEATS-1:0] place = in_first ? HEADER_BEATS'(1) : later_place;
+  // The top bit tells the two types apart. Nothing before the type is covered in either.
+  wire is_ipv6 = place[ETHERTYPE_OFFSET/BYTES] ? in_data[8*(ETHERTYPE_OFFSET%BYTES)+7] : was_ipv6;
   wire starts_trailer = in_distance[15:LANE_BITS] == 0;
   wire [LANE_BITS-1:0] lane = in_distance[LANE_BITS-1:0];
   wire [BYTES+2:0] trailer_lanes =
@@ -94,6 +101,10 @@ module uenic_trailer #(
     return found;
   endfunction
 
+  function automatic logic is_left_out(int i, int source, int checksum);
+    return is_within(i, 0, source) || is_within(i, checksum, checksum + 2);
+  endfunction
+
   always_ff @(posedge clk) begin
     if (advance) begin
       valid <= {valid[STAGES-2:0], in_valid};
@@ -104,14 +115,18 @@ module uenic_trailer #(
 
     if (advance && in_valid) begin
       later_place <= place << 1;
+      was_ipv6 <= is_ipv6;
       spilled_lanes <= trailer_lanes[BYTES+:3];
       for (int i = 0; i < BYTES; i++) begin
-        if (is_within(i, 0, COVERED_OFFSET) || (starts_trailer && i >= int'(lane))
-            || is_within(i, UDP_CHECKSUM_OFFSET, UDP_CHECKSUM_OFFSET + 2)) begin
+        if ((starts_trailer && i >= int'(lane))
+            || (is_ipv6 ? is_left_out(i, IPV6_SOURCE_OFFSET, IPV6_CHECKSUM_OFFSET)
+                        : is_left_out(i, IPV4_SOURCE_OFFSET, IPV4_CHECKSUM_OFFSET))) begin
           covered[8*i+:8] <= '0;
         end else begin
           // Inverting the first four bytes has the effect of a CRC that starts as all ones.
-          covered[8*i+:8] <= in_data[8*i+:8] ^ {8{is_within(i, COVERED_OFFSET, COVERED_OFFSET + 4)}};
+          covered[8*i+:8] <= in_data[8*i+:8]
+              ^ {8{is_ipv6 ? is_within(i, IPV6_SOURCE_OFFSET, IPV6_SOURCE_OFFSET + 4)
+                           : is_within(i, IPV4_SOURCE_OFFSET, IPV4_SOURCE_OFFSET + 4)}};
         end
       end
     end

@@ -124,6 +124,51 @@ module uenic_bar_registers
     if (rst) param_trial_deadline_ms <= 32'h1D4C0;
     else if (write && offset == PARAM_TRIAL_DEADLINE) param_trial_deadline_ms <= wdata[31:0];
 
+  logic [31:0] ipv6_address_0_value;
+  always_ff @(posedge clk)
+    if (rst) ipv6_address_0_value <= 32'h0;
+    else if (write && offset == IPV6_ADDRESS_0) ipv6_address_0_value <= wdata[31:0];
+
+  logic [31:0] ipv6_address_1_value;
+  always_ff @(posedge clk)
+    if (rst) ipv6_address_1_value <= 32'h0;
+    else if (write && offset == IPV6_ADDRESS_1) ipv6_address_1_value <= wdata[31:0];
+
+  logic [31:0] ipv6_address_2_value;
+  always_ff @(posedge clk)
+    if (rst) ipv6_address_2_value <= 32'h0;
+    else if (write && offset == IPV6_ADDRESS_2) ipv6_address_2_value <= wdata[31:0];
+
+  logic [31:0] ipv6_address_3_value;
+  always_ff @(posedge clk)
+    if (rst) ipv6_address_3_value <= 32'h0;
+    else if (write && offset == IPV6_ADDRESS_3) ipv6_address_3_value <= wdata[31:0];
+
+  logic [31:0] ipv6_gateway_0_value;
+  always_ff @(posedge clk)
+    if (rst) ipv6_gateway_0_value <= 32'h0;
+    else if (write && offset == IPV6_GATEWAY_0) ipv6_gateway_0_value <= wdata[31:0];
+
+  logic [31:0] ipv6_gateway_1_value;
+  always_ff @(posedge clk)
+    if (rst) ipv6_gateway_1_value <= 32'h0;
+    else if (write && offset == IPV6_GATEWAY_1) ipv6_gateway_1_value <= wdata[31:0];
+
+  logic [31:0] ipv6_gateway_2_value;
+  always_ff @(posedge clk)
+    if (rst) ipv6_gateway_2_value <= 32'h0;
+    else if (write && offset == IPV6_GATEWAY_2) ipv6_gateway_2_value <= wdata[31:0];
+
+  logic [31:0] ipv6_gateway_3_value;
+  always_ff @(posedge clk)
+    if (rst) ipv6_gateway_3_value <= 32'h0;
+    else if (write && offset == IPV6_GATEWAY_3) ipv6_gateway_3_value <= wdata[31:0];
+
+  logic [7:0] ipv6_prefix_len;
+  always_ff @(posedge clk)
+    if (rst) ipv6_prefix_len <= 8'h0;
+    else if (write && offset == IPV6_PREFIX) ipv6_prefix_len <= wdata[7:0];
+
   assign outputs.boot_reboot_written = write && offset == BOOT_REBOOT;
   assign outputs.boot_reboot_slot = wdata[1:0];
   assign outputs.boot_reboot_key = wdata[31:16];
@@ -157,7 +202,7 @@ module uenic_bar_registers
           rdata[31:0] <= 32'h55454E43;
         end
         IDENTITY_VERSION: begin
-          rdata[15:0] <= 16'h0;
+          rdata[15:0] <= 16'h1;
           rdata[31:16] <= 16'h1;
         end
         IDENTITY_BOARD: begin
@@ -168,6 +213,7 @@ module uenic_bar_registers
           rdata[8] <= inputs.identity_capabilities_crc;
           rdata[9] <= inputs.identity_capabilities_vlan;
           rdata[10] <= inputs.identity_capabilities_mirror;
+          rdata[11] <= inputs.identity_capabilities_ipv6;
         end
         IDENTITY_SCRATCH: begin
           rdata[31:0] <= identity_scratch_value;
@@ -258,6 +304,33 @@ module uenic_bar_registers
         end
         PARAM_TRIAL_DEADLINE: begin
           rdata[31:0] <= param_trial_deadline_ms;
+        end
+        IPV6_ADDRESS_0: begin
+          rdata[31:0] <= ipv6_address_0_value;
+        end
+        IPV6_ADDRESS_1: begin
+          rdata[31:0] <= ipv6_address_1_value;
+        end
+        IPV6_ADDRESS_2: begin
+          rdata[31:0] <= ipv6_address_2_value;
+        end
+        IPV6_ADDRESS_3: begin
+          rdata[31:0] <= ipv6_address_3_value;
+        end
+        IPV6_GATEWAY_0: begin
+          rdata[31:0] <= ipv6_gateway_0_value;
+        end
+        IPV6_GATEWAY_1: begin
+          rdata[31:0] <= ipv6_gateway_1_value;
+        end
+        IPV6_GATEWAY_2: begin
+          rdata[31:0] <= ipv6_gateway_2_value;
+        end
+        IPV6_GATEWAY_3: begin
+          rdata[31:0] <= ipv6_gateway_3_value;
+        end
+        IPV6_PREFIX: begin
+          rdata[7:0] <= ipv6_prefix_len;
         end
         BOOT_CAUSE: begin
           rdata[1:0] <= inputs.boot_cause_reason;

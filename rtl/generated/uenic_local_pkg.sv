@@ -41,6 +41,7 @@ package uenic_local_pkg;
   localparam logic [31:0] DATAPATH_DOORBELL = 32'hFFFFF9B0;
   localparam logic [31:0] DATAPATH_DOORBELL_TAKEN = 32'hFFFFF9B4;
   localparam logic [31:0] DATAPATH_MIRROR = 32'hFFFFF9B8;
+  localparam logic [31:0] DATAPATH_DATA_TRIM = 32'hFFFFF9BC;
   /* verilator lint_on UNUSEDPARAM */
 
   typedef struct packed {
@@ -71,7 +72,8 @@ package uenic_local_pkg;
   } datapath_transmit_t;
 
   typedef struct packed {
-    logic [13:0] reserved_18;
+    logic [12:0] reserved_19;
+    logic ipv6;
     logic mirrored;
     logic sealed;
     logic [1:0] reserved_14;
@@ -119,7 +121,8 @@ package uenic_local_pkg;
       DATAPATH_RELEASE,
       DATAPATH_DOORBELL,
       DATAPATH_DOORBELL_TAKEN,
-      DATAPATH_MIRROR:
+      DATAPATH_MIRROR,
+      DATAPATH_DATA_TRIM:
         return 1'b1;
       default: return 1'b0;
     endcase

@@ -36,11 +36,12 @@ fn pointer(address: u64) -> *mut u8 {
     ptr::with_exposed_provenance_mut(address as usize)
 }
 
+/// The word at `address`, if that is aligned.
 #[inline]
-fn word<'a>(address: u64) -> &'a AtomicU32 {
-    assert!(address.is_multiple_of(WORD_BYTES as u64));
+fn word<'a>(address: u64) -> Option<&'a AtomicU32> {
     // SAFETY: mapped, as the module's comment says, and aligned. The driver's accesses are atomic too.
-    unsafe { AtomicU32::from_ptr(pointer(address).cast()) }
+    let word = || unsafe { AtomicU32::from_ptr(pointer(address).cast()) };
+    address.is_multiple_of(WORD_BYTES as u64).then(word)
 }
 
 /// Bytes of a posted send, or descriptors that the host has published. They are the holder's only
@@ -71,10 +72,12 @@ impl Deref for Lent {
 
 #[inline]
 pub(super) fn fetch(from: HostSpan, into: &mut Vec<u8>) {
-    if from.len_bytes as usize == WORD_BYTES {
+    if from.len_bytes as usize == WORD_BYTES
+        && let Some(word) = word(from.address)
+    {
         // An index is read only after the firmware's word that it sleeps can be seen.
         fence(Ordering::SeqCst);
-        into.extend_from_slice(&word(from.address).load(Ordering::Acquire).to_ne_bytes());
+        into.extend_from_slice(&word.load(Ordering::Acquire).to_ne_bytes());
     } else {
         into.extend_from_slice(&Lent(from));
     }
@@ -88,9 +91,13 @@ pub(super) fn write(address: u64, bytes: &[u8]) {
 
 #[inline]
 pub(super) fn publish(address: u64, bytes: &[u8]) {
-    if let Some((body, last)) = bytes.split_last_chunk::<WORD_BYTES>() {
+    if let Some((body, last)) = bytes.split_last_chunk::<WORD_BYTES>()
+        && let Some(word) = word(address + body.len() as u64)
+    {
         write(address, body);
-        word(address + body.len() as u64).store(u32::from_ne_bytes(*last), Ordering::Release);
+        word.store(u32::from_ne_bytes(*last), Ordering::Release);
+    } else {
+        write(address, bytes);
     }
 }
 
@@ -104,6 +111,26 @@ pub(super) fn prefetch(span: HostSpan) {
         unsafe {
             use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
             _mm_prefetch::<_MM_HINT_T1>(_line.cast());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_are_published_and_fetched_at_any_alignment_and_no_others() {
+        let (_pages, base) = allocate(128).unwrap();
+        let bytes: Vec<u8> = (1..=64).collect();
+        for (skew, len) in (0..8).flat_map(|skew| (1..=64).map(move |len| (skew, len))) {
+            write(base, &[0; 128]);
+            publish(base + skew as u64, &bytes[..len]);
+            let mut found = Vec::new();
+            fetch(HostSpan { address: base + skew as u64, len_bytes: len as u32 }, &mut found);
+            assert_eq!(found, bytes[..len]);
+            let all = Lent(HostSpan { address: base, len_bytes: 128 });
+            assert!(all[..skew].iter().chain(&all[skew + len..]).all(|&byte| byte == 0));
         }
     }
 }

@@ -96,20 +96,29 @@ impl Datapath for Hardware {
         if !EVENTS::FETCHED.is_set(system().events.read()) {
             return false;
         }
-        let words = <[u32]>::mut_from_bytes(into).expect("fetches are whole, aligned words");
-        peripherals::copy_fetched(words);
+        match <[u32]>::mut_from_bytes(into) {
+            Ok(words) => peripherals::copy_fetched(words),
+            Err(odd) => peripherals::copy_fetched_bytes(odd.into_src()),
+        }
         datapath().fetch_taken.write(0);
         true
     }
 
     #[inline(always)]
     fn publish(&mut self, address: u64, bytes: &[u8]) {
-        let Some((&last, words)) = bytes.as_chunks().0.split_last() else { return };
+        let (words, odd) = bytes.as_chunks();
+        let (last, words) = match words.split_last() {
+            Some((&last, words)) if odd.is_empty() => (u32::from_le_bytes(last), words),
+            _ => {
+                datapath().data_trim.write(4 - odd.len() as u32);
+                (odd.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)), words)
+            }
+        };
         set_address(address);
         for &word in words {
             datapath().data.write(u32::from_le_bytes(word));
         }
-        datapath().publish.write(u32::from_le_bytes(last));
+        datapath().publish.write(last);
     }
 
     fn interrupt(&mut self, vector: u16) {

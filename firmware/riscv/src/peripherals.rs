@@ -80,6 +80,7 @@ block!(datapath: Commands {
     doorbell: Input = DOORBELL_ADDRESS,
     doorbell_taken: Output = DOORBELL_TAKEN_ADDRESS,
     mirror: Output = MIRROR_ADDRESS,
+    data_trim: Output = DATA_TRIM_ADDRESS,
 });
 
 impl System {
@@ -130,6 +131,15 @@ pub fn copy_fetched(into: &mut [u32]) {
     let (descriptors, rest) = into.as_chunks_mut::<8>();
     descriptors.iter_mut().for_each(|words| words.iter_mut().for_each(&mut copy));
     rest.iter_mut().for_each(copy);
+}
+
+/// Like [`copy_fetched`], for what is not whole, aligned words.
+#[inline(always)]
+pub fn copy_fetched_bytes(into: &mut [u8]) {
+    for (byte, address) in into.iter_mut().zip(local::fetched::ADDRESS..=u32::MAX) {
+        // SAFETY: the byte is in the window, which is always there.
+        *byte = unsafe { with_exposed_provenance::<u8>(address as usize).read_volatile() };
+    }
 }
 
 /// The memory that outlasts the program.

@@ -18,7 +18,7 @@ unsafe extern "C" {
 }
 
 const LAUNCH: Range<u32> = launch::TRIAL_ADDRESS..launch::LAUNCH_ADDRESS + 4;
-const DATAPATH: Range<u32> = datapath::ADDRESS_LOW_ADDRESS..datapath::MIRROR_ADDRESS + 4;
+const DATAPATH: Range<u32> = datapath::ADDRESS_LOW_ADDRESS..datapath::DATA_TRIM_ADDRESS + 4;
 
 /// The table without its text.
 const OFFSETS: [u32; REGISTERS.len()] = {

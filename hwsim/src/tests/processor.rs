@@ -82,16 +82,14 @@ fn each_forbidden_access_and_impossible_command_is_a_fault() {
         times(1, ram::ADDRESS, 0),
         times(1, ram::ADDRESS + (512 << 10), 0),
         start().note(0x4000_0000),
-        start().note(MIRROR_ADDRESS + 4),
+        start().note(DATA_TRIM_ADDRESS + 4),
         times(65, HEAD_ADDRESS, 0),
         times(16, DATA_ADDRESS, 0),
         times(9, FETCH_ADDRESS, 4),
         times(1, FETCH_ADDRESS, 0),
-        times(1, FETCH_ADDRESS, 6),
-        times(1, FETCH_ADDRESS, 1028),
+        times(1, FETCH_ADDRESS, 1025),
         times(1, FETCH_ADDRESS, 4).store(FETCH_TAKEN_ADDRESS, 0),
-        unaligned().store(FETCH_ADDRESS, 4),
-        unaligned().store(PUBLISH_ADDRESS, 0),
+        unaligned().store(FETCH_ADDRESS, 1024),
         times(1, PLACE_ADDRESS, 1),
         times(1, RELEASE_ADDRESS, 0),
         times(1, TRANSMIT_ADDRESS, (TRANSMIT::FENCED::SET + TRANSMIT::BYTES.val(60)).value),
@@ -163,6 +161,25 @@ fn commands_move_bytes_in_the_order_that_the_map_gives() {
     let (last, room) = (u32::from_le_bytes(*b"last"), EVENTS::ROOM::SET.value);
     assert_eq!(notes(&mut bench.world, A), [60, 0x0F10_1100, 0, last, room]);
     assert_eq!(bench.peek(BASE, 12), b"\x02\x03\x04\x05datalast");
+}
+
+#[test]
+fn a_trimmed_publish_and_a_fetch_take_any_alignment() {
+    let program = start()
+        .store(ADDRESS_LOW_ADDRESS, 3)
+        .store(DATA_TRIM_ADDRESS, 3)
+        .store(DATA_ADDRESS, u32::from_le_bytes(*b"abcd"))
+        .store(PUBLISH_ADDRESS, u32::from_le_bytes(*b"efgh"))
+        .store(ADDRESS_LOW_ADDRESS, 9)
+        .store(PUBLISH_ADDRESS, u32::from_le_bytes(*b"full"))
+        .store(ADDRESS_LOW_ADDRESS, 6)
+        .store(FETCH_ADDRESS, 5)
+        .sleep(EVENTS::FETCHED::SET.value)
+        .note(fetched::ADDRESS)
+        .stop();
+    let mut bench = running(&program);
+    assert_eq!(notes(&mut bench.world, A), [u32::from_le_bytes(*b"de\0f")]);
+    assert_eq!(bench.peek(BASE, 14), b"\0\0\0abcde\0full\0");
 }
 
 #[test]

@@ -21,9 +21,9 @@ fn a_new_card_says_what_it_is() {
     let mut world = World::new(0, 2);
     for (offset, expected) in [
         (identity::MAGIC_OFFSET, u32::from_be_bytes(*b"UENC")),
-        (identity::VERSION_OFFSET, 1 << 16),
+        (identity::VERSION_OFFSET, 1 << 16 | 1),
         (identity::BOARD_OFFSET, 1),
-        (identity::CAPABILITIES_OFFSET, 0x710),
+        (identity::CAPABILITIES_OFFSET, 0xF10),
         (control::STATUS_OFFSET, (STATUS::READY::SET + STATUS::LINK_UP::SET).value),
         (control::INTERFACE_OFFSET, 1 << 16),
         (port::MAC_HIGH_OFFSET, 0x0200),

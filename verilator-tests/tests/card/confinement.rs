@@ -77,7 +77,7 @@ fn each_forbidden_access_is_a_fault() {
         new().store(retained::ADDRESS + retained::BYTES, 0),
         new().load(launch::LAUNCH_ADDRESS + 4),
         new().store(system::STOP_ADDRESS + 4, 0),
-        new().store(datapath::MIRROR_ADDRESS + 4, 0),
+        new().store(datapath::DATA_TRIM_ADDRESS + 4, 0),
         new().store(datapath::RELEASE_ADDRESS, 0),
     ];
     for (nth, program) in programs.into_iter().enumerate() {
