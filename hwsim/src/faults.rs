@@ -7,6 +7,7 @@ use oorandom::Rand64;
 use uenic_firmware::wire::net::ETHERNET_BYTES;
 
 use crate::packet::{Packet, PacketKind};
+use crate::port::past_tag;
 
 /// The chance of each fault, from 0 to 1. Each is drawn for every packet, in both directions.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -15,7 +16,7 @@ pub struct Faults {
     pub loss: f64,
     /// It arrives twice.
     pub duplicate: f64,
-    /// One bit of an IPv4 packet flips, as inside a switch, where no FCS protects it.
+    /// One bit of an IP packet flips, as inside a switch, where no FCS protects it.
     pub corrupt: f64,
     /// It is held up for as much as a round trip.
     pub reorder: f64,
@@ -35,7 +36,7 @@ pub struct FaultsError {
 pub struct FabricStats {
     /// Packets put on the fabric, whatever became of them.
     pub carried: u64,
-    /// Packets dropped, by chance or by script.
+    /// Packets dropped, by chance, by script or as longer than the path MTU.
     pub lost: u64,
     /// Packets that were copied.
     pub duplicated: u64,
@@ -74,6 +75,7 @@ pub(crate) struct Fate {
 
 pub(crate) struct Injector {
     pub(crate) filter: Option<Filter>,
+    pub(crate) path_mtu: Option<u16>,
     random: Rand64,
     faults: Faults,
     max_delay_ns: u64,
@@ -86,6 +88,7 @@ impl Injector {
     pub(crate) fn new(seed: u64, max_delay_ns: u64) -> Self {
         Self {
             filter: None,
+            path_mtu: None,
             random: Rand64::new(seed.into()),
             faults: Faults::default(),
             max_delay_ns,
@@ -123,13 +126,17 @@ impl Injector {
     ) -> Option<Fate> {
         let packet = Packet::new(frame, from, now_ns);
         let kind = packet.kind();
-        if self.is_scripted(&packet) || self.happens(self.faults.loss) {
+        let is_too_long = |mtu: u16| ip_extent(frame).is_some_and(|ip| ip.len() > mtu.into());
+        if self.is_scripted(&packet)
+            || self.path_mtu.is_some_and(is_too_long)
+            || self.happens(self.faults.loss)
+        {
             stats.lost += 1;
             *stats.lost_of(kind) += 1;
             return None;
         }
         if self.happens(self.faults.corrupt)
-            && let Some(bytes) = ipv4_extent(frame)
+            && let Some(bytes) = ip_extent(frame)
         {
             let bit = self.random.rand_range(bytes.start as u64 * 8..bytes.end as u64 * 8);
             frame[bit as usize / 8] ^= 1 << (bit % 8);
@@ -162,12 +169,16 @@ impl Injector {
     }
 }
 
-/// Where a frame's IPv4 packet lies, whatever its protocol. Padding is not part of it.
-fn ipv4_extent(frame: &[u8]) -> Option<Range<usize>> {
+/// Where a frame's IP packet lies, whatever its protocol. Padding is not part of it.
+fn ip_extent(frame: &[u8]) -> Option<Range<usize>> {
+    const IPV6_BYTES: usize = 40;
+    let start = ETHERNET_BYTES + frame.len() - past_tag(frame).len();
     // The ethertype, then the start of the IP header.
-    let &[0x08, 0x00, _, _, high, low] = frame.get(ETHERNET_BYTES - 2..)?.first_chunk()? else {
-        return None;
+    let (uncounted_bytes, length) = match *frame.get(start - 2..)?.first_chunk()? {
+        [0x08, 0x00, _, _, high, low, _, _] => (0, [high, low]),
+        [0x86, 0xDD, _, _, _, _, high, low] => (IPV6_BYTES, [high, low]),
+        _ => return None,
     };
-    let end = frame.len().min(ETHERNET_BYTES + usize::from(u16::from_be_bytes([high, low])));
-    (end > ETHERNET_BYTES).then_some(ETHERNET_BYTES..end)
+    let end = frame.len().min(start + uncounted_bytes + usize::from(u16::from_be_bytes(length)));
+    (end > start).then_some(start..end)
 }

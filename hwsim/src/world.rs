@@ -234,6 +234,11 @@ impl World {
         self.fabric.injector.set_faults(faults)
     }
 
+    /// Silently drops each IP packet that is longer than `mtu`, if there is one.
+    pub fn set_path_mtu(&mut self, mtu: Option<u16>) {
+        self.fabric.injector.path_mtu = mtu;
+    }
+
     /// Drops the `n`th packet of a kind from now on, counting from 1.
     pub fn drop_nth(&mut self, kind: PacketKind, n: u64) {
         self.fabric.injector.drop_nth(kind, n);

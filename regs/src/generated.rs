@@ -469,11 +469,27 @@ pub mod param {
             DATA OFFSET(0) NUMBITS(6) [],
             /// Of ACKs, NACKs and control packets.
             CONTROL OFFSET(8) NUMBITS(6) [],
+            /// That switches give to a packet which they have trimmed.
+            TRIMMED OFFSET(16) NUMBITS(6) [],
+            /// The same, at the last switch.
+            TRIMMED_LAST_HOP OFFSET(24) NUMBITS(6) [],
         ],
         /// How long a new image has to be confirmed. The boot ROM reads it.
         pub TRIAL_DEADLINE [
             /// In milliseconds.
             MS OFFSET(0) NUMBITS(32) [],
+        ],
+        /// How the transport meets congestion.
+        pub CONGESTION [
+            /// 0: none. 1: NSCC. 2: RCCC.
+            ALGORITHM OFFSET(0) NUMBITS(2) [],
+            /// 0: oblivious. 1: bitmap. 2: REPS. 3: mixed.
+            PATH_SELECTION OFFSET(4) NUMBITS(2) [],
+        ],
+        /// The round trip of the fabric when it is idle.
+        pub BASE_ROUND_TRIP [
+            /// In nanoseconds; 0 has it measured.
+            NS OFFSET(0) NUMBITS(32) [],
         ],
     }
 
@@ -504,11 +520,19 @@ pub mod param {
     /// Where [`DSCP`] is in the BAR.
     pub const DSCP_OFFSET: u32 = 0x0118;
     /// [`DSCP`] at power-on, with 0 in the fields that the board fills in.
-    pub const DSCP_RESET: u32 = 0x0000_0000;
+    pub const DSCP_RESET: u32 = 0x0F0B_0000;
     /// Where [`TRIAL_DEADLINE`] is in the BAR.
     pub const TRIAL_DEADLINE_OFFSET: u32 = 0x011C;
     /// [`TRIAL_DEADLINE`] at power-on, with 0 in the fields that the board fills in.
     pub const TRIAL_DEADLINE_RESET: u32 = 0x0001_D4C0;
+    /// Where [`CONGESTION`] is in the BAR.
+    pub const CONGESTION_OFFSET: u32 = 0x0120;
+    /// [`CONGESTION`] at power-on, with 0 in the fields that the board fills in.
+    pub const CONGESTION_RESET: u32 = 0x0000_0031;
+    /// Where [`BASE_ROUND_TRIP`] is in the BAR.
+    pub const BASE_ROUND_TRIP_OFFSET: u32 = 0x0124;
+    /// [`BASE_ROUND_TRIP`] at power-on, with 0 in the fields that the board fills in.
+    pub const BASE_ROUND_TRIP_RESET: u32 = 0x0000_0000;
 
     /// The `param` registers of one card.
     pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
@@ -552,6 +576,16 @@ pub mod param {
         /// How long a new image has to be confirmed. The boot ROM reads it.
         pub fn trial_deadline(&self) -> crate::Rw<'a, B, TRIAL_DEADLINE::Register> {
             crate::Rw::at(self.0, TRIAL_DEADLINE_OFFSET)
+        }
+
+        /// How the transport meets congestion.
+        pub fn congestion(&self) -> crate::Rw<'a, B, CONGESTION::Register> {
+            crate::Rw::at(self.0, CONGESTION_OFFSET)
+        }
+
+        /// The round trip of the fabric when it is idle.
+        pub fn base_round_trip(&self) -> crate::Rw<'a, B, BASE_ROUND_TRIP::Register> {
+            crate::Rw::at(self.0, BASE_ROUND_TRIP_OFFSET)
         }
     }
 }
@@ -1469,8 +1503,8 @@ pub const REGISTERS: &[RegisterInfo] = &[
         name: "param.dscp",
         offset: param::DSCP_OFFSET,
         reset: param::DSCP_RESET,
-        readable: 0x0000_3F3F,
-        writable: 0x0000_3F3F,
+        readable: 0x3F3F_3F3F,
+        writable: 0x3F3F_3F3F,
         sticky: true,
         description: "The DSCP of the packets sent.",
         fields: &[
@@ -1480,6 +1514,18 @@ pub const REGISTERS: &[RegisterInfo] = &[
                 low_bit: 8,
                 bits: 6,
                 description: "Of ACKs, NACKs and control packets.",
+            },
+            FieldInfo {
+                name: "trimmed",
+                low_bit: 16,
+                bits: 6,
+                description: "That switches give to a packet which they have trimmed.",
+            },
+            FieldInfo {
+                name: "trimmed_last_hop",
+                low_bit: 24,
+                bits: 6,
+                description: "The same, at the last switch.",
             },
         ],
     },
@@ -1492,6 +1538,44 @@ pub const REGISTERS: &[RegisterInfo] = &[
         sticky: true,
         description: "How long a new image has to be confirmed. The boot ROM reads it.",
         fields: &[FieldInfo { name: "ms", low_bit: 0, bits: 32, description: "In milliseconds." }],
+    },
+    RegisterInfo {
+        name: "param.congestion",
+        offset: param::CONGESTION_OFFSET,
+        reset: param::CONGESTION_RESET,
+        readable: 0x0000_0033,
+        writable: 0x0000_0033,
+        sticky: true,
+        description: "How the transport meets congestion.",
+        fields: &[
+            FieldInfo {
+                name: "algorithm",
+                low_bit: 0,
+                bits: 2,
+                description: "0: none. 1: NSCC. 2: RCCC.",
+            },
+            FieldInfo {
+                name: "path_selection",
+                low_bit: 4,
+                bits: 2,
+                description: "0: oblivious. 1: bitmap. 2: REPS. 3: mixed.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "param.base_round_trip",
+        offset: param::BASE_ROUND_TRIP_OFFSET,
+        reset: param::BASE_ROUND_TRIP_RESET,
+        readable: 0xFFFF_FFFF,
+        writable: 0xFFFF_FFFF,
+        sticky: true,
+        description: "The round trip of the fabric when it is idle.",
+        fields: &[FieldInfo {
+            name: "ns",
+            low_bit: 0,
+            bits: 32,
+            description: "In nanoseconds; 0 has it measured.",
+        }],
     },
     RegisterInfo {
         name: "ipv6.address_0",

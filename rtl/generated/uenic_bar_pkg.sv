@@ -40,6 +40,8 @@ package uenic_bar_pkg;
   localparam logic [31:0] PARAM_PATHS = 32'h00000114;
   localparam logic [31:0] PARAM_DSCP = 32'h00000118;
   localparam logic [31:0] PARAM_TRIAL_DEADLINE = 32'h0000011C;
+  localparam logic [31:0] PARAM_CONGESTION = 32'h00000120;
+  localparam logic [31:0] PARAM_BASE_ROUND_TRIP = 32'h00000124;
   localparam logic [31:0] IPV6_ADDRESS_0 = 32'h00000150;
   localparam logic [31:0] IPV6_ADDRESS_1 = 32'h00000154;
   localparam logic [31:0] IPV6_ADDRESS_2 = 32'h00000158;

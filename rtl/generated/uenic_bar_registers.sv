@@ -118,11 +118,33 @@ module uenic_bar_registers
   always_ff @(posedge clk)
     if (rst) param_dscp_control <= 6'h0;
     else if (write && offset == PARAM_DSCP) param_dscp_control <= wdata[13:8];
+  logic [5:0] param_dscp_trimmed;
+  always_ff @(posedge clk)
+    if (rst) param_dscp_trimmed <= 6'hB;
+    else if (write && offset == PARAM_DSCP) param_dscp_trimmed <= wdata[21:16];
+  logic [5:0] param_dscp_trimmed_last_hop;
+  always_ff @(posedge clk)
+    if (rst) param_dscp_trimmed_last_hop <= 6'hF;
+    else if (write && offset == PARAM_DSCP) param_dscp_trimmed_last_hop <= wdata[29:24];
 
   logic [31:0] param_trial_deadline_ms;
   always_ff @(posedge clk)
     if (rst) param_trial_deadline_ms <= 32'h1D4C0;
     else if (write && offset == PARAM_TRIAL_DEADLINE) param_trial_deadline_ms <= wdata[31:0];
+
+  logic [1:0] param_congestion_algorithm;
+  always_ff @(posedge clk)
+    if (rst) param_congestion_algorithm <= 2'h1;
+    else if (write && offset == PARAM_CONGESTION) param_congestion_algorithm <= wdata[1:0];
+  logic [1:0] param_congestion_path_selection;
+  always_ff @(posedge clk)
+    if (rst) param_congestion_path_selection <= 2'h3;
+    else if (write && offset == PARAM_CONGESTION) param_congestion_path_selection <= wdata[5:4];
+
+  logic [31:0] param_base_round_trip_ns;
+  always_ff @(posedge clk)
+    if (rst) param_base_round_trip_ns <= 32'h0;
+    else if (write && offset == PARAM_BASE_ROUND_TRIP) param_base_round_trip_ns <= wdata[31:0];
 
   logic [31:0] ipv6_address_0_value;
   always_ff @(posedge clk)
@@ -301,9 +323,18 @@ module uenic_bar_registers
         PARAM_DSCP: begin
           rdata[5:0] <= param_dscp_data;
           rdata[13:8] <= param_dscp_control;
+          rdata[21:16] <= param_dscp_trimmed;
+          rdata[29:24] <= param_dscp_trimmed_last_hop;
         end
         PARAM_TRIAL_DEADLINE: begin
           rdata[31:0] <= param_trial_deadline_ms;
+        end
+        PARAM_CONGESTION: begin
+          rdata[1:0] <= param_congestion_algorithm;
+          rdata[5:4] <= param_congestion_path_selection;
+        end
+        PARAM_BASE_ROUND_TRIP: begin
+          rdata[31:0] <= param_base_round_trip_ns;
         end
         IPV6_ADDRESS_0: begin
           rdata[31:0] <= ipv6_address_0_value;

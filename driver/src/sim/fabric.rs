@@ -116,6 +116,12 @@ impl Fabric {
             .map_err(|error| Error::InvalidArgument(error.to_string()))
     }
 
+    /// Drops each IP packet that is longer than `mtu` and tells nobody, as a switch with a lower
+    /// MTU than the cards' does. `None` lifts the limit.
+    pub fn set_path_mtu(&self, mtu: Option<u16>) {
+        self.with(|world| world.set_path_mtu(mtu));
+    }
+
     /// Drops the next packet of this kind, whoever sends it.
     pub fn drop_next(&self, kind: PacketKind) {
         self.drop_nth(kind, 1);
