@@ -1,6 +1,6 @@
 //! Finds a table's records by key.
 
-use super::{Id, Storage};
+use super::{Id, Storage, entry, entry_mut};
 
 /// A chained hash table that holds only ids: the keys stay in the records, so it costs four to six
 /// bytes for each.
@@ -31,15 +31,15 @@ impl<T, S: Storage> Index<T, S> {
     #[inline(always)]
     pub fn insert(&mut self, key: u32, id: Id<T>) {
         let bucket = self.bucket(key);
-        self.next[id.index()] = self.buckets[bucket].replace(id);
+        *id.of_mut(&mut self.next) = entry_mut(&mut self.buckets, bucket).replace(id);
     }
 
     /// The newest record filed under `key` that `matches` accepts. It may be shown others too.
     #[inline(always)]
     pub fn find(&self, key: u32, mut matches: impl FnMut(Id<T>) -> bool) -> Option<Id<T>> {
-        let mut id = self.buckets[self.bucket(key)]?;
+        let mut id = (*entry(&self.buckets, self.bucket(key)))?;
         while !matches(id) {
-            id = self.next[id.index()]?;
+            id = (*id.of(&self.next))?;
         }
         Some(id)
     }
@@ -48,13 +48,13 @@ impl<T, S: Storage> Index<T, S> {
     #[inline(always)]
     pub fn remove(&mut self, key: u32, id: Id<T>) {
         let (bucket, next) = (self.bucket(key), &mut *self.next);
-        let after = next[id.index()];
-        let mut link = &mut self.buckets[bucket];
+        let after = *id.of(next);
+        let mut link = entry_mut(&mut self.buckets, bucket);
         while let Some(other) = *link {
             if other == id {
                 return *link = after;
             }
-            link = &mut next[other.index()];
+            link = other.of_mut(next);
         }
     }
 }

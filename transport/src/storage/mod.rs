@@ -21,6 +21,26 @@ pub trait Storage {
     fn array<T: 'static>(&mut self, len: usize, element: impl FnMut(usize) -> T) -> Self::Array<T>;
 }
 
+/// `&table[index]`, in less code: indexing stores a place in the source, and sets up three
+/// arguments, wherever it is used. Here the backtrace tells the place.
+#[inline(always)]
+fn entry<E>(table: &[E], index: usize) -> &E {
+    let Some(entry) = table.get(index) else { beyond_table() };
+    entry
+}
+
+#[inline(always)]
+fn entry_mut<E>(table: &mut [E], index: usize) -> &mut E {
+    let Some(entry) = table.get_mut(index) else { beyond_table() };
+    entry
+}
+
+#[cold]
+#[inline(never)]
+fn beyond_table() -> ! {
+    panic!("an id is beyond the end of its table")
+}
+
 /// Takes arrays from the global allocator.
 #[cfg(feature = "alloc")]
 #[derive(Clone, Copy, Debug, Default)]

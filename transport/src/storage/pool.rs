@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 use core::num::NonZeroU16;
 use core::ops::{Index, IndexMut};
 
-use super::Storage;
+use super::{Storage, entry, entry_mut};
 
 /// Names a record of type `T` in its table.
 pub struct Id<T>(NonZeroU16, PhantomData<fn() -> T>);
@@ -27,6 +27,18 @@ impl<T> Id<T> {
     #[inline]
     pub const fn number(self) -> u16 {
         self.0.get()
+    }
+
+    /// Its entry in `table`.
+    #[inline(always)]
+    pub fn of<E>(self, table: &[E]) -> &E {
+        entry(table, self.index())
+    }
+
+    /// The same, to change.
+    #[inline(always)]
+    pub fn of_mut<E>(self, table: &mut [E]) -> &mut E {
+        entry_mut(table, self.index())
     }
 }
 
@@ -144,7 +156,7 @@ impl<T, S: Storage> Pool<T, S> {
     #[inline(always)]
     pub fn take(&mut self) -> Option<Id<T>> {
         let id = self.free.first?;
-        let slot = &mut self.slots[id.index()];
+        let slot = id.of_mut(&mut self.slots);
         slot.in_use = true;
         self.free.first = slot.next;
         self.free_count -= 1;
@@ -155,7 +167,7 @@ impl<T, S: Storage> Pool<T, S> {
     #[inline(always)]
     pub fn insert(&mut self, record: T) -> Option<Id<T>> {
         let id = self.free.first?;
-        let slot = &mut self.slots[id.index()];
+        let slot = id.of_mut(&mut self.slots);
         (slot.record, slot.in_use) = (record, true);
         self.free.first = slot.next;
         self.free_count -= 1;
@@ -166,12 +178,12 @@ impl<T, S: Storage> Pool<T, S> {
     #[inline(always)]
     pub fn insert_into(&mut self, list: &mut List<T>, record: T) -> Option<Id<T>> {
         let (id, slots) = (self.free.first?, &mut *self.slots);
-        let slot = &mut slots[id.index()];
+        let slot = id.of_mut(slots);
         self.free.first = slot.next;
         self.free_count -= 1;
         *slot = Slot { record, previous: list.last, next: None, in_use: true };
         match list.last.replace(id) {
-            Some(previous) => slots[previous.index()].next = Some(id),
+            Some(previous) => previous.of_mut(slots).next = Some(id),
             None => list.first = Some(id),
         }
         Some(id)
@@ -180,7 +192,7 @@ impl<T, S: Storage> Pool<T, S> {
     /// Frees a record that is on no list. It is the next to be taken, while the cache still has it.
     #[inline(always)]
     pub fn release(&mut self, id: Id<T>) {
-        let slot = &mut self.slots[id.index()];
+        let slot = id.of_mut(&mut self.slots);
         (slot.next, slot.in_use) = (self.free.first, false);
         if self.free.first.replace(id).is_none() {
             self.free.last = Some(id);
@@ -190,10 +202,10 @@ impl<T, S: Storage> Pool<T, S> {
 
     /// Frees a record that is on no list. It is the last to be taken, so that its id rests.
     pub fn retire(&mut self, id: Id<T>) {
-        let slot = &mut self.slots[id.index()];
+        let slot = id.of_mut(&mut self.slots);
         (slot.next, slot.in_use) = (None, false);
         match self.free.first.and(self.free.last.replace(id)) {
-            Some(previous) => self.slots[previous.index()].next = Some(id),
+            Some(previous) => previous.of_mut(&mut self.slots).next = Some(id),
             None => self.free.first = Some(id),
         }
         self.free_count += 1;
@@ -207,21 +219,21 @@ impl<T, S: Storage> Pool<T, S> {
         chosen: impl FnOnce(&T) -> bool,
     ) -> Option<(Id<T>, &T)> {
         let (id, slots) = (list.first?, &mut *self.slots);
-        let slot = &mut slots[id.index()];
+        let slot = id.of_mut(slots);
         if !chosen(&slot.record) {
             return None;
         }
         list.first = slot.next;
         (slot.next, slot.in_use) = (self.free.first, false);
         match list.first {
-            Some(next) => slots[next.index()].previous = None,
+            Some(next) => next.of_mut(slots).previous = None,
             None => list.last = None,
         }
         if self.free.first.replace(id).is_none() {
             self.free.last = Some(id);
         }
         self.free_count += 1;
-        Some((id, &slots[id.index()].record))
+        Some((id, &id.of(slots).record))
     }
 
     /// The record with this [`number`](Id::number), if it is in use. For numbers from outside.
@@ -247,22 +259,22 @@ impl<T, S: Storage> Pool<T, S> {
     /// The record before `id` on its list.
     #[inline]
     pub fn before(&self, id: Id<T>) -> Option<Id<T>> {
-        self.slots[id.index()].previous
+        id.of(&self.slots).previous
     }
 
     /// The records on `list`, oldest first.
     pub fn iter(&self, list: &List<T>) -> impl Iterator<Item = Id<T>> {
-        core::iter::successors(list.first, |id| self.slots[id.index()].next)
+        core::iter::successors(list.first, |id| id.of(&self.slots).next)
     }
 
     /// Adds `id` to the end of `list`.
     #[inline(always)]
     pub fn push_back(&mut self, list: &mut List<T>, id: Id<T>) {
         let slots = &mut *self.slots;
-        let slot = &mut slots[id.index()];
+        let slot = id.of_mut(slots);
         (slot.previous, slot.next) = (list.last, None);
         match list.last.replace(id) {
-            Some(previous) => slots[previous.index()].next = Some(id),
+            Some(previous) => previous.of_mut(slots).next = Some(id),
             None => list.first = Some(id),
         }
     }
@@ -271,14 +283,14 @@ impl<T, S: Storage> Pool<T, S> {
     #[inline(always)]
     pub fn unlink(&mut self, list: &mut List<T>, id: Id<T>) {
         let slots = &mut *self.slots;
-        let Slot { previous, next, .. } = slots[id.index()];
+        let Slot { previous, next, .. } = *id.of(slots);
         debug_assert!(previous.is_some() || list.first == Some(id));
         match previous {
-            Some(previous) => slots[previous.index()].next = next,
+            Some(previous) => previous.of_mut(slots).next = next,
             None => list.first = next,
         }
         match next {
-            Some(next) => slots[next.index()].previous = previous,
+            Some(next) => next.of_mut(slots).previous = previous,
             None => list.last = previous,
         }
     }
@@ -289,13 +301,13 @@ impl<T, S: Storage> Index<Id<T>> for Pool<T, S> {
 
     #[inline]
     fn index(&self, id: Id<T>) -> &T {
-        &self.slots[id.index()].record
+        &id.of(&self.slots).record
     }
 }
 
 impl<T, S: Storage> IndexMut<Id<T>> for Pool<T, S> {
     #[inline]
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
-        &mut self.slots[id.index()].record
+        &mut id.of_mut(&mut self.slots).record
     }
 }
