@@ -1,11 +1,14 @@
 //! The firmware's counters.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 macro_rules! counters {
     ($($(#[doc = $doc:literal])* $name:ident,)*) => {
         /// What the transport has counted. A card counts from power-on, across resets.
         ///
         /// They cross the bus as 64-bit words in this order, so new ones go at the end.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+        #[repr(C)]
         #[non_exhaustive]
         pub struct Counters { $($(#[doc = $doc])* pub $name: u64,)* }
 
@@ -22,13 +25,15 @@ macro_rules! counters {
             }
 
             /// Their values, in order.
-            pub fn values(&self) -> [u64; Self::COUNT] {
-                [$(self.$name,)*]
+            pub fn values(&self) -> &[u64; Self::COUNT] {
+                zerocopy::transmute_ref!(self)
             }
 
             /// The inverse of [`iter`](Self::iter). Counters that `values` lacks are zero.
-            pub fn from_values(mut values: impl Iterator<Item = u64>) -> Self {
-                Self { $($name: values.next().unwrap_or(0),)* }
+            pub fn from_values(values: impl Iterator<Item = u64>) -> Self {
+                let mut all = [0; Self::COUNT];
+                all.iter_mut().zip(values).for_each(|(counter, value)| *counter = value);
+                zerocopy::transmute!(all)
             }
         }
     };

@@ -31,7 +31,7 @@ pub type Memory = [u32; BYTES / 4];
 /// Stores `counters`, for the next firmware to count on from.
 pub fn save_counters(memory: &mut Memory, counters: &Counters) {
     let (pairs, _) = memory[COUNTERS_OFFSET / 4..LOG_OFFSET / 4].as_chunks_mut();
-    for (pair, value) in pairs.iter_mut().zip(counters.values()) {
+    for (pair, &value) in pairs.iter_mut().zip(counters.values()) {
         *pair = [value as u32, (value >> 32) as u32];
     }
 }

@@ -37,6 +37,8 @@ impl Arena {
 impl Storage for Arena {
     type Array<T: 'static> = &'static mut [T];
 
+    // Inlined, each table's temporaries would add to one large frame.
+    #[inline(never)]
     fn array<T: 'static>(
         &mut self,
         len: usize,

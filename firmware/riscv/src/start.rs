@@ -26,7 +26,9 @@ macro_rules! program {
             core::arch::global_asm!(
                 ".section .text.enter_program",
                 ".global enter_program",
+                ".type enter_program, @function",
                 "enter_program: tail {main}",
+                ".size enter_program, . - enter_program",
                 main = sym $main,
             );
         }

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::command::{self, Run};
+use crate::firmware::hot;
 use crate::workspace;
 
 pub const TARGET: &str = "riscv32im-unknown-none-elf";
@@ -25,6 +26,7 @@ pub fn cargo(subcommand: &str, root: &Path, target_dir: &Path) -> Result<Command
     // Unrolled, the two hashes alone would overfill the ROM.
     flags.push(r#"--cfg=sha2_backend_soft="compact""#.into());
     flags.push(SAVE_RETURN_ADDRESSES.into());
+    flags.push(hot::list_flag(root)?);
     flags.extend(sysroot()?.map(|sysroot| format!("--sysroot={}", sysroot.display())));
     let mut cargo = workspace::cargo();
     cargo.current_dir(root.join(PACKAGE));

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Options, build, make_files};
+use super::{Options, build, firmware_in, hot, make_files};
 use crate::command::Run;
 use crate::suite::Summary;
 use crate::{install, rv32, workspace};
@@ -15,6 +15,9 @@ pub fn test() -> Result<()> {
     let mut summary = Summary::default();
     summary.run("firmware: fmt and clippy", lint);
     let folder = build(&Options::for_tests())?;
+    summary.run("firmware: the hot functions exist", || {
+        hot::check(&workspace::root(), &firmware_in(&folder)?)
+    });
     summary.run("firmware: the build is reproducible", || rebuild_elsewhere(&folder));
     summary.run("firmware: the tests that need it", || {
         workspace::cargo()

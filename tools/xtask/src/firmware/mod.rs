@@ -1,8 +1,10 @@
 //! `cargo xtask firmware`: the programs for the card's RISC-V core.
 
 mod check;
+pub mod hot;
 mod program;
 pub mod rustc;
+mod stack;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -59,7 +61,15 @@ pub fn build(options: &Options) -> Result<PathBuf> {
     for (name, bytes) in files.iter().filter(|(name, _)| !name.starts_with("test/")) {
         eprintln!("  {name:<10} {:>9} bytes", bytes.len());
     }
+    match firmware_in(&folder)?.check_stack() {
+        Ok(bytes) => eprintln!("The firmware's deepest calls take {bytes} bytes of stack"),
+        Err(error) => eprintln!("warning: the firmware's stack may be too small: {error}"),
+    }
     Ok(folder)
+}
+
+fn firmware_in(folder: &Path) -> Result<Program> {
+    Program::read(&folder.join("uenic.elf"), ram::ADDRESS)
 }
 
 /// Compiles the source in `root`, and returns the name and contents of each product.

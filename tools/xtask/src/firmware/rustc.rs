@@ -1,4 +1,5 @@
-//! Stands between cargo and rustc, and takes out what depends on where the source is.
+//! Stands between cargo and rustc, takes out what depends on where the source is, and adds what
+//! makes the code small.
 //!
 //! Cargo hashes a path dependency's location into `-C metadata`. That reaches symbol names, and
 //! through them the order of the code, so remapping paths is not enough.
@@ -11,8 +12,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::hot;
+
 /// Holds the root of the source, when xtask is run as this wrapper.
 const ROOT_VARIABLE: &str = "UENIC_XTASK_WRAPS_RUSTC";
+
+/// Lets the linker make a call one instruction in place of two. rustc would warn for each crate that
+/// the feature's name is not stable; other warnings are clippy's to give.
+const RELAX: [&str; 2] = ["-Ctarget-feature=+relax", "-Awarnings"];
 
 /// Makes `cargo` use the wrapper, for the source in `root`.
 pub fn wrap(cargo: &mut Command, root: &Path) -> Result<()> {
@@ -29,7 +36,8 @@ fn absolute(program: OsString) -> Option<std::path::PathBuf> {
 /// Becomes rustc if cargo started this process as the wrapper; otherwise just returns.
 pub fn exec_if_wrapping() -> Result<()> {
     let Ok(root) = env::var(ROOT_VARIABLE) else { return Ok(()) };
-    let mut arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let rustc = env::args_os().nth(1).context("cargo named no compiler")?;
+    let mut arguments: Vec<OsString> = env::args_os().skip(2).collect();
     let variable = |name| env::var(name).unwrap_or_default();
     let folder = variable("CARGO_MANIFEST_DIR");
     if !folder.is_empty() && arguments.iter().any(|argument| argument == "--target") {
@@ -48,7 +56,8 @@ pub fn exec_if_wrapping() -> Result<()> {
         for part in ["src", "test-images"] {
             arguments.push(format!("--remap-path-prefix={part}={name}/{part}").into());
         }
+        arguments.extend(RELAX.map(OsString::from));
+        arguments.extend(hot::flags(&rustc, &arguments)?.into_iter().map(OsString::from));
     }
-    let (rustc, arguments) = arguments.split_first().context("cargo named no compiler")?;
     Err(Command::new(rustc).args(arguments).exec()).context("cannot start rustc")
 }
