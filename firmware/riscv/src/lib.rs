@@ -3,6 +3,7 @@
 
 mod arena;
 mod backtrace;
+mod copy;
 pub mod crash;
 mod datapath;
 pub mod peripherals;

@@ -1,0 +1,45 @@
+//! `memcpy`, for code that is built for size and so calls it to move any record.
+//!
+//! The library's own prepares for long, unaligned copies, which takes longer than most of these do.
+#![allow(unsafe_code)]
+
+use core::arch::naked_asm;
+use core::ffi::c_void;
+
+// SAFETY: it does what C's `memcpy` does, and changes only registers that a caller gives up.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memcpy(to: *mut c_void, from: *const c_void, len_bytes: usize) -> *mut c_void {
+    naked_asm!(
+        "mv a3, a0",
+        "add a4, a1, a2",
+        "or a5, a0, a1",
+        "andi a5, a5, 3",
+        "bnez a5, 3f",
+        // Two words at a time, up to `a2`.
+        "andi a2, a2, -8",
+        "add a2, a1, a2",
+        "beq a1, a2, 2f",
+        "1: lw a5, (a1)",
+        "lw a6, 4(a1)",
+        "addi a1, a1, 8",
+        "sw a5, (a3)",
+        "sw a6, 4(a3)",
+        "addi a3, a3, 8",
+        "bne a1, a2, 1b",
+        "2: addi a5, a1, 4",
+        "bgtu a5, a4, 3f",
+        "lw a6, (a1)",
+        "mv a1, a5",
+        "sw a6, (a3)",
+        "addi a3, a3, 4",
+        // What is left, by bytes.
+        "3: beq a1, a4, 5f",
+        "4: lbu a5, (a1)",
+        "addi a1, a1, 1",
+        "sb a5, (a3)",
+        "addi a3, a3, 1",
+        "bne a1, a4, 4b",
+        "5: ret",
+    )
+}
