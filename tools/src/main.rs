@@ -1,5 +1,6 @@
 //! The `uenic` command.
 
+mod decode;
 mod device;
 mod dialogue;
 mod firmware;
@@ -56,6 +57,8 @@ enum Command {
     Ping(ping::PingArgs),
     /// Measure latency, bandwidth or message rate
     Perf(perf::PerfArgs),
+    /// Show the Ultra Ethernet packets in a pcap or pcapng file
+    Decode(decode::DecodeArgs),
     /// Run simulated cards on a faulty fabric
     #[command(subcommand)]
     Sim(sim::SimCommand),
@@ -88,6 +91,7 @@ fn run(Cli { global, command }: Cli) -> Result<()> {
         Command::Recv(args) => transfer::recv(&global, &args),
         Command::Ping(args) => ping::run(&global, &args),
         Command::Perf(args) => perf::run(&global, &args),
+        Command::Decode(args) => decode::run(&global, &args),
         Command::Sim(command) => sim::run(&global, &command),
         Command::Host(command) => host::run(&global, &command),
         Command::Firmware(command) => firmware::run(&global, &command),

@@ -15,6 +15,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use uenic::inspect::Lifetime;
 
+pub use self::spell::time_of_day;
 use crate::Global;
 
 #[derive(Subcommand)]

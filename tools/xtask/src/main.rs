@@ -1,6 +1,7 @@
 //! The project's chores, run as `cargo xtask`.
 
 mod bench;
+mod captures;
 mod command;
 mod firmware;
 mod guest;
@@ -34,6 +35,8 @@ enum Chore {
         #[arg(value_name = "NAME")]
         names: Vec<bench::Name>,
     },
+    /// Compare `uenic decode` with a folder of captures whose fields are known
+    Captures(captures::Options),
     /// Build the firmware and the boot ROM for the card's RISC-V core, in target/firmware
     Firmware(firmware::Options),
     /// Place and route the card on an ECP5-85, and report its size and speed
@@ -52,6 +55,7 @@ fn run() -> anyhow::Result<()> {
     match Chore::parse() {
         Chore::Test { groups } => suite::run(&groups),
         Chore::Bench { names } => bench::run(&names),
+        Chore::Captures(options) => captures::run(&options),
         Chore::Firmware(options) => firmware::build(&options).map(drop),
         Chore::Synth => synth::run(),
         Chore::Regs => regs::regenerate(),
