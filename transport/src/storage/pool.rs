@@ -245,9 +245,7 @@ impl<T, S: Storage> Pool<T, S> {
 
     /// The first record in use after `previous`. It scans, so it is not for per-packet work.
     pub fn next_in_use(&self, previous: Option<Id<T>>) -> Option<Id<T>> {
-        let start = previous.map_or(0, |id| id.index() + 1);
-        let skipped = self.slots[start..].iter().position(|slot| slot.in_use)?;
-        Some(Id::at((start + skipped) as u16))
+        self.in_use_from(previous.map_or(0, |id| id.index() + 1)).next()
     }
 
     /// The records in use, from `index` on. It scans, so it is not for per-packet work.
