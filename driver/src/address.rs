@@ -10,6 +10,7 @@ use uenic_firmware::wire::UDP_PORT;
 use uenic_firmware::wire::ses::MAX_PID_OR_INDEX;
 use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::{CreateAddressHandle, DestroyAddressHandle};
+use uenic_firmware_iface::queue::Source;
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -20,10 +21,12 @@ use crate::{Error, Result};
 pub(crate) const DEFAULT_PID: u16 = 0;
 pub(crate) const DEFAULT_INDEX: u16 = 15;
 const FORMAT_VERSION: u8 = 1;
+const ABSOLUTE: &str = "absolute";
 
-/// Where an endpoint is, within its job.
+/// Where an endpoint is.
 ///
-/// As text it is `IP:PORT/PID/INDEX/KEY`; when reading, `IP` and `IP:PORT` do too.
+/// As text it is `IP:PORT/PID/INDEX/KEY`, followed by `/absolute` if it is; when reading, `IP` and
+/// `IP:PORT` do too. An IPv6 address is in brackets when a port follows.
 ///
 /// ```
 /// let address: uenic::Address = "192.0.2.7".parse()?;
@@ -44,16 +47,23 @@ pub struct Address {
     /// The resource index in that process: 12 bits.
     pub index: u16,
     /// Tells this endpoint from earlier ones in the same place, so that a restarted process does
-    /// not get its predecessor's messages. For SRD it is the Q_Key and must match. For RUD, zero
-    /// reaches whichever endpoint is there.
+    /// not get its predecessor's messages. For SRD it is the Q_Key and must match. For Ultra
+    /// Ethernet, zero reaches whichever endpoint is there, and is right for other implementations.
     pub key: u32,
+    /// The PID is numbered within the device and not within a job, so that any job reaches it.
+    pub is_absolute: bool,
 }
+
+/// What every message tells of its sender: the IP address, port, PID and index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Place(u64, u64, u64);
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Packed {
     version: u8,
-    reserved: [u8; 5],
+    is_absolute: u8,
+    reserved: [u8; 4],
     port: U16,
     ip: [u8; 16],
     pid: U16,
@@ -64,14 +74,22 @@ struct Packed {
 impl Address {
     /// The default place on a host: port 4793, PID 0, index 15, key 0.
     pub fn new(ip: impl Into<IpAddr>) -> Self {
-        Self { ip: ip.into(), port: UDP_PORT, pid: DEFAULT_PID, index: DEFAULT_INDEX, key: 0 }
+        Self {
+            ip: ip.into(),
+            port: UDP_PORT,
+            pid: DEFAULT_PID,
+            index: DEFAULT_INDEX,
+            key: 0,
+            is_absolute: false,
+        }
     }
 
     /// The address in a form that is the same on every host.
     pub fn to_bytes(&self) -> [u8; 32] {
         zerocopy::transmute!(Packed {
             version: FORMAT_VERSION,
-            reserved: [0; 5],
+            is_absolute: self.is_absolute.into(),
+            reserved: [0; 4],
             port: self.port.into(),
             ip: ip_to_octets(self.ip),
             pid: self.pid.into(),
@@ -99,17 +117,31 @@ impl Address {
             pid,
             index,
             key: packed.key.get(),
+            is_absolute: packed.is_absolute != 0,
         })
+    }
+
+    #[inline]
+    pub(crate) fn of_source(source: &Source) -> Self {
+        Self {
+            ip: ip_from_octets(source.ip),
+            port: source.port.get(),
+            pid: source.pid.get(),
+            index: source.index.get(),
+            key: source.key.get(),
+            is_absolute: source.is_absolute.get() != 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn place(&self) -> Place {
+        let ip = u128::from_ne_bytes(ip_to_octets(self.ip));
+        let rest = u64::from(self.port) << 32 | u64::from(self.pid) << 16 | u64::from(self.index);
+        Place((ip >> 64) as u64, ip as u64, rest)
     }
 
     fn check_reachable_from(&self, own_port: u16) -> Result<()> {
         check_place(self.pid, self.index)?;
-        if !self.ip.to_canonical().is_ipv4() {
-            return Err(Error::Unsupported(format!(
-                "{} is an IPv6 address; this release speaks IPv4",
-                self.ip
-            )));
-        }
         let refuse =
             |cause: String| Err(Error::InvalidArgument(format!("cannot send to {self}: {cause}")));
         match (own_port == UDP_PORT, self.port == UDP_PORT) {
@@ -143,7 +175,8 @@ pub(crate) fn check_place(pid: u16, index: u16) -> Result<()> {
     }
 }
 
-fn ip_to_octets(ip: IpAddr) -> [u8; 16] {
+#[inline]
+pub(crate) fn ip_to_octets(ip: IpAddr) -> [u8; 16] {
     match ip {
         IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
         IpAddr::V6(ip) => ip.octets(),
@@ -164,7 +197,8 @@ impl fmt::Display for Address {
             self.pid,
             self.index,
             self.key
-        )
+        )?;
+        if self.is_absolute { write!(f, "/{ABSOLUTE}") } else { Ok(()) }
     }
 }
 
@@ -173,19 +207,20 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let mut parts = text.trim().split('/');
+            let mut parts = text.trim().split('/').peekable();
             let socket = parse_socket(parts.next()?)?;
             let mut address = Self { port: socket.port(), ..Self::new(socket.ip()) };
             if let Some(pid) = parts.next() {
                 address.pid = pid.parse().ok()?;
                 address.index = parts.next()?.parse().ok()?;
                 address.key = parts.next()?.parse().ok()?;
+                address.is_absolute = parts.next_if_eq(&ABSOLUTE).is_some();
             }
             parts.next().is_none().then_some(address)
         };
         let address = parse().ok_or_else(|| {
             Error::InvalidArgument(format!(
-                "{text:?} is not an address; write IP, IP:PORT or IP:PORT/PID/INDEX/KEY"
+                "{text:?} is not an address; write IP, IP:PORT or IP:PORT/PID/INDEX/KEY[/{ABSOLUTE}]"
             ))
         })?;
         check_place(address.pid, address.index)?;
@@ -225,7 +260,7 @@ impl AddressHandle {
                 port: address.port.into(),
                 pid: address.pid.into(),
                 index: address.index.into(),
-                is_absolute: 0.into(),
+                is_absolute: u16::from(address.is_absolute).into(),
             })?;
             Ok(Self { device: Arc::clone(device), handle, address })
         })
@@ -250,5 +285,24 @@ impl Drop for AddressHandle {
 impl fmt::Debug for AddressHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "AddressHandle({})", self.address)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn absolute_and_ipv6_addresses_survive_text_and_bytes() {
+        for text in ["192.0.2.7:4793/3/9/77/absolute", "[2001:db8::7]:4793/0/15/1"] {
+            let address: Address = text.parse().unwrap();
+            assert_eq!(address.is_absolute, text.ends_with(ABSOLUTE));
+            assert_eq!(address.to_string(), text);
+            assert_eq!(Address::from_bytes(&address.to_bytes()).unwrap(), address);
+        }
+        for text in ["192.0.2.7/absolute", "192.0.2.7/0/1/2/relative", "192.0.2.7/0/1/2/absolute/"]
+        {
+            assert!(text.parse::<Address>().is_err(), "{text}");
+        }
     }
 }

@@ -104,6 +104,11 @@ impl AdminQueue {
             .then(|| self.ring.memory.read(offset))
     }
 
+    /// The admin block, for the rings that share it.
+    pub(crate) fn memory(&self) -> &RingMemory {
+        &self.ring.memory
+    }
+
     pub(crate) fn heartbeat(&self) -> u32 {
         self.ring.memory.load(admin::HEARTBEAT_OFFSET)
     }

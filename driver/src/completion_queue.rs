@@ -5,97 +5,23 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use uenic_firmware_iface::admin::{CreateCompletionQueue, DestroyCompletionQueue};
-use uenic_firmware_iface::queue::{
-    CompletionControl, CompletionEntry, ENTRIES_OFFSET, HOST_INDEX_OFFSET, Source, phase_at,
-};
-use uenic_firmware_iface::{Doorbell, Handle};
-
-use crate::address::ip_from_octets;
-use crate::dma::RingMemory;
-use crate::pending::{Pending, Ready};
+use crate::pending::Ready;
 use crate::shared::{Kind, Shared, WATCH_PERIOD};
-use crate::signal::{self, Signal};
-use crate::{Address, Completion, Failure, Result, ring};
+use crate::signal::Signal;
+use crate::sink::Sink;
+use crate::{Completion, Result, ring};
 
 /// Reading the clock at every empty poll would slow a spinning application.
 const EMPTY_POLLS_PER_WATCH: u32 = 64;
 
-/// The part of a completion queue that its endpoints keep alive.
-pub(crate) struct Sink {
-    pub(crate) device: Arc<Shared>,
-    pub(crate) handle: Handle,
-    pub(crate) pending: Mutex<Pending>,
-    memory: RingMemory,
-    depth_log2: u8,
-    vector: usize,
-}
-
-impl Sink {
-    /// Wakes whoever waits, for a completion that the driver made itself.
-    pub(crate) fn wake(&self) {
-        signal::raise(&self.device.nic.vectors()[self.vector]);
-    }
-
-    /// Ends the operations whose entries the device has written from `index` on, and returns the
-    /// index after them. `Err` holds that of an entry that cannot be true.
-    #[inline(never)]
-    fn read_entries(
-        &self,
-        mut index: u32,
-        pending: &mut Pending,
-        ready: &mut Ready,
-    ) -> Result<u32, u32> {
-        let (entries, depth_log2) =
-            (self.memory.entries::<CompletionEntry>(self.depth_log2), self.depth_log2);
-        loop {
-            let (entry, last_word) = entries.load_last_word(index);
-            let control = CompletionControl(last_word);
-            if control.phase() != phase_at(index, depth_log2) {
-                return Ok(index);
-            }
-            let result = Failure::result_of(control.status()).ok_or(index)?;
-            let request = entry.read().tail.request.get();
-            let received = move || {
-                let CompletionEntry { source, tail, .. } = entry.read();
-                Some((tail.len_bytes.get() as usize, address_of(&source)))
-            };
-            ready.push(pending.finish(request, result, received).ok_or(index)?);
-            index = index.wrapping_add(1);
-        }
-    }
-}
-
-#[inline]
-fn address_of(source: &Source) -> Address {
-    Address {
-        ip: ip_from_octets(source.ip),
-        port: source.port.get(),
-        pid: source.pid.get(),
-        index: source.index.get(),
-        key: source.key.get(),
-    }
-}
-
-impl Drop for Sink {
-    fn drop(&mut self) {
-        self.device.destroy(
-            Kind::CompletionQueue,
-            self.handle,
-            &DestroyCompletionQueue { handle: self.handle },
-        );
-    }
-}
-
 /// Where the operations of one or more endpoints complete.
 ///
 /// There are three ways to collect them: [`poll`](Self::poll), [`wait`](Self::wait), and
-/// [`arm`](Self::arm) with the queue's file descriptor, for epoll or tokio.
+/// [`arm`](Self::arm) with the queue's file descriptor, for epoll or tokio. Each of them also does
+/// the host's share of the work: matching, long messages and counters.
 pub struct CompletionQueue {
     pub(crate) sink: Arc<Sink>,
     signal: Signal,
-    consumed: u32,
     ready: Ready,
     empty_polls: u32,
 }
@@ -104,34 +30,14 @@ impl CompletionQueue {
     pub(crate) fn new(device: &Arc<Shared>, depth: usize) -> Result<Self> {
         device.create(Kind::CompletionQueue, |handle| {
             device.healthy()?;
-            let depth_log2 = ring::depth_log2("completion queue", depth)?;
-            let memory = RingMemory::new(
-                &device.nic,
-                ENTRIES_OFFSET + (size_of::<CompletionEntry>() << depth_log2),
-            )?;
+            ring::check_depth("completion queue", depth)?;
             // The admin queue keeps the first vector to itself, unless it is the only one.
             let vectors = device.nic.vectors();
             let vector =
                 usize::from(handle.index()).checked_rem(vectors.len() - 1).map_or(0, |nth| nth + 1);
             let signal = Signal::new(&vectors[vector])?;
-            device.run(&CreateCompletionQueue {
-                handle,
-                address: memory.iova().into(),
-                vector: (vector as u16).into(),
-                depth_log2,
-                reserved: 0,
-                notices: 0.into(),
-            })?;
-            let pending = Mutex::new(Pending::new(depth));
-            let sink = Arc::new(Sink {
-                device: Arc::clone(device),
-                handle,
-                pending,
-                memory,
-                depth_log2,
-                vector,
-            });
-            Ok(Self { sink, signal, consumed: 0, ready: Ready::new(depth), empty_polls: 0 })
+            let sink = Arc::new(Sink::new(device, handle, depth, vector)?);
+            Ok(Self { sink, signal, ready: Ready::new(depth), empty_polls: 0 })
         })
     }
 
@@ -154,13 +60,25 @@ impl CompletionQueue {
     }
 
     fn poll_again(&mut self) -> Result<()> {
+        self.idle();
+        self.harvest_or_fail().map(drop)
+    }
+
+    fn idle(&mut self) {
         let device = &self.sink.device;
         device.nic.idle();
         self.empty_polls = self.empty_polls.wrapping_add(1);
         if self.empty_polls.is_multiple_of(EMPTY_POLLS_PER_WATCH) {
             device.watch();
         }
-        self.harvest_or_fail().map(drop)
+    }
+
+    /// Does all that [`poll`](Self::poll) does, but leaves the completions in the queue.
+    pub fn progress(&mut self) -> Result<()> {
+        if !self.sink.advance(None) {
+            self.idle();
+        }
+        self.advance_or_fail()
     }
 
     /// Like [`poll`](Self::poll), but sleeps until there is a completion. Returns none if
@@ -177,11 +95,47 @@ impl CompletionQueue {
                 break;
             }
             self.sink.device.watch();
-            if self.request_interrupt() {
-                self.sink.device.nic.sleep(self.signal.as_fd(), deadline.min(now + WATCH_PERIOD));
+            if let Some(due) = self.prepare_to_sleep() {
+                self.sleep(deadline.min(due).min(now + WATCH_PERIOD));
             }
         }
         Ok(Completions(&mut self.ready))
+    }
+
+    /// Sleeps until `condition` holds or `timeout` passes, and returns whether it holds.
+    /// Completions stay in the queue. The condition is looked at whenever something has happened
+    /// here, so it suits a [`Counter`](crate::Counter) or [`peek`](crate::Endpoint::peek).
+    pub fn wait_until(
+        &mut self,
+        timeout: Duration,
+        mut condition: impl FnMut() -> bool,
+    ) -> Result<bool> {
+        if timeout.is_zero() {
+            return self.progress().map(|()| condition());
+        }
+        let deadline = self.sink.device.nic.clock().now().saturating_add(timeout);
+        loop {
+            let health = self.advance_or_fail();
+            if condition() {
+                return Ok(true);
+            }
+            health?;
+            let now = self.sink.device.nic.clock().now();
+            if now >= deadline {
+                return Ok(false);
+            }
+            self.sink.device.watch();
+            self.signal.clear();
+            let due = self.sink.arm().1.unwrap_or(Duration::MAX);
+            // Another thread's post may have ended an operation before the queue was armed.
+            if !condition() && !self.sink.device.has_failed() {
+                self.sleep(deadline.min(due).min(now + WATCH_PERIOD));
+            }
+        }
+    }
+
+    fn sleep(&self, deadline: Duration) {
+        self.sink.device.nic.sleep(self.signal.as_fd(), deadline);
     }
 
     /// Makes the queue's descriptor readable as soon as a completion is ready, which may be at
@@ -203,8 +157,12 @@ impl CompletionQueue {
     /// }
     /// ```
     pub fn arm(&mut self) -> Result<()> {
-        if self.harvest_or_fail()? || !self.request_interrupt() {
-            self.sink.wake();
+        match if self.harvest_or_fail()? { None } else { self.prepare_to_sleep() } {
+            None => self.sink.wake(),
+            Some(Duration::MAX) => {}
+            Some(due) => {
+                self.signal.raise_after(due.saturating_sub(self.sink.device.nic.clock().now()))?
+            }
         }
         // A card that stops raises every vector just once, and the signal may have forgotten that.
         self.sink.device.check();
@@ -214,15 +172,24 @@ impl CompletionQueue {
 
     /// Returns whether it is safe to sleep: whatever happens from now on raises the signal.
     pub(crate) fn request_interrupt(&mut self) -> bool {
+        self.prepare_to_sleep().is_some()
+    }
+
+    /// The same, with the time by which the queue must be polled again in any case.
+    fn prepare_to_sleep(&mut self) -> Option<Duration> {
         self.signal.clear();
-        let sink = &*self.sink;
         // The driver's own wake-ups are not repeated, so look for their causes after clearing.
-        if sink.device.has_failed() || sink.pending.lock().any_closed() {
-            return false;
+        if self.sink.device.has_failed() {
+            return None;
         }
-        sink.memory.store(HOST_INDEX_OFFSET, self.consumed);
-        sink.device.nic.ring(Doorbell::Arm(sink.handle.index() as u8));
-        true
+        let (has_completions, due) = self.sink.arm();
+        (!has_completions).then_some(due.unwrap_or(Duration::MAX))
+    }
+
+    fn advance_or_fail(&mut self) -> Result<()> {
+        let health = self.sink.device.healthy();
+        self.sink.advance(None);
+        health
     }
 
     fn harvest_or_fail(&mut self) -> Result<bool> {
@@ -233,28 +200,9 @@ impl CompletionQueue {
 
     /// Refills `ready` once it is empty, and returns whether it holds anything.
     fn harvest(&mut self) -> bool {
-        if self.ready.len() > 0 {
-            return true;
+        if self.ready.len() == 0 {
+            self.sink.advance(Some(&mut self.ready));
         }
-        let sink = &*self.sink;
-        let mut failed = sink.device.has_failed();
-        let mut pending = sink.pending.lock();
-        self.consumed = sink
-            .read_entries(self.consumed, &mut pending, &mut self.ready)
-            .unwrap_or_else(|index| {
-                let (entry, _) =
-                    sink.memory.entries::<CompletionEntry>(sink.depth_log2).load_last_word(index);
-                sink.device.fail(format!(
-                    "the card wrote a completion that fits nothing posted: {:?}",
-                    entry.read().tail
-                ));
-                failed = true;
-                index
-            });
-        if failed || pending.any_closed() {
-            pending.flush(failed, &mut self.ready);
-        }
-        self.ready.end_filling();
         self.ready.len() > 0
     }
 }
@@ -299,8 +247,9 @@ impl ExactSizeIterator for Completions<'_> {}
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::{Device, EndpointConfig, Error, Transport};
+    use uenic_firmware_iface::queue::{CompletionControl, CompletionEntry, ENTRIES_OFFSET};
+
+    use crate::{Device, EndpointConfig, Error, Failure, Transport};
 
     const FIRST_REQUEST: u32 = 1;
     const BUFFER_BYTES: u32 = 64;
@@ -345,6 +294,8 @@ mod tests {
             (FIRST_REQUEST + (1 << 16), 8, 0),
             (FIRST_REQUEST, BUFFER_BYTES + 1, 0),
             (FIRST_REQUEST, 8, 0xEE),
+            (FIRST_REQUEST | 1 << 31, 8, 0),
+            (u32::MAX, 8, 0),
         ];
         for lie in lies {
             assert_eq!(after_lies(&[lie]), [Err(Failure::DeviceFailed); 2], "{lie:?}");

@@ -1,19 +1,22 @@
 //! An open device, from which every other object is made.
 
 use std::fmt;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use oorandom::Rand64;
 use uenic_firmware::wire::ses::MAX_JOB;
-use uenic_firmware_iface::admin::{AdminStatus, Configure, Service, SetParameters};
+use uenic_firmware_iface::admin::{self, AdminStatus, Configure, Service, SetParameters};
 
+use crate::dma::Claim;
 use crate::inspect::Values;
 use crate::nic::Nic;
-use crate::shared::{Kind, Shared, refused};
+use crate::shared::{Kind, Shared, WATCH_PERIOD, refused};
+use crate::signal::Signal;
 use crate::{
-    Address, AddressHandle, Backend, Buffer, CompletionQueue, Counters, Endpoint, EndpointConfig,
-    Error, HostCounters, Info, Options, Port, Region, Result, lock,
+    Access, Address, AddressHandle, Backend, Buffer, CompletionQueue, Counters, Endpoint,
+    EndpointConfig, Error, Event, HostCounters, Info, Options, Port, Region, Result, Window, lock,
 };
 
 /// Buffers start on a cache line of their own, so that DMA into one does not disturb the next.
@@ -44,6 +47,8 @@ struct State {
 struct Settings {
     /// The device's IP address and UDP port.
     address: Address,
+    /// Its frames go through a card's port, which has one version of IP.
+    is_on_a_card: bool,
     payload_mtu: usize,
     random: Rand64,
 }
@@ -97,7 +102,8 @@ impl Device {
         self.shared.nic.clock().now()
     }
 
-    /// Makes a queue for `depth` outstanding operations: 1 to 65,536.
+    /// Makes a queue for `depth` outstanding operations: 1 to 65,536. Beside them it holds as many
+    /// notices of peers' writes, up to 1024; while those are not taken, peers must wait.
     pub fn completion_queue(&self, depth: usize) -> Result<CompletionQueue> {
         CompletionQueue::new(&self.shared, depth)
     }
@@ -123,13 +129,21 @@ impl Device {
             });
         }
         let key = config.key.unwrap_or_else(|| settings.random.rand_range(RANDOM_KEYS) as u32);
-        Endpoint::new(&completions.sink, config, self.job(), Address { key, ..settings.address })
+        let address = Address { key, is_absolute: config.is_absolute, ..settings.address };
+        let seed = config.matching.map_or(0, |_| settings.random.rand_u64());
+        Endpoint::new(self, &completions.sink, config, address, seed)
     }
 
     /// Prepares for sending to `address`. Nothing goes on the wire yet.
     pub fn address_handle(&self, address: Address) -> Result<AddressHandle> {
-        let own_port = lock(&self.state.settings).address.port;
-        AddressHandle::new(&self.shared, self.job(), own_port, address)
+        let Settings { address: own, is_on_a_card, .. } = *lock(&self.state.settings);
+        if is_on_a_card && own.ip.is_ipv4() != address.ip.to_canonical().is_ipv4() {
+            return Err(Error::InvalidArgument(format!(
+                "cannot send to {address}: this port speaks {}; give it an address of the other version with `uenic port set --ip`",
+                if own.ip.is_ipv4() { "IPv4" } else { "IPv6" }
+            )));
+        }
+        AddressHandle::new(&self.shared, self.job(), own.port, address)
     }
 
     /// Makes `len` bytes of memory that the device can reach.
@@ -154,6 +168,32 @@ impl Device {
             })?;
         let mut region = self.region(total)?;
         (0..count).map(|_| region.cut(len).inspect(|_| drop(region.cut(stride - len)))).collect()
+    }
+
+    /// Makes `len` zeroed bytes that peers may use as `access` says.
+    pub fn window(&self, len: usize, access: Access) -> Result<Window> {
+        self.shared.healthy()?;
+        Window::over(self, Claim::new(&self.shared.nic, len)?, access)
+    }
+
+    /// The events that have not been taken yet. With none, it waits up to `timeout` for one.
+    pub fn events(&self, timeout: Duration) -> Result<Vec<Event>> {
+        let nic = &self.shared.nic;
+        let signal = Signal::new(&nic.vectors()[usize::from(admin::VECTOR)])?;
+        let deadline = self.now().saturating_add(timeout);
+        loop {
+            signal.clear();
+            let (now, events) = (self.now(), self.shared.take_events());
+            if !events.is_empty() {
+                return Ok(events);
+            }
+            self.shared.watch();
+            self.shared.healthy()?;
+            if now >= deadline {
+                return Ok(events);
+            }
+            nic.sleep(signal.as_fd(), deadline.min(now + WATCH_PERIOD));
+        }
     }
 
     /// The link and its addresses.
@@ -193,8 +233,16 @@ impl Device {
         self.shared.host_counters()
     }
 
-    fn job(&self) -> u32 {
+    pub(crate) fn job(&self) -> u32 {
         self.state.options.job
+    }
+
+    pub(crate) fn unresponsive_after(&self) -> Duration {
+        self.state.options.unresponsive_after
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        lock(&self.state.settings).random.rand_u64()
     }
 }
 
@@ -233,6 +281,7 @@ impl Settings {
         let _ = shared.ask(&SetParameters { parameters })?;
         Ok(Self {
             address: Address { port: port.udp_port, ..Address::new(port.ip) },
+            is_on_a_card: port.mac.is_some(),
             payload_mtu,
             random,
         })

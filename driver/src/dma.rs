@@ -265,6 +265,17 @@ impl Claim {
         Ok(Self { start, len_bytes, iova, origin: 0, keeper })
     }
 
+    /// No bytes, of no device.
+    #[inline]
+    pub(crate) fn empty() -> Self {
+        Self { start: NonNull::dangling(), len_bytes: 0, iova: 0, origin: 0, keeper: None }
+    }
+
+    /// For memory that the device may use at any time, so that there can be no slice of it.
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
     /// Where the device finds its first byte.
     pub(crate) fn iova(&self) -> u64 {
         self.iova
@@ -289,6 +300,17 @@ impl Claim {
         // SAFETY: at most one past the end of the mapping.
         self.start = unsafe { self.start.add(len_bytes) };
         Some(front)
+    }
+
+    /// Takes over the bytes of `next`, if they follow its own in one mapping or loan.
+    pub(crate) fn absorb(&mut self, next: &mut Self) -> bool {
+        let keepers = self.keeper.as_ref().zip(next.keeper.as_ref());
+        let follows = keepers.is_some_and(|(own, other)| Arc::ptr_eq(own, other))
+            && self.iova + self.len_bytes as u64 == next.iova;
+        if follows {
+            self.len_bytes += std::mem::take(&mut next.len_bytes);
+        }
+        follows
     }
 
     #[inline]

@@ -1,117 +1,109 @@
-//! Posting sends and receives.
+//! Making an endpoint, and all that it does apart from posting.
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use uenic_firmware::wire::ses::MAX_PID_OR_INDEX;
 use uenic_firmware_iface::admin::{
-    AdminStatus, CreateEndpoint, DestroyEndpoint, EndpointState, ModifyEndpoint, RETRY_FOREVER,
-    Service,
+    AdminStatus, CreateEndpoint, ModifyEndpoint, QueryEndpoint, RETRY_FOREVER, Service,
 };
-use uenic_firmware_iface::queue::{self, Descriptor};
+use uenic_firmware_iface::queue::Descriptor;
 use uenic_firmware_iface::{Doorbell, Handle};
 
 use crate::address::{DEFAULT_INDEX, DEFAULT_PID, check_place};
-use crate::completion_queue::Sink;
+use crate::agent::{self, Agent};
 use crate::dma::RingMemory;
-use crate::pending::QueueId;
+use crate::pending::{Pending, QueueId};
 use crate::ring::{self, WorkRing};
 use crate::shared::{Kind, Shared, refused};
-use crate::{Address, AddressHandle, Buffer, EndpointConfig, Error, Operation, Result, Table};
-
-/// An operation that was not posted, with its buffer.
-#[derive(Debug, thiserror::Error)]
-#[error("{error}")]
-#[non_exhaustive]
-pub struct PostError {
-    /// Why not.
-    pub error: Error,
-    /// The buffer, untouched.
-    pub buffer: Buffer,
-}
-
-impl From<PostError> for Error {
-    fn from(refusal: PostError) -> Self {
-        refusal.error
-    }
-}
-
-struct WorkQueue {
-    ring: WorkRing<Descriptor>,
-    id: QueueId,
-}
+use crate::sink::Sink;
+use crate::{
+    Address, AddressHandle, Batch, Buffer, Claimed, Device, EndpointConfig, EndpointState,
+    Envelope, Error, PostError, Request, Result, Selector, lock,
+};
 
 /// Sends to any peer, and receives from any.
 ///
 /// Dropping it ends what it has outstanding as [`Flushed`](crate::Failure::Flushed), on its
 /// completion queue.
 pub struct Endpoint {
-    sends: WorkQueue,
-    receives: WorkQueue,
-    device: Arc<Shared>,
-    sink: Arc<Sink>,
-    handle: Handle,
+    pub(crate) device: Arc<Shared>,
+    pub(crate) sink: Arc<Sink>,
+    pub(crate) handle: Handle,
+    pub(crate) sends: QueueId,
+    pub(crate) receives: QueueId,
+    /// The [route](Buffer::route) of the buffers that it can post without its agent.
+    pub(crate) plain_route: usize,
     address: Address,
 }
 
 impl Endpoint {
     /// `address` has the device's IP address and port, and the key; its place is chosen here.
     pub(crate) fn new(
+        device: &Device,
         sink: &Arc<Sink>,
         config: &EndpointConfig,
-        job: u32,
         mut address: Address,
+        seed: u64,
     ) -> Result<Self> {
-        let device = &sink.device;
-        device.create(Kind::Endpoint, |handle| {
-            device.healthy()?;
-            let send_depth_log2 = ring::depth_log2("send queue", config.send_depth)?;
-            let receive_depth_log2 = ring::depth_log2("receive queue", config.receive_depth)?;
-            let make_ring = |depth_log2, doorbell| {
-                RingMemory::new(&device.nic, WorkRing::<Descriptor>::bytes_for(depth_log2))
-                    .map(|memory| WorkRing::new(memory, depth_log2, doorbell))
+        let shared = &sink.device;
+        let endpoint = shared.create(Kind::Endpoint, |handle| {
+            shared.healthy()?;
+            ring::check_depth("send queue", config.send_depth)?;
+            ring::check_depth("receive queue", config.receive_depth)?;
+            config.matching.map_or(Ok(()), |matching| matching.check(config.service))?;
+            let mut books = sink.books.lock();
+            let mut agent =
+                Agent::new(device, handle, config, &address, books.spare_entries, seed)?;
+            let make_ring = |entries, doorbell| {
+                let depth_log2 = ring::depth_log2(entries);
+                RingMemory::new(&shared.nic, WorkRing::<Descriptor>::bytes_for(depth_log2))
+                    .map(|memory| (WorkRing::new(memory, depth_log2, doorbell), depth_log2))
             };
-            let sends = make_ring(send_depth_log2, Doorbell::Send(handle.index() as u8))?;
-            let receives = make_ring(receive_depth_log2, Doorbell::Receive(handle.index() as u8))?;
+            let slot = handle.index() as u8;
+            let (sends, send_depth_log2) =
+                make_ring(agent::send_entries(config), Doorbell::Send(slot))?;
+            let receive_entries = agent.overflow_buffers().unwrap_or(config.receive_depth);
+            let (receives, receive_depth_log2) =
+                make_ring(receive_entries, Doorbell::Receive(slot))?;
+            let eager_limit = config.matching.map_or(0, |matching| matching.eager_limit);
             let command = CreateEndpoint {
                 handle,
                 completion_queue: sink.handle,
                 send_address: sends.memory.iova().into(),
                 receive_address: receives.memory.iova().into(),
-                job: job.into(),
+                job: device.job().into(),
                 key: address.key.into(),
-                pid: 0.into(),
-                index: 0.into(),
                 service: config.service as u8,
                 send_depth_log2,
                 receive_depth_log2,
                 not_ready_retries: retries_code(config.not_ready_retries)?,
+                eager_limit_bytes: (eager_limit as u32).into(),
+                flags: config.flags().0,
                 ..zerocopy::FromZeros::new_zeroed()
             };
-            (address.pid, address.index) = create_at_free_place(device, config, command)?;
-            if config.service == Service::Srd {
-                use EndpointState::{Init, ReadyToReceive, ReadyToSend};
-                for state in [Init, ReadyToReceive, ReadyToSend] {
-                    device.run(&ModifyEndpoint { handle, state: state as u8, reserved: [0; 3] })?;
-                }
-            }
-            let mut pending = sink.pending.lock();
-            Ok(Self {
-                sends: WorkQueue {
-                    ring: sends,
-                    id: pending.open_queue(Operation::Send, config.send_depth),
-                },
-                receives: WorkQueue {
-                    ring: receives,
-                    id: pending.open_queue(Operation::Receive, config.receive_depth),
-                },
-                device: Arc::clone(device),
+            (address.pid, address.index) = create_at_free_place(shared, config, command)?;
+            let endpoint = Self {
+                device: Arc::clone(shared),
                 sink: Arc::clone(sink),
                 handle,
+                sends: QueueId::sends_of(handle),
+                receives: QueueId::receives_of(handle),
+                plain_route: config.matching.map_or(Arc::as_ptr(shared).addr(), |_| usize::MAX),
                 address,
-            })
-        })
+            };
+            books.pending.open_queue(endpoint.sends, config.send_depth, sends);
+            books.pending.open_queue(endpoint.receives, config.receive_depth, receives);
+            books.spare_entries -= agent.spare_entries();
+            agent.start(&mut books.pending);
+            books.admit(agent);
+            Ok(endpoint)
+        })?;
+        lock(&shared.events).introduce(endpoint.handle, address);
+        if config.service == Service::Srd {
+            endpoint.bring_up()?;
+        }
+        Ok(endpoint)
     }
 
     /// What peers need in order to send here.
@@ -137,55 +129,104 @@ impl Endpoint {
         self.batch().receive(buffer, id)
     }
 
-    #[inline(always)]
-    fn post(
-        &mut self,
-        operation: queue::Operation,
-        address_handle: Handle,
-        len_bytes: u32,
-        buffer: Buffer,
-        id: u64,
-    ) -> Result<(), PostError> {
-        if !buffer.belongs_to(&self.device) || self.device.has_failed() {
-            return Err(unusable(&self.device, buffer));
+    /// Posts any one operation. Its completion carries `id`.
+    pub fn post(&mut self, request: Request<'_>, id: u64) -> Result<(), PostError> {
+        self.act(|agent, pending| agent.post(pending, request, id))
+    }
+
+    /// The oldest unexpected message that `selector` admits, among those that polling the completion
+    /// queue has brought in. A direct endpoint has none.
+    pub fn peek(&mut self, selector: Selector) -> Option<Envelope> {
+        self.sink.books.lock().agent(self.handle).0.peek(&selector)
+    }
+
+    /// Like [`peek`](Self::peek), but sets the message aside for
+    /// [`receive_claimed`](Request::receive_claimed) or [`discard`](Self::discard).
+    pub fn claim(&mut self, selector: Selector) -> Option<Claimed> {
+        self.sink.books.lock().agent(self.handle).0.claim(&selector)
+    }
+
+    /// Drops a claimed message. Its send succeeds.
+    pub fn discard(&mut self, claimed: Claimed) -> Result<()> {
+        self.act(|agent, pending| agent.discard(pending, &claimed))
+    }
+
+    /// On a matching endpoint, ends the oldest receive with this `id` that has no message yet as
+    /// [`Cancelled`](crate::Failure::Cancelled). Returns whether there was one. The receives of a
+    /// direct endpoint are the device's, and only [`flush`](Self::flush) takes them back.
+    pub fn cancel(&mut self, id: u64) -> bool {
+        self.act(|agent, pending| agent.cancel(pending, id))
+    }
+
+    #[inline]
+    fn act<T>(&mut self, action: impl FnOnce(&mut Agent, &mut Pending) -> T) -> T {
+        let mut books = self.sink.books.lock();
+        let (agent, pending) = books.agent(self.handle);
+        let outcome = action(agent, pending);
+        pending.publish(self.handle, &self.device);
+        self.sink.tell_news(&mut books);
+        outcome
+    }
+
+    /// Asks the device for its queue-pair state. A new endpoint is ready to send.
+    pub fn state(&self) -> Result<EndpointState> {
+        let answer = self.device.ask(&QueryEndpoint { handle: self.handle })?;
+        let code = answer.map_err(refused::<QueryEndpoint>)?[0];
+        EndpointState::from_code(code)
+            .ok_or_else(|| self.device.fail(format!("the firmware reports endpoint state {code}")))
+    }
+
+    /// Lets the sends that have begun finish, and has the others wait until
+    /// [`resume`](Self::resume). [`Event::SendsDrained`](crate::Event::SendsDrained) tells when.
+    pub fn drain(&mut self) -> Result<()> {
+        self.enter(EndpointState::SendsDrained)
+    }
+
+    /// Goes on sending after [`drain`](Self::drain).
+    pub fn resume(&mut self) -> Result<()> {
+        self.enter(EndpointState::ReadyToSend)
+    }
+
+    /// Puts a direct endpoint in the error state: all that it holds or is given completes as
+    /// [`Flushed`](crate::Failure::Flushed), and peers find it gone.
+    pub fn flush(&mut self) -> Result<()> {
+        self.check_is_direct()?;
+        self.enter(EndpointState::Error)
+    }
+
+    /// Flushes what a direct endpoint holds, and makes it ready again at the same address, from any
+    /// state.
+    pub fn restart(&mut self) -> Result<()> {
+        self.check_is_direct()?;
+        self.enter(EndpointState::Reset)?;
+        self.bring_up()
+    }
+
+    fn bring_up(&self) -> Result<()> {
+        use EndpointState::{Init, ReadyToReceive, ReadyToSend};
+        [Init, ReadyToReceive, ReadyToSend].into_iter().try_for_each(|state| self.enter(state))
+    }
+
+    fn enter(&self, state: EndpointState) -> Result<()> {
+        let command = ModifyEndpoint { handle: self.handle, state: state as u8, reserved: [0; 3] };
+        match self.device.ask(&command)? {
+            Ok(_) => Ok(()),
+            Err(AdminStatus::IllegalParameter) => Err(Error::InvalidArgument(format!(
+                "an endpoint cannot go from {:?} to {state:?}; restart it",
+                self.state()?
+            ))),
+            Err(status) => Err(refused::<ModifyEndpoint>(status)),
         }
-        let queue = match operation {
-            queue::Operation::Receive => &mut self.receives,
-            _ => &mut self.sends,
-        };
-        let (region, offset_bytes) = buffer.place();
-        let mut pending = self.sink.pending.lock();
-        let request = pending.insert(queue.id, buffer, id).map_err(no_room)?;
-        drop(pending);
-        queue.ring.push(Descriptor {
-            request: request.into(),
-            region,
-            offset_bytes: offset_bytes.into(),
-            len_bytes: len_bytes.into(),
-            address_handle,
-            operation: operation as u8,
-            ..zerocopy::FromZeros::new_zeroed()
-        });
-        Ok(())
     }
-}
 
-#[cold]
-fn invalid(cause: &str, buffer: Buffer) -> PostError {
-    PostError { error: Error::InvalidArgument(cause.into()), buffer }
-}
-
-#[cold]
-fn unusable(device: &Shared, buffer: Buffer) -> PostError {
-    match device.healthy() {
-        Ok(()) => invalid("the buffer belongs to another device", buffer),
-        Err(error) => PostError { error, buffer },
+    fn check_is_direct(&self) -> Result<()> {
+        match self.sink.books.lock().agent(self.handle).0.overflow_buffers() {
+            None => Ok(()),
+            Some(_) => Err(Error::Unsupported(
+                "a matching endpoint cannot be flushed or restarted; drop it instead".into(),
+            )),
+        }
     }
-}
-
-#[cold]
-fn no_room((table, limit, buffer): (Table, usize, Buffer)) -> PostError {
-    PostError { error: Error::Full { table, limit }, buffer }
 }
 
 fn retries_code(retries: Option<u8>) -> Result<u8> {
@@ -223,64 +264,12 @@ fn create_at_free_place(
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        self.device.destroy(Kind::Endpoint, self.handle, &DestroyEndpoint { handle: self.handle });
-        let mut pending = self.sink.pending.lock();
-        if pending.close_queue(self.sends.id) | pending.close_queue(self.receives.id) {
-            self.sink.wake();
-        }
+        self.sink.close_endpoint(self.handle);
     }
 }
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Endpoint({})", self.address)
-    }
-}
-
-/// Posts that reach the device together, when this is dropped. Its sends ring at most one
-/// doorbell, and so do its receives.
-#[derive(Debug)]
-pub struct Batch<'a>(&'a mut Endpoint);
-
-impl Batch<'_> {
-    /// Sends the buffer's bytes as one message. Its completion, which carries `id`, comes when the
-    /// peer has it in a receive buffer.
-    #[inline]
-    pub fn send(&mut self, to: &AddressHandle, buffer: Buffer, id: u64) -> Result<(), PostError> {
-        if !Arc::ptr_eq(&to.device, &self.0.device) {
-            return Err(invalid("the address handle belongs to another device", buffer));
-        }
-        let Ok(len_bytes) = u32::try_from(buffer.len_bytes()) else {
-            return Err(invalid("a message holds at most 4 GiB - 1 bytes", buffer));
-        };
-        self.0.post(queue::Operation::Send, to.handle, len_bytes, buffer, id)
-    }
-
-    /// Offers the buffer's whole capacity for one message from any peer. Messages take buffers in
-    /// the order they were posted. Its completion carries `id`.
-    #[inline]
-    pub fn receive(&mut self, buffer: Buffer, id: u64) -> Result<(), PostError> {
-        let len_bytes = u32::try_from(buffer.capacity()).unwrap_or(u32::MAX);
-        self.0.post(queue::Operation::Receive, Handle::default(), len_bytes, buffer, id)
-    }
-
-    /// On a raw endpoint, sends the buffer as one Ethernet frame.
-    pub(crate) fn send_frame(&mut self, buffer: Buffer) -> Result<(), PostError> {
-        self.0.post(queue::Operation::Send, Handle::default(), buffer.len_bytes() as u32, buffer, 0)
-    }
-}
-
-impl Drop for Batch<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        let Endpoint { sends, receives, device, .. } = self.0;
-        // Receives first, so that they are there for any answer to the sends.
-        for (queue, posted) in [(receives, &device.receives_posted), (sends, &device.sends_posted)]
-        {
-            let new = queue.ring.publish(&*device.nic);
-            if new != 0 {
-                posted.fetch_add(new.into(), Relaxed);
-            }
-        }
     }
 }

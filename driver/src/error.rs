@@ -71,6 +71,9 @@ pub enum Error {
         /// The resource index.
         index: u16,
     },
+    /// Another window already has the key.
+    #[error("a window already has key {0}; choose another, or let the driver choose")]
+    KeyInUse(u32),
     /// An argument is out of range or makes no sense. Nothing was changed.
     #[error("{0}")]
     InvalidArgument(String),
@@ -166,6 +169,7 @@ impl From<Error> for io::Error {
             Error::Forbidden { .. } => io::ErrorKind::PermissionDenied,
             Error::InUse { .. } | Error::Unavailable { .. } => io::ErrorKind::ResourceBusy,
             Error::AddressInUse { .. } => io::ErrorKind::AddrInUse,
+            Error::KeyInUse(_) => io::ErrorKind::AlreadyExists,
             Error::InvalidArgument(_) => io::ErrorKind::InvalidInput,
             Error::Unsupported(_) => io::ErrorKind::Unsupported,
             Error::Os { cause, .. } => cause.kind(),

@@ -1,4 +1,4 @@
-//! A userspace driver for reliable messaging by Ultra Ethernet (RUD) and Scalable Reliable
+//! A userspace driver for messages and one-sided access by Ultra Ethernet and Scalable Reliable
 //! Datagrams (SRD). The same program runs on a card through VFIO, on simulated cards, and on plain
 //! UDP sockets.
 //!
@@ -40,10 +40,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A [`Request`] posts everything else: tags, inline data, and writes, reads and atomics on a peer's
+//! [`Window`]. An endpoint made with [`Matching`] matches tags and keeps unexpected messages.
+//!
 //! # The promise
 //!
 //! Each operation completes exactly once. A send that succeeds was delivered once and intact.
-//! Messages arrive in any order. A send whose [outcome is unknown](Failure::outcome_is_unknown) is
+//! Messages arrive in any order, but on [ROD](Transport::Rod) and between matching endpoints.
+//! [UUD](Transport::Uud) and [RUDI](Transport::Rudi) promise less. A send whose [outcome is unknown](Failure::outcome_is_unknown) is
 //! never repeated behind your back.
 //!
 //! Any object may be dropped at any time, with work in flight. The device closes when the last of
@@ -52,14 +56,22 @@
 
 mod address;
 mod admin;
+mod agent;
+mod atomic;
+mod batch;
+mod buffer;
 mod clock;
 mod completion;
 mod completion_queue;
 mod control;
+mod counter;
 mod device;
 mod dma;
 mod endpoint;
+mod endpoint_config;
 mod error;
+mod event;
+mod failure;
 mod fallback;
 mod foreign;
 mod handles;
@@ -67,6 +79,7 @@ pub mod host;
 mod info;
 pub mod inspect;
 pub mod manage;
+mod matcher;
 mod nic;
 mod open;
 mod options;
@@ -74,27 +87,41 @@ mod pci;
 mod pending;
 mod port;
 mod region;
+mod request;
 mod ring;
 mod shared;
 mod signal;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod sink;
 mod status;
 mod target;
 pub mod update;
+mod window;
 
 pub use address::{Address, AddressHandle};
-pub use completion::{Completion, Failure, Operation};
+pub use atomic::{AtomicOp, Bf16, Element, ElementType, F16, Operands};
+pub use batch::{Batch, PostError};
+pub use buffer::Buffer;
+pub use completion::{Completion, Operation};
 pub use completion_queue::{CompletionQueue, Completions};
+pub use counter::Counter;
 pub use device::Device;
-pub use endpoint::{Batch, Endpoint, PostError};
+pub use endpoint::Endpoint;
+pub use endpoint_config::{EndpointConfig, Matching, Transport};
 pub use error::{Error, Result, Table};
+pub use event::Event;
+pub use failure::Failure;
 pub use info::{Backend, HostCounters, Info};
-pub use options::{EndpointConfig, Offload, Options, Transport};
+pub use matcher::{Claimed, Envelope, Selector};
+pub use options::{Offload, Options};
 pub use pci::sysfs::{CardListing, cards};
 pub use port::Port;
-pub use region::{Buffer, Region};
+pub use region::Region;
+pub use request::{Payload, Request};
 pub use uenic_firmware_iface::Counters;
+pub use uenic_firmware_iface::admin::EndpointState;
+pub use window::{Access, RemoteKey, Window};
 
 /// Locks state that every holder leaves consistent, so that another thread's panic is no reason
 /// to refuse it: drops must still be able to stop DMA.

@@ -1,36 +1,61 @@
-//! The operations that a completion queue is waiting for, and the buffers that they hold.
+//! The work queues that complete on one completion queue, the room in them, and the plain sends
+//! and receives that are outstanding. All other operations are kept by an [agent](crate::agent).
 
-use crate::{Address, Buffer, Completion, Failure, Operation, Table};
+use std::sync::atomic::Ordering::Relaxed;
+
+use uenic_firmware_iface::Handle;
+use uenic_firmware_iface::queue::{Descriptor, Extension};
+
+use crate::completion::Details;
+use crate::ring::WorkRing;
+use crate::shared::Shared;
+use crate::{Address, Buffer, Completion, Error, Failure, Operation, Table};
+
+/// Set in the request numbers that agents choose, and in no others.
+pub(crate) const AGENTS_REQUEST: u32 = 1 << 31;
 
 /// One endpoint's send queue or receive queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct QueueId(u32);
 
+impl QueueId {
+    pub(crate) fn sends_of(endpoint: Handle) -> Self {
+        Self(2 * u32::from(endpoint.index()))
+    }
+
+    pub(crate) fn receives_of(endpoint: Handle) -> Self {
+        Self(2 * u32::from(endpoint.index()) + 1)
+    }
+
+    pub(crate) fn endpoint_slot(self) -> usize {
+        self.0 as usize / 2
+    }
+
+    #[inline]
+    pub(crate) fn is_for_receives(self) -> bool {
+        self.0 % 2 == 1
+    }
+}
+
+#[derive(Default)]
 struct Queue {
     room: usize,
     depth: usize,
-    operation: Operation,
-    state: QueueState,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum QueueState {
-    Open,
-    /// The firmware has destroyed it, and will complete nothing more.
-    Closed,
-    Free,
+    /// How many of the entries that have not been published are extensions.
+    extensions: u32,
+    ring: Option<WorkRing<Descriptor>>,
 }
 
 /// What a buffer was last posted for. It travels in the buffer, so that the tables here move one
 /// word for each operation.
 pub(crate) struct Ticket {
-    id: u64,
+    pub(crate) id: u64,
     request: u32,
-    queue: QueueId,
+    pub(crate) queue: QueueId,
     operation: Operation,
     result: Result<(), Failure>,
-    /// Meaningful only after a receive.
-    source: Option<Address>,
+    /// Stale, unless the operation has details.
+    details: Details,
 }
 
 impl Ticket {
@@ -40,7 +65,7 @@ impl Ticket {
         queue: QueueId(0),
         operation: Operation::Send,
         result: Ok(()),
-        source: None,
+        details: Details::NONE,
     };
 }
 
@@ -53,170 +78,248 @@ pub(crate) struct Pending {
     room: usize,
     depth: usize,
     queues: Vec<Queue>,
-    any_closed: bool,
+    /// Operations that have ended, oldest first.
+    pub(crate) done: Vec<Buffer>,
+    /// Set when an agent ends an operation, which no interrupt may tell of.
+    pub(crate) has_news: bool,
 }
 
 impl Pending {
     pub(crate) fn new(depth: usize) -> Self {
-        let slots = (0..2 * depth.next_power_of_two()).map(|_| None).collect();
-        Self { slots, last_request: 0, room: depth, depth, queues: Vec::new(), any_closed: false }
-    }
-
-    pub(crate) fn open_queue(&mut self, operation: Operation, depth: usize) -> QueueId {
-        let queue = Queue { room: depth, depth, operation, state: QueueState::Open };
-        let index = self.queues.iter().position(|queue| queue.state == QueueState::Free);
-        match index {
-            Some(index) => self.queues[index] = queue,
-            None => self.queues.push(queue),
+        Self {
+            slots: (0..2 * depth.next_power_of_two()).map(|_| None).collect(),
+            last_request: 0,
+            room: depth,
+            depth,
+            queues: Vec::new(),
+            done: Vec::with_capacity(depth),
+            has_news: false,
         }
-        QueueId(index.unwrap_or(self.queues.len() - 1) as u32)
     }
 
-    /// Returns whether the queue leaves operations to flush.
-    pub(crate) fn close_queue(&mut self, id: QueueId) -> bool {
-        let queue = &mut self.queues[id.0 as usize];
-        let unfinished = queue.room < queue.depth;
-        queue.state = if unfinished { QueueState::Closed } else { QueueState::Free };
-        self.any_closed |= unfinished;
-        unfinished
+    pub(crate) fn open_queue(&mut self, id: QueueId, depth: usize, ring: WorkRing<Descriptor>) {
+        let index = id.0 as usize;
+        self.queues.resize_with(self.queues.len().max(index + 1), Queue::default);
+        self.queues[index] = Queue { room: depth, depth, extensions: 0, ring: Some(ring) };
+    }
+
+    /// Frees its ring, which the firmware has let go.
+    pub(crate) fn close_queue(&mut self, id: QueueId) {
+        self.queues[id.0 as usize] = Queue::default();
+    }
+
+    pub(crate) fn ring(&self, id: QueueId) -> &WorkRing<Descriptor> {
+        self.queues[id.0 as usize].ring.as_ref().expect("its endpoint exists")
+    }
+
+    /// Says which limit stands in the way of `count` more operations, if any does.
+    #[inline]
+    pub(crate) fn check_room(&self, id: QueueId, count: usize) -> Result<(), Error> {
+        let has_room = count <= self.queues[id.0 as usize].room.min(self.room);
+        if has_room { Ok(()) } else { Err(self.lack_of_room(id, count)) }
+    }
+
+    #[cold]
+    pub(crate) fn lack_of_room(&self, id: QueueId, count: usize) -> Error {
+        let queue = &self.queues[id.0 as usize];
+        let most = queue.depth.min(self.depth);
+        if count > most {
+            return Error::InvalidArgument(format!(
+                "each of {count} chained buffers takes an entry, but the queues hold {most}"
+            ));
+        }
+        let (table, limit) = match id.is_for_receives() {
+            _ if count > self.room && count <= queue.room => (Table::CompletionQueue, self.depth),
+            false => (Table::SendQueue, queue.depth),
+            true => (Table::ReceiveQueue, queue.depth),
+        };
+        Error::Full { table, limit }
+    }
+
+    /// Takes room that [`check_room`](Self::check_room) found.
+    #[inline]
+    pub(crate) fn take_room(&mut self, id: QueueId, count: usize) {
+        self.queues[id.0 as usize].room -= count;
+        self.room -= count;
     }
 
     #[inline]
-    pub(crate) fn any_closed(&self) -> bool {
-        self.any_closed
+    pub(crate) fn give_room(&mut self, id: QueueId, count: usize) {
+        self.queues[id.0 as usize].room += count;
+        self.room += count;
     }
 
-    /// Keeps `buffer` until its completion, and returns the request number for the descriptor.
-    /// With no room, gives it back and says which limit was reached.
+    /// Posts a plain operation, and keeps `buffer` until its completion. With no room, gives it back.
     #[inline(always)]
-    pub(crate) fn insert(
+    pub(crate) fn post(
         &mut self,
         queue_id: QueueId,
+        descriptor: impl FnOnce(&Buffer) -> Descriptor,
         mut buffer: Buffer,
         id: u64,
-    ) -> Result<u32, (Table, usize, Buffer)> {
+    ) -> Result<(), Buffer> {
         let queue = &mut self.queues[queue_id.0 as usize];
-        let (Some(queue_room), Some(room)) = (queue.room.checked_sub(1), self.room.checked_sub(1))
+        let (Some(queue_room), Some(room), Some(ring)) =
+            (queue.room.checked_sub(1), self.room.checked_sub(1), &mut queue.ring)
         else {
-            return Err(match queue.operation {
-                _ if queue.room > 0 => (Table::CompletionQueue, self.depth, buffer),
-                Operation::Send => (Table::SendQueue, queue.depth, buffer),
-                Operation::Receive => (Table::ReceiveQueue, queue.depth, buffer),
-            });
+            return Err(buffer);
         };
         (queue.room, self.room) = (queue_room, room);
         let (mut request, mask) = (self.last_request, self.slots.len() - 1);
         loop {
-            request = request.wrapping_add(1);
+            request = request.wrapping_add(1) & !AGENTS_REQUEST;
             if let slot @ None = &mut self.slots[request as usize & mask] {
                 let ticket = buffer.ticket_mut();
                 (ticket.id, ticket.request, ticket.queue) = (id, request, queue_id);
+                let descriptor = Descriptor { request: request.into(), ..descriptor(&buffer) };
                 // The slot is empty, but the compiler would look again for something to drop.
                 std::mem::forget(slot.replace(buffer));
                 self.last_request = request;
-                return Ok(request);
+                ring.push(descriptor);
+                return Ok(());
             }
         }
     }
 
-    /// Ends the operation that `request` names. `None` if it is not outstanding, or if it is a
-    /// receive and `received` says more bytes than its buffer holds.
-    #[inline(always)]
-    pub(crate) fn finish(
-        &mut self,
-        request: u32,
-        result: Result<(), Failure>,
-        received: impl FnOnce() -> Option<(usize, Address)>,
-    ) -> Option<Buffer> {
-        let slot = &mut self.slots[request as usize & (self.slots.len() - 1)];
-        let buffer = slot.as_mut().filter(|buffer| buffer.ticket().request == request)?;
-        let queue = &mut self.queues[buffer.ticket().queue.0 as usize];
-        let operation = queue.operation;
-        if operation == Operation::Receive {
-            take_message(buffer, result.is_ok(), received)?;
+    /// Posts a descriptor that an agent keeps track of.
+    #[inline]
+    pub(crate) fn push(&mut self, id: QueueId, more: Option<Extension>, descriptor: Descriptor) {
+        let queue = &mut self.queues[id.0 as usize];
+        let ring = queue.ring.as_mut().expect("its endpoint exists");
+        if let Some(extension) = more {
+            ring.push(zerocopy::transmute!(extension));
+            queue.extensions += 1;
         }
-        let ticket = buffer.ticket_mut();
-        (ticket.operation, ticket.result) = (operation, result);
-        queue.room += 1;
-        self.room += 1;
-        slot.take()
+        ring.push(descriptor);
     }
 
-    /// Ends what the firmware never will: the operations of closed queues, and after the device
-    /// has failed, all of them.
-    #[cold]
-    pub(crate) fn flush(&mut self, device_failed: bool, ready: &mut Ready) {
-        let flushed = ready.buffers.len();
-        for index in 0..self.slots.len() {
-            let Some(&Ticket { queue, request, .. }) =
-                self.slots[index].as_ref().map(Buffer::ticket)
-            else {
-                continue;
-            };
-            let failure = match self.queues[queue.0 as usize].state {
-                QueueState::Closed => Failure::Flushed,
-                _ if device_failed => Failure::DeviceFailed,
-                _ => continue,
-            };
-            ready.buffers.extend(self.finish(request, Err(failure), || None));
+    /// Shows the firmware what was posted on an endpoint.
+    pub(crate) fn publish(&mut self, endpoint: Handle, device: &Shared) {
+        // Receives first, so that they are there for any answer to the sends.
+        for (id, posted) in [
+            (QueueId::receives_of(endpoint), &device.receives_posted),
+            (QueueId::sends_of(endpoint), &device.sends_posted),
+        ] {
+            let queue = &mut self.queues[id.0 as usize];
+            let new = queue.ring.as_mut().map_or(0, |ring| ring.publish(&*device.nic));
+            if new != 0 {
+                posted.fetch_add((new - std::mem::take(&mut queue.extensions)).into(), Relaxed);
+            }
         }
-        // In the order they were posted.
-        ready.buffers[flushed..].sort_unstable_by_key(|buffer| {
-            buffer.ticket().request.wrapping_sub(self.last_request.wrapping_add(1))
+    }
+
+    /// Ends the plain operation that `request` names as a success. False if it is not outstanding,
+    /// or if it is a receive and `received` says more bytes than its buffer holds.
+    #[inline(always)]
+    pub(crate) fn succeed(
+        &mut self,
+        request: u32,
+        received: impl FnOnce() -> (usize, Address),
+    ) -> bool {
+        let slot = &mut self.slots[request as usize & (self.slots.len() - 1)];
+        let Some(buffer) = slot.as_mut().filter(|buffer| buffer.ticket().request == request) else {
+            return false;
+        };
+        let queue = buffer.ticket().queue;
+        let ticket = buffer.ticket_mut();
+        (ticket.operation, ticket.result) = (Operation::Send, Ok(()));
+        if queue.is_for_receives() && !take_message(buffer, received) {
+            return false;
+        }
+        if let Some(buffer) = slot.take() {
+            self.done.push(buffer);
+        }
+        self.give_room(queue, 1);
+        true
+    }
+
+    /// Adds a completion that an agent has made.
+    #[inline]
+    pub(crate) fn complete(
+        &mut self,
+        mut buffer: Buffer,
+        id: u64,
+        operation: Operation,
+        result: Result<(), Failure>,
+        details: Details,
+    ) {
+        *buffer.ticket_mut() = Ticket { id, operation, result, details, ..Ticket::UNUSED };
+        self.done.push(buffer);
+    }
+
+    /// Takes the buffer of a plain operation that has not simply succeeded. Its room stays taken.
+    pub(crate) fn take(&mut self, request: u32) -> Option<Buffer> {
+        let slot = &mut self.slots[request as usize & (self.slots.len() - 1)];
+        slot.take_if(|buffer| buffer.ticket().request == request)
+    }
+
+    /// The same for all of an endpoint's, in the order they were posted.
+    pub(crate) fn take_all(&mut self, endpoint: Handle) -> Vec<Buffer> {
+        let is_its = |buffer: &mut Buffer| {
+            buffer.ticket().queue.endpoint_slot() == usize::from(endpoint.index())
+        };
+        let mut buffers: Vec<_> =
+            self.slots.iter_mut().filter_map(|slot| slot.take_if(is_its)).collect();
+        let oldest = self.last_request + 1;
+        buffers.sort_unstable_by_key(|buffer| {
+            buffer.ticket().request.wrapping_sub(oldest) & !AGENTS_REQUEST
         });
-        for queue in self.queues.iter_mut().filter(|queue| queue.state == QueueState::Closed) {
-            queue.state = QueueState::Free;
-        }
-        self.any_closed = false;
+        buffers
     }
 }
 
 /// Kept out of line, where it does not crowd the registers of a run of sends.
 #[inline(never)]
-fn take_message(
-    buffer: &mut Buffer,
-    succeeded: bool,
-    received: impl FnOnce() -> Option<(usize, Address)>,
-) -> Option<()> {
-    let (len_bytes, source) = received().filter(|_| succeeded).unzip();
-    buffer.set_len(Some(len_bytes.unwrap_or(0)).filter(|&len| len <= buffer.capacity())?);
-    buffer.ticket_mut().source = source;
-    Some(())
+fn take_message(buffer: &mut Buffer, received: impl FnOnce() -> (usize, Address)) -> bool {
+    let (message_len, source) = received();
+    let fits = message_len <= buffer.capacity();
+    if fits {
+        buffer.set_len(message_len);
+        let ticket = buffer.ticket_mut();
+        ticket.operation = Operation::Receive;
+        ticket.details = Details { source: Some(source), message_len, ..Details::NONE };
+    }
+    fits
 }
 
-/// Operations that have ended, and that the application has not taken yet. It is filled only when
-/// it is empty, so it never holds more than the queue's depth.
+/// Operations that have ended, and that the application is taking: oldest last.
 #[derive(Debug)]
-pub(crate) struct Ready {
-    /// Oldest first while it is filled, and then oldest last.
-    buffers: Vec<Buffer>,
-}
+pub(crate) struct Ready(Vec<Buffer>);
 
 impl Ready {
     pub(crate) fn new(depth: usize) -> Self {
-        Self { buffers: Vec::with_capacity(depth) }
+        Self(Vec::with_capacity(depth))
     }
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.buffers.len()
+        self.0.len()
     }
 
+    /// Takes over what has ended. It is empty itself.
     #[inline]
-    pub(crate) fn push(&mut self, finished: Buffer) {
-        self.buffers.push(finished);
-    }
-
-    #[inline]
-    pub(crate) fn end_filling(&mut self) {
-        self.buffers.reverse();
+    pub(crate) fn refill(&mut self, pending: &mut Pending) {
+        std::mem::swap(&mut self.0, &mut pending.done);
+        self.0.reverse();
     }
 
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<Completion> {
-        let buffer = self.buffers.pop()?;
-        let Ticket { id, operation, result, source, .. } = *buffer.ticket();
-        let source = source.filter(|_| operation == Operation::Receive);
-        Some(Completion { id, operation, result, buffer, source })
+        let buffer = self.0.pop()?;
+        let &Ticket { id, operation, result, ref details, .. } = buffer.ticket();
+        let Details { source, tag, data, message_len, offset, has_more } =
+            if operation.has_details() { *details } else { Details::NONE };
+        Some(Completion {
+            id,
+            operation,
+            result,
+            buffer,
+            source,
+            tag,
+            data,
+            message_len,
+            offset,
+            has_more,
+        })
     }
 }

@@ -10,15 +10,20 @@ use crate::dma::RingMemory;
 use crate::nic::Nic;
 use crate::{Error, Result};
 
-/// The size of the smallest ring that holds `depth` entries. `what` names it in the error.
-pub(crate) fn depth_log2(what: &str, depth: usize) -> Result<u8> {
+/// Checks a depth that the application chose. `what` names the queue in the error.
+pub(crate) fn check_depth(what: &str, depth: usize) -> Result<()> {
     let most = 1 << 16;
     if !(1..=most).contains(&depth) {
         return Err(Error::InvalidArgument(format!(
             "a {what} holds 1 to {most} entries, not {depth}"
         )));
     }
-    Ok(depth.next_power_of_two().ilog2() as u8)
+    Ok(())
+}
+
+/// The size of the smallest ring that holds `entries`.
+pub(crate) fn depth_log2(entries: usize) -> u8 {
+    entries.next_power_of_two().ilog2() as u8
 }
 
 /// Its owner keeps no more entries outstanding than it holds, so it needs no consumer index.

@@ -11,9 +11,10 @@ use zerocopy::FromBytes;
 
 use crate::admin::{AdminQueue, Answer};
 use crate::control::{Admission, Owner};
+use crate::event::EventReader;
 use crate::handles::Handles;
 use crate::nic::Nic;
-use crate::{Error, HostCounters, Result, Table, lock, signal};
+use crate::{Error, Event, HostCounters, Result, Table, lock, signal};
 
 /// How often a waiting or polling application looks at the firmware's heartbeat.
 pub(crate) const WATCH_PERIOD: Duration = Duration::from_secs(1);
@@ -56,6 +57,7 @@ pub(crate) struct State {
     /// Set only once the device has stopped touching host memory.
     failure: OnceLock<String>,
     watch: Mutex<Watch>,
+    pub(crate) events: Mutex<EventReader>,
     pub(crate) sends_posted: AtomicU64,
     pub(crate) receives_posted: AtomicU64,
     /// The region over all IOVAs, which foreign buffers name. Only the device's end removes it.
@@ -101,6 +103,7 @@ impl Shared {
             creation_errors: Default::default(),
             failure: OnceLock::new(),
             watch: Mutex::default(),
+            events: Mutex::default(),
             sends_posted: AtomicU64::new(0),
             receives_posted: AtomicU64::new(0),
             foreign_region: OnceLock::new(),
@@ -257,6 +260,10 @@ impl State {
         self.ask_on(&mut admin, &admin::ReadCounters {})?
             .map_err(refused::<admin::ReadCounters>)?;
         Ok(admin.counters())
+    }
+
+    pub(crate) fn take_events(&self) -> Vec<Event> {
+        lock(&self.events).take(lock(&self.admin).memory())
     }
 
     pub(crate) fn host_counters(&self) -> HostCounters {

@@ -2,37 +2,65 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 
 use crate::{Error, Result};
 
 /// An epoll set that watches a vector's eventfd for edges. Nobody reads the eventfd itself, so any
 /// number of queues can share a vector without stealing each other's wake-ups.
-pub(crate) struct Signal(OwnedFd);
+pub(crate) struct Signal {
+    set: OwnedFd,
+    timer: Option<OwnedFd>,
+}
 
 impl Signal {
     pub(crate) fn new(vector: &OwnedFd) -> Result<Self> {
         let watch = || {
             let set = epoll::create(CreateFlags::CLOEXEC)?;
             epoll::add(&set, vector, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
-            Ok::<_, rustix::io::Errno>(Self(set))
+            Ok::<_, rustix::io::Errno>(Self { set, timer: None })
         };
         watch().map_err(Error::os("watch an interrupt"))
     }
 
+    /// Has it raised once after `delay`, in place of any earlier such request.
+    pub(crate) fn raise_after(&mut self, delay: Duration) -> Result<()> {
+        let mut start = || {
+            let timer = match &mut self.timer {
+                Some(timer) => timer,
+                none => {
+                    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+                    let edges = EventFlags::IN | EventFlags::ET;
+                    epoll::add(&self.set, &timer, EventData::new_u64(0), edges)?;
+                    none.insert(timer)
+                }
+            };
+            // Zero would stop the timer.
+            let delay = delay.max(Duration::from_nanos(1));
+            let it_value = Timespec::try_from(delay).map_err(|_| rustix::io::Errno::INVAL)?;
+            let once = Itimerspec { it_interval: Timespec::default(), it_value };
+            timerfd_settime(timer, TimerfdTimerFlags::empty(), &once).map(drop)
+        };
+        start().map_err(Error::os("start a timer"))
+    }
+
     /// Forgets the interrupts so far.
     pub(crate) fn clear(&self) {
-        let mut events = [MaybeUninit::<epoll::Event>::uninit()];
+        let mut events = [MaybeUninit::<epoll::Event>::uninit(); 2];
         // On failure the signal stays raised, which costs one needless wake-up.
-        let _ = epoll::wait(&self.0, &mut events, Some(&Timespec::default()));
+        let _ = epoll::wait(&self.set, &mut events, Some(&Timespec::default()));
     }
 }
 
 impl AsFd for Signal {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.set.as_fd()
     }
 }
 

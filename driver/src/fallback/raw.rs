@@ -83,11 +83,11 @@ impl RawQueue {
     fn collect(&mut self) {
         for completion in self.completions.collect() {
             match (completion.operation, completion.result) {
-                (Operation::Send, _) => self.spare.push(completion.buffer),
                 (Operation::Receive, Ok(())) => {
                     self.arrivals.push_back(Arrival::FromWire(completion.buffer))
                 }
                 (Operation::Receive, Err(_)) => self.to_repost.push(completion.buffer),
+                _ => self.spare.push(completion.buffer),
             }
         }
     }

@@ -1,0 +1,303 @@
+//! The sends of a matching endpoint. A short message goes at once. A long one is announced, waits
+//! for the receiver's restart, and is then resumed into the buffer that was matched.
+
+use std::collections::VecDeque;
+
+use foldhash::{HashMap, HashSet};
+use uenic_firmware_iface::admin::Limits;
+use uenic_firmware_iface::queue::{DescriptorFlags, Operation};
+
+use super::outbound::{Outbound, Progress};
+use super::peers::Note;
+use super::steps::{Step, Work};
+use super::{Agent, Report};
+use crate::address::Place;
+use crate::matcher::{Numbering, Word};
+use crate::pending::Pending;
+use crate::{Address, Failure};
+
+/// Which step of a message is outstanding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// None yet: the peer's window is full.
+    Queued,
+    Eager,
+    Announcing,
+    /// None: it waits for a restart.
+    Deferred,
+    Probing,
+    Resuming,
+    /// The peer takes no announcement, so it goes as one message after all.
+    Whole,
+}
+
+/// What a restart asked for.
+#[derive(Clone, Copy)]
+struct Asked {
+    tokens: u64,
+    offset: u32,
+    len: u32,
+}
+
+pub(super) struct Sending {
+    peer: Address,
+    /// As a `Message`.
+    work: Work,
+    is_long: bool,
+    phase: Phase,
+    /// Its place in send order, until it has arrived or failed.
+    word: Option<Word>,
+    token: u32,
+    /// A restart can overtake the end of the step before it.
+    asked: Option<Asked>,
+}
+
+impl Sending {
+    #[inline]
+    pub(super) fn new(peer: Address, work: Work, is_long: bool) -> Self {
+        Self { peer, work, is_long, phase: Phase::Queued, word: None, token: 0, asked: None }
+    }
+
+    fn is_tagged(&self) -> bool {
+        DescriptorFlags(self.work.descriptor.flags).is_tagged()
+    }
+}
+
+fn sending(outbound: &mut Outbound) -> &mut Sending {
+    match &mut outbound.progress {
+        Progress::Message(sending) => sending,
+        Progress::Steps { .. } => unreachable!("only messages are listed here"),
+    }
+}
+
+pub(super) struct Messages {
+    own_key: u32,
+    numbering: Numbering,
+    /// By the peer's place and key, oldest first.
+    queued: HashMap<(Place, u32), VecDeque<usize>>,
+    /// By the peer's place and our token.
+    long: HashMap<(Place, u32), usize>,
+    /// For peers without a key, whose messages have no number to make one from.
+    last_token: u32,
+}
+
+impl Messages {
+    pub(super) fn new(limits: &Limits, own_key: u32, seed: u64) -> Self {
+        // The firmware takes a send queue in order, and has few messages under way. A peer that
+        // holds us back must not tie up so many that restarts and resumes get stuck behind them.
+        let window = (limits.contexts.get() / 4).max(16);
+        Self {
+            own_key,
+            numbering: Numbering::new(seed as u32, window),
+            queued: HashMap::default(),
+            long: HashMap::default(),
+            last_token: seed as u32,
+        }
+    }
+
+    pub(super) fn any_long(&self) -> bool {
+        !self.long.is_empty()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.queued.clear();
+        self.long.clear();
+    }
+}
+
+impl Agent {
+    #[inline]
+    pub(super) fn send_message(&mut self, pending: &mut Pending, index: usize) {
+        let peer = &sending(&mut self.outbound[index]).peer;
+        let stream = (peer.place(), peer.key);
+        if self.messages.queued.contains_key(&stream) || !self.launch(pending, index) {
+            self.messages.queued.entry(stream).or_default().push_back(index);
+        }
+    }
+
+    /// Numbers the message and posts its first step. False if it must wait for earlier ones.
+    #[inline]
+    fn launch(&mut self, pending: &mut Pending, index: usize) -> bool {
+        let Messages { own_key, numbering, long, last_token, .. } = &mut self.messages;
+        let message = sending(&mut self.outbound[index]);
+        let (place, is_long) = (message.peer.place(), message.is_long);
+        let is_free = |token| !is_long || !long.contains_key(&(place, token));
+        if message.peer.key != 0 {
+            let Some(word) = numbering.next(&message.peer, |word| is_free(word.mask(*own_key)))
+            else {
+                return false;
+            };
+            let mut flags = DescriptorFlags(message.work.descriptor.flags);
+            flags.set_is_ordered(true);
+            message.work.descriptor.flags = flags.0;
+            message.work.extension.data |= u64::from(word.0) << 32;
+            (message.word, message.token) = (Some(word), word.mask(*own_key));
+        } else if is_long {
+            while message.token == 0 || !is_free(message.token) {
+                *last_token = last_token.wrapping_add(1);
+                message.token = *last_token;
+            }
+        }
+        message.work.extension.offset = (u64::from(message.token) << 32).into();
+        if is_long {
+            long.insert((place, message.token), index);
+        }
+        self.enter(pending, index, if is_long { Phase::Announcing } else { Phase::Eager });
+        true
+    }
+
+    #[inline]
+    fn enter(&mut self, pending: &mut Pending, index: usize, phase: Phase) {
+        let message = sending(&mut self.outbound[index]);
+        message.phase = phase;
+        let work = match phase {
+            Phase::Eager | Phase::Whole => message.work,
+            Phase::Announcing => message.work.turned(Operation::Announce),
+            Phase::Probing => Work::new(Operation::Probe, message.work.descriptor.address_handle),
+            Phase::Queued | Phase::Deferred | Phase::Resuming => {
+                let Some(asked) = message.asked.take() else { return };
+                message.phase = Phase::Resuming;
+                resumed(message, asked)
+            }
+        };
+        self.steps.post(pending, Step::Outbound(index), work);
+    }
+
+    #[inline]
+    pub(super) fn end_message_step(
+        &mut self,
+        pending: &mut Pending,
+        index: usize,
+        report: &Report,
+    ) {
+        let message = sending(&mut self.outbound[index]);
+        // The application may drop the handle while a message has no step for that to flush.
+        let result = match report.result {
+            Err(Failure::InvalidAddressHandle) => Err(Failure::Flushed),
+            result => result,
+        };
+        let name = (message.peer.place(), message.token);
+        match (message.phase, result) {
+            (Phase::Announcing | Phase::Resuming, _) if report.is_deferred() => {
+                self.settle(pending, index, Ok(()));
+                self.enter(pending, index, Phase::Deferred);
+            }
+            // The peer's eager limit is lower than ours.
+            (Phase::Eager, Err(Failure::ReceiveTooShort))
+                if message.word.is_some() && !self.messages.long.contains_key(&name) =>
+            {
+                message.is_long = true;
+                self.messages.long.insert(name, index);
+                self.enter(pending, index, Phase::Announcing);
+            }
+            (Phase::Announcing, Err(Failure::PeerUnsupported)) if !message.is_tagged() => {
+                self.enter(pending, index, Phase::Whole);
+            }
+            (Phase::Probing, Err(failure))
+                if failure.means_peer_is_lost() || failure == Failure::Flushed =>
+            {
+                self.abandon_receiver(pending, index, failure);
+            }
+            (Phase::Probing, _) => self.enter(pending, index, Phase::Deferred),
+            _ => self.end_message(pending, index, result),
+        }
+    }
+
+    #[inline]
+    fn end_message(&mut self, pending: &mut Pending, index: usize, result: Result<(), Failure>) {
+        let message = sending(&mut self.outbound[index]);
+        if message.is_long {
+            self.messages.long.remove(&(message.peer.place(), message.token));
+        }
+        self.settle(pending, index, result);
+        self.end_outbound(pending, index, result);
+    }
+
+    /// The message has taken its place in the peer's order, or never will; others may follow it.
+    #[inline]
+    fn settle(&mut self, pending: &mut Pending, index: usize, result: Result<(), Failure>) {
+        let message = sending(&mut self.outbound[index]);
+        let (peer, Some(word)) = (message.peer, message.word.take()) else { return };
+        let lost = result.err().filter(|failure| failure.means_peer_is_lost());
+        if let Some(start) = self.messages.numbering.settle(&peer, word, result.is_ok())
+            && lost.is_none()
+        {
+            let body = u64::from(start.mask(self.messages.own_key)) << 32 | u64::from(start.0);
+            self.send_note(pending, peer, Note::NewEpoch, body);
+        }
+        let stream = (peer.place(), peer.key);
+        let Some(mut queued) = self.messages.queued.remove(&stream) else { return };
+        while let Some(&next) = queued.front() {
+            match lost {
+                // Or each window's worth would wait out the deadline in turn.
+                Some(failure) => self.end_outbound(pending, next, Err(failure)),
+                None if self.launch(pending, next) => {}
+                None => return drop(self.messages.queued.insert(stream, queued)),
+            }
+            queued.pop_front();
+        }
+    }
+
+    /// A peer asks for one of our long messages.
+    pub(super) fn take_restart(&mut self, pending: &mut Pending, report: &Report) {
+        let (source, tokens) = (report.source(), report.match_bits());
+        let Some(&index) = self.messages.long.get(&(source.place(), (tokens >> 32) as u32)) else {
+            return self.send_note(pending, source, Note::NoSuchSend, tokens);
+        };
+        let message = sending(&mut self.outbound[index]);
+        // The receiver repeats itself while it waits.
+        if message.phase != Phase::Resuming {
+            let len = report.message_len() as u32;
+            message.asked = Some(Asked { tokens, offset: report.token(), len });
+        }
+        if message.phase == Phase::Deferred {
+            self.enter(pending, index, Phase::Deferred);
+        }
+    }
+
+    /// Sends one probe to each peer that long messages wait for. Its device answers, so a process
+    /// that does not poll is not taken for dead.
+    pub(super) fn probe_receivers(&mut self, pending: &mut Pending) {
+        let mut probed: HashSet<_> = self.in_phase(Phase::Probing).map(|(_, to)| to).collect();
+        let deferred: Vec<_> = self.in_phase(Phase::Deferred).collect();
+        for (index, _) in deferred.into_iter().filter(|&(_, to)| probed.insert(to)) {
+            self.enter(pending, index, Phase::Probing);
+        }
+    }
+
+    /// Ends the message whose probe has failed, and those that it stood for.
+    fn abandon_receiver(&mut self, pending: &mut Pending, index: usize, failure: Failure) {
+        let lost = handle_of(sending(&mut self.outbound[index]));
+        let others = self.in_phase(Phase::Deferred).filter(|&(_, to)| to == lost);
+        let ended: Vec<_> = [index].into_iter().chain(others.map(|(other, _)| other)).collect();
+        ended.into_iter().for_each(|index| self.end_message(pending, index, Err(failure)));
+    }
+
+    /// The index and the address handle of each message in `phase`.
+    fn in_phase(&self, phase: Phase) -> impl Iterator<Item = (usize, (u16, u16))> {
+        self.outbound.iter().filter_map(move |(index, outbound)| match &outbound.progress {
+            Progress::Message(message) if message.phase == phase => {
+                Some((index, handle_of(message)))
+            }
+            _ => None,
+        })
+    }
+}
+
+fn handle_of(message: &Sending) -> (u16, u16) {
+    let handle = message.work.descriptor.address_handle;
+    (handle.index(), handle.generation())
+}
+
+/// The part of the message that was asked for; of a range that passes its end, what there is.
+fn resumed(message: &Sending, asked: Asked) -> Work {
+    let mut work = message.work.turned(Operation::Resume);
+    let whole = work.descriptor.len_bytes.get();
+    let offset = asked.offset.min(whole);
+    work.descriptor.offset_bytes += u64::from(offset);
+    work.descriptor.len_bytes = asked.len.min(whole - offset).into();
+    let mut flags = DescriptorFlags(0);
+    flags.set_is_tagged(message.is_tagged());
+    (work.descriptor.flags, work.extension.data) = (flags.0, 0.into());
+    work.at(work.extension.key.get(), asked.tokens)
+}

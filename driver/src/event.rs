@@ -1,0 +1,119 @@
+//! What happens to a device apart from any one operation.
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+use std::net::SocketAddr;
+
+use uenic_firmware_iface::Handle;
+use uenic_firmware_iface::admin::EVENTS_OFFSET;
+use uenic_firmware_iface::event::{self, DEPTH, EventKind};
+
+use crate::Address;
+use crate::address::ip_from_octets;
+use crate::dma::RingMemory;
+
+/// An asynchronous event, from [`Device::events`](crate::Device::events).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A peer was silent up to its deadline.
+    PeerUnresponsive(SocketAddr),
+    /// This endpoint, which was told to [drain](crate::Endpoint::drain), has finished its last send.
+    SendsDrained(Address),
+    /// The device found this endpoint's send queue corrupt, and has stopped reading it.
+    SendQueueBroken(Address),
+    /// The device found its receive queue corrupt, and has flushed it.
+    ReceiveQueueBroken(Address),
+    /// So many events were overwritten before they were read. The device keeps 64.
+    Lost(u32),
+}
+
+/// The host's end of the event ring.
+#[derive(Default)]
+pub(crate) struct EventReader {
+    taken: u32,
+    /// The latest endpoint in each slot, dropped or not.
+    endpoints: BTreeMap<u16, (Handle, Address)>,
+}
+
+impl EventReader {
+    pub(crate) fn introduce(&mut self, handle: Handle, address: Address) {
+        self.endpoints.insert(handle.index(), (handle, address));
+    }
+
+    pub(crate) fn take(&mut self, admin_block: &RingMemory) -> Vec<Event> {
+        let mut events = Vec::new();
+        // Bounded, since the firmware may write as fast as this reads.
+        for _ in 0..2 * DEPTH {
+            let wanted = self.taken.wrapping_add(1);
+            let slot = EVENTS_OFFSET + self.taken as usize % DEPTH * size_of::<event::Event>();
+            let number = admin_block.load(slot + offset_of!(event::Event, number));
+            let ahead = number.wrapping_sub(wanted);
+            if ahead.cast_signed() < 0 {
+                break;
+            }
+            let entry: event::Event = admin_block.read(slot);
+            if ahead == 0 && admin_block.load(slot + offset_of!(event::Event, check)) == wanted {
+                events.extend(self.describe(&entry));
+                self.taken = wanted;
+                continue;
+            }
+            // The slot after this one holds the oldest that can be left.
+            let lost = ahead.saturating_sub(DEPTH as u32) + 1;
+            self.taken = self.taken.wrapping_add(lost);
+            match events.last_mut() {
+                Some(Event::Lost(count)) => *count = count.saturating_add(lost),
+                _ => events.push(Event::Lost(lost)),
+            }
+        }
+        events
+    }
+
+    /// `None` for a kind that is newer than this driver, or an endpoint that is long gone.
+    fn describe(&self, entry: &event::Event) -> Option<Event> {
+        let endpoint = || {
+            let &(handle, address) = self.endpoints.get(&entry.endpoint.index())?;
+            (handle == entry.endpoint).then_some(address)
+        };
+        Some(match EventKind::from_code(entry.kind)? {
+            EventKind::PeerUnresponsive => {
+                Event::PeerUnresponsive(SocketAddr::new(ip_from_octets(entry.ip), entry.port.get()))
+            }
+            EventKind::SendsDrained => Event::SendsDrained(endpoint()?),
+            EventKind::SendQueueBroken => Event::SendQueueBroken(endpoint()?),
+            EventKind::ReceiveQueueBroken => Event::ReceiveQueueBroken(endpoint()?),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uenic_firmware_iface::admin::BLOCK_BYTES;
+    use zerocopy::FromZeros;
+
+    use super::*;
+    use crate::Device;
+
+    #[test]
+    fn overwritten_events_are_counted_and_the_rest_come_in_order() {
+        let device = Device::open("udp:127.0.0.1:0").unwrap();
+        for written in [0, 3, 64, 65, 200] {
+            let mut block = RingMemory::new(&device.shared.nic, BLOCK_BYTES).unwrap();
+            for number in 1..=written {
+                let mut entry = event::Event::new_zeroed();
+                (entry.kind, entry.port) = (EventKind::PeerUnresponsive as u8, number.into());
+                (entry.check, entry.number) = (u32::from(number).into(), u32::from(number).into());
+                let slot = usize::from(number - 1) % DEPTH;
+                block.write(EVENTS_OFFSET + slot * size_of::<event::Event>(), entry);
+            }
+            let lost = u16::saturating_sub(written, DEPTH as u16);
+            let kept = (lost + 1..=written)
+                .map(|port| Event::PeerUnresponsive(SocketAddr::from(([0u8; 16], port))));
+            let expected: Vec<_> =
+                (lost > 0).then_some(Event::Lost(lost.into())).into_iter().chain(kept).collect();
+            let mut reader = EventReader::default();
+            assert_eq!(reader.take(&block), expected);
+            assert_eq!(reader.take(&block), []);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Send order over a transport that has none. The sender numbers its messages to each peer, and
+//! the receiver holds those that come early.
+//!
+//! A send that fails may leave a hole, so the sender then starts a new *epoch*, and the receiver
+//! stops waiting for the old one.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use foldhash::HashMap;
+
+use crate::Address;
+use crate::address::Place;
+
+const SEQUENCE_BITS: u32 = 20;
+const SEQUENCES: u32 = 1 << SEQUENCE_BITS;
+const EPOCHS: u32 = 1 << 11;
+const LEADS: u32 = 1 << 31;
+/// An epoch this far behind is taken for one that has ended, and any other for a new one.
+const RECENT_EPOCHS: u32 = 32;
+/// With more peers than this, a sender forgets the idle ones.
+const REMEMBERED_PEERS: usize = 1 << 16;
+
+/// A message's place in send order: a flag, 11 bits of epoch and 20 of sequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Word(pub(crate) u32);
+
+impl Word {
+    fn new(epoch: u32, sequence: u32) -> Self {
+        Self((epoch % EPOCHS) << SEQUENCE_BITS | (sequence % SEQUENCES))
+    }
+
+    fn epoch(self) -> u32 {
+        (self.0 >> SEQUENCE_BITS) % EPOCHS
+    }
+
+    fn sequence(self) -> u32 {
+        self.0 % SEQUENCES
+    }
+
+    /// Nothing earlier was in flight when it was sent, so a receiver that has lost count can start
+    /// from it.
+    fn leads(self) -> bool {
+        self.0 & LEADS != 0
+    }
+
+    fn after(self, count: u32) -> Self {
+        Self::new(self.epoch(), self.sequence() + count)
+    }
+
+    /// Turns the sender's key into the message's token, and back.
+    pub(crate) fn mask(self, key_or_token: u32) -> u32 {
+        key_or_token ^ self.0 & !LEADS
+    }
+}
+
+struct Stream {
+    next: Word,
+    in_flight: u32,
+}
+
+/// The sender's side.
+pub(crate) struct Numbering {
+    streams: HashMap<(Place, u32), Stream>,
+    /// Random at first, so that a restarted sender with the same key differs from its predecessor.
+    first_epoch: u32,
+    /// The most messages in flight to one peer.
+    window: u32,
+    forget_at: usize,
+}
+
+impl Numbering {
+    pub(crate) fn new(seed: u32, window: u32) -> Self {
+        Self {
+            streams: HashMap::default(),
+            first_epoch: seed % EPOCHS,
+            window,
+            forget_at: REMEMBERED_PEERS,
+        }
+    }
+
+    /// Numbers the next message to `peer`, with a word that `is_free` accepts. `None` if that is
+    /// possible only after some in flight have been [settled](Self::settle).
+    pub(crate) fn next(&mut self, peer: &Address, is_free: impl Fn(Word) -> bool) -> Option<Word> {
+        if self.streams.len() >= self.forget_at {
+            self.streams.retain(|_, stream| stream.in_flight > 0);
+            self.forget_at = REMEMBERED_PEERS.max(2 * self.streams.len());
+            self.first_epoch += 1;
+        }
+        let fresh = Stream { next: Word::new(self.first_epoch, 0), in_flight: 0 };
+        let stream = self.streams.entry((peer.place(), peer.key)).or_insert(fresh);
+        let leads = stream.in_flight == 0;
+        let word = match stream.next {
+            _ if stream.in_flight >= self.window => return None,
+            word if is_free(word) => word,
+            word if leads => (1..EPOCHS)
+                .map(|skipped| Word::new(word.epoch() + skipped, 0))
+                .find(|&word| is_free(word))?,
+            _ => return None,
+        };
+        (stream.next, stream.in_flight) = (word.after(1), stream.in_flight + 1);
+        Some(Word(word.0 | if leads { LEADS } else { 0 }))
+    }
+
+    /// The message has reached the peer, or has failed. Returns the start of a new epoch if the
+    /// peer may be holding later messages, and should be told.
+    pub(crate) fn settle(&mut self, peer: &Address, word: Word, has_arrived: bool) -> Option<Word> {
+        let stream = self.streams.get_mut(&(peer.place(), peer.key))?;
+        stream.in_flight -= 1;
+        if has_arrived || word.epoch() != stream.next.epoch() {
+            return None;
+        }
+        let was_last = word.after(1) == stream.next;
+        stream.next = Word::new(word.epoch() + 1, 0);
+        (!was_last).then_some(stream.next)
+    }
+}
+
+/// When a message that has arrived is to be matched.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Turn {
+    Now,
+    /// [Hold](Reorder::hold) it at this position.
+    Later(u64),
+}
+
+/// The receiver's side, for one sender.
+pub(crate) struct Reorder<T> {
+    expected: Option<Word>,
+    /// The position of the expected message. Unlike sequences, positions do not wrap.
+    position: u64,
+    held: BTreeMap<u64, T>,
+    /// Where we were in an epoch that we left for an earlier one, which may prove a straggler's.
+    left_at: Option<Word>,
+}
+
+impl<T> Default for Reorder<T> {
+    fn default() -> Self {
+        Self { expected: None, position: 0, held: BTreeMap::new(), left_at: None }
+    }
+}
+
+impl<T> Reorder<T> {
+    /// Notes an arrival. Held messages that go before it are added to `released`; after matching it,
+    /// call [`pop`](Self::pop) for those that follow.
+    pub(crate) fn arrive(&mut self, word: Word, released: &mut Vec<T>) -> Turn {
+        let Some(expected) = self.enter_epoch(word, released) else { return Turn::Now };
+        let distance = word.sequence().wrapping_sub(expected.sequence()) % SEQUENCES;
+        let position = self.position + u64::from(distance);
+        if distance != 0 && !word.leads() {
+            let is_ahead = distance < SEQUENCES / 2 && !self.held.contains_key(&position);
+            return if is_ahead { Turn::Later(position) } else { Turn::Now };
+        }
+        while let Some(entry) = self.held.first_entry().filter(|entry| *entry.key() <= position) {
+            released.push(entry.remove());
+        }
+        (self.expected, self.position) = (Some(word.after(1)), position + 1);
+        Turn::Now
+    }
+
+    /// Moves to the word's epoch, and returns what is expected there; `None` if it has ended.
+    pub(crate) fn enter_epoch(&mut self, word: Word, released: &mut Vec<T>) -> Option<Word> {
+        let behind = self.expected.map(|now| now.epoch().wrapping_sub(word.epoch()) % EPOCHS);
+        let is_recent = match behind {
+            Some(0) => return self.expected,
+            behind => behind.is_some_and(|behind| behind <= RECENT_EPOCHS),
+        };
+        if is_recent && !word.leads() {
+            return None;
+        }
+        released.extend(std::mem::take(&mut self.held).into_values());
+        let resumed = self.left_at.filter(|left_at| left_at.epoch() == word.epoch());
+        self.left_at = self.expected.filter(|_| is_recent);
+        self.expected = resumed.or(Some(Word::new(word.epoch(), 0)));
+        self.expected
+    }
+
+    pub(crate) fn hold(&mut self, position: u64, message: T) {
+        self.held.insert(position, message);
+    }
+
+    /// The next held message, if its turn has come.
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        let Entry::Occupied(next) = self.held.entry(self.position) else { return None };
+        (self.expected, self.position) =
+            (self.expected.map(|word| word.after(1)), self.position + 1);
+        Some(next.remove())
+    }
+
+    /// Stops waiting for what is missing, and releases all that is held.
+    pub(crate) fn give_up(&mut self, released: &mut Vec<T>) {
+        if let Some((&last, _)) = self.held.last_key_value() {
+            let skipped = (last + 1 - self.position) as u32;
+            (self.expected, self.position) =
+                (self.expected.map(|word| word.after(skipped)), last + 1);
+            released.extend(std::mem::take(&mut self.held).into_values());
+        }
+    }
+
+    /// The message that the held ones wait for, if any are held.
+    pub(crate) fn hole(&self) -> Option<Word> {
+        self.expected.filter(|_| !self.held.is_empty())
+    }
+
+    /// Whether the sender must be stopped before its sequences become ambiguous.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.held.len() > SEQUENCES as usize / 4
+    }
+}

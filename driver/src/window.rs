@@ -1,0 +1,241 @@
+//! Memory that peers may use.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
+
+use uenic_firmware_iface::Handle;
+use uenic_firmware_iface::admin::{AdminStatus, DeregisterRegion, RegisterRegion, Rights};
+
+use crate::dma::Claim;
+use crate::shared::{Kind, Shared, refused};
+use crate::{Device, Error, Result};
+
+/// A random key is taken with a chance of under 2^-16.
+const RANDOM_KEY_TRIES: usize = 8;
+
+/// What peers call a [`Window`]. Ours have 32 bits and a flag; other implementations use all 64.
+///
+/// ```
+/// let key: uenic::RemoteKey = "0x2a".parse()?;
+/// assert_eq!((key.0, key.to_string()), (42, "0x2a".into()));
+/// assert_eq!(uenic::RemoteKey::from_bytes(key.to_bytes()), key);
+/// # Ok::<(), uenic::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RemoteKey(pub u64);
+
+impl RemoteKey {
+    /// Marks, in Ultra Ethernet's keys, a window that RUDI may use.
+    pub(crate) const IDEMPOTENT: u64 = 1 << 63;
+
+    /// The key in a form that is the same on every host.
+    pub fn to_bytes(self) -> [u8; 8] {
+        self.0.to_be_bytes()
+    }
+
+    /// The inverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: [u8; 8]) -> Self {
+        Self(u64::from_be_bytes(bytes))
+    }
+}
+
+impl fmt::Display for RemoteKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+impl FromStr for RemoteKey {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = text.trim();
+        let (digits, radix) = number.strip_prefix("0x").map_or((number, 10), |hex| (hex, 16));
+        u64::from_str_radix(digits, radix).map(Self).map_err(|_| {
+            Error::InvalidArgument(format!(
+                "{text:?} is not a memory key; write 64 bits in decimal, or in hexadecimal after 0x"
+            ))
+        })
+    }
+}
+
+/// What peers may do with a [`Window`], and under which key.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Access {
+    rights: u8,
+    key: Option<u32>,
+}
+
+impl Access {
+    /// Nothing yet, under a random key.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn with(self, grant: fn(&mut Rights, bool)) -> Self {
+        let mut rights = Rights(self.rights);
+        grant(&mut rights, true);
+        Self { rights: rights.0, ..self }
+    }
+
+    /// They may read it.
+    pub fn read(self) -> Self {
+        self.with(Rights::set_read)
+    }
+
+    /// They may write it.
+    pub fn write(self) -> Self {
+        self.with(Rights::set_write)
+    }
+
+    /// They may change it by atomics. To fetch the old values they need to read it too.
+    pub fn atomic(self) -> Self {
+        self.with(Rights::set_atomic)
+    }
+
+    /// They may do so by [RUDI](crate::Transport::Rudi), which can repeat a write late.
+    pub fn idempotent(self) -> Self {
+        self.with(Rights::set_idempotent)
+    }
+
+    /// They may be of any job, through an [absolute](crate::EndpointConfig::absolute) endpoint.
+    pub fn any_job(self) -> Self {
+        self.with(Rights::set_any_job)
+    }
+
+    /// Chooses the key.
+    pub fn key(self, key: u32) -> Self {
+        Self { key: Some(key), ..self }
+    }
+}
+
+/// Memory that peers write, read and change by atomics, through any endpoint of the device.
+///
+/// They may do so at any time, so it offers copies and atomics, and no slices. A copy that races
+/// with a peer's write may see part of it. Once dropping it has returned, the device never touches
+/// the memory again.
+pub struct Window {
+    device: Arc<Shared>,
+    handle: Handle,
+    key: RemoteKey,
+    memory: Claim,
+}
+
+impl Window {
+    pub(crate) fn over(device: &Device, memory: Claim, access: Access) -> Result<Self> {
+        let shared = &device.shared;
+        if access.rights == 0 {
+            return Err(Error::InvalidArgument(
+                "a window needs a right: to read, to write or to use atomics".into(),
+            ));
+        }
+        let flag = if Rights(access.rights).idempotent() { RemoteKey::IDEMPOTENT } else { 0 };
+        shared.create(Kind::Region, |handle| {
+            let mut tries_left = if access.key.is_some() { 1 } else { RANDOM_KEY_TRIES };
+            loop {
+                let key = access.key.unwrap_or_else(|| device.random() as u32);
+                tries_left -= 1;
+                match shared.ask(&RegisterRegion {
+                    handle,
+                    job: device.job().into(),
+                    address: memory.iova().into(),
+                    len_bytes: (memory.len() as u64).into(),
+                    key: key.into(),
+                    rights: access.rights,
+                    reserved: [0; 3],
+                })? {
+                    Ok(_) => {
+                        let key = RemoteKey(flag | u64::from(key));
+                        return Ok(Self { device: Arc::clone(shared), handle, key, memory });
+                    }
+                    Err(AdminStatus::Busy) if tries_left > 0 => {}
+                    Err(AdminStatus::Busy) => return Err(Error::KeyInUse(key)),
+                    Err(status) => return Err(refused::<RegisterRegion>(status)),
+                }
+            }
+        })
+    }
+
+    /// What peers need, beside an endpoint's address. Their offsets count from the first byte.
+    pub fn key(&self) -> RemoteKey {
+        self.key
+    }
+
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.memory.len()
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Copies out as many bytes as `into` holds.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        for (cell, byte) in self.cells(offset, into.len())?.iter().zip(into) {
+            *byte = cell.load(Ordering::Relaxed);
+        }
+        fence(Ordering::Acquire);
+        Ok(())
+    }
+
+    /// Copies `from` in.
+    pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
+        fence(Ordering::Release);
+        for (cell, &byte) in self.cells(offset, from.len())?.iter().zip(from) {
+            cell.store(byte, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The word at `offset`, as for a flag that a peer sets. The CPU's read-modify-write operations
+    /// are not atomic against those of peers.
+    pub fn atomic_u32(&self, offset: usize) -> Result<&AtomicU32> {
+        // SAFETY: `word` checked bounds and alignment, and nobody has a plain reference to it.
+        self.word(offset).map(|word| unsafe { AtomicU32::from_ptr(word) })
+    }
+
+    /// Like [`atomic_u32`](Self::atomic_u32).
+    pub fn atomic_u64(&self, offset: usize) -> Result<&AtomicU64> {
+        // SAFETY: as for `atomic_u32`.
+        self.word(offset).map(|word| unsafe { AtomicU64::from_ptr(word) })
+    }
+
+    fn word<T>(&self, offset: usize) -> Result<*mut T> {
+        let (size, word) = (size_of::<T>(), self.cells(offset, size_of::<T>())?.as_ptr());
+        if !word.addr().is_multiple_of(size) {
+            return Err(Error::InvalidArgument(format!(
+                "offset {offset} is not aligned for a word of {size} bytes"
+            )));
+        }
+        Ok(word.cast_mut().cast())
+    }
+
+    fn cells(&self, offset: usize, len: usize) -> Result<&[AtomicU8]> {
+        // SAFETY: the claim keeps these bytes mapped, and atomics allow others to write them.
+        let all = unsafe { std::slice::from_raw_parts(self.memory.start().cast(), self.len()) };
+        all.get(offset..).and_then(|rest| rest.get(..len)).ok_or_else(|| {
+            Error::InvalidArgument(format!(
+                "{len} bytes at offset {offset} lie outside a window of {} bytes",
+                self.len()
+            ))
+        })
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        self.device.destroy(Kind::Region, self.handle, &DeregisterRegion { handle: self.handle });
+    }
+}
+
+impl fmt::Debug for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window").field("key", &self.key).field("len", &self.len()).finish()
+    }
+}
