@@ -6,7 +6,7 @@ use uenic_firmware_iface::admin::{DeregisterRegion, RegisterRegion};
 
 use crate::dma::{Claim, Foreign};
 use crate::shared::Kind;
-use crate::{Buffer, Device, Result};
+use crate::{Access, Buffer, Device, Result, Window};
 
 impl Device {
     /// Makes a buffer of memory that the caller owns, for any operation. No byte is copied.
@@ -45,6 +45,18 @@ impl Device {
         self.lend(unsafe { Foreign::new(memory.cast_mut(), false) })
     }
 
+    /// Makes a [`Window`] of memory that the caller owns. Peers work on it in place, on every back end.
+    ///
+    /// # Safety
+    /// `memory` must be valid for reads until the window has been dropped. If `access` lets peers write
+    /// or use atomics, it must be valid for writes too, and no reference to it may exist meanwhile.
+    /// Otherwise its pages may be read-only, and nothing may be written through the window.
+    pub unsafe fn expose_foreign(&self, memory: *mut [u8], access: Access) -> Result<Window> {
+        // SAFETY: the caller's promise.
+        let memory = unsafe { Foreign::new(memory, access.lets_peers_write()) };
+        Window::over(self, Claim::foreign(&self.shared.nic, memory)?, access)
+    }
+
     #[inline]
     fn lend(&self, memory: Foreign) -> Result<Buffer> {
         let region = match self.shared.foreign_region.get() {
@@ -57,7 +69,7 @@ impl Device {
     /// Peers have no rights to this region, and a card's IOMMU still passes only what is lent.
     #[cold]
     fn register_all_addresses(&self) -> Result<Handle> {
-        let (device, job) = (&self.shared, self.info().job.into());
+        let (device, job) = (&self.shared, self.job().into());
         let handle = device.create(Kind::Region, |handle| {
             let (len_bytes, zeroed) = (u64::MAX.into(), zerocopy::FromZeros::new_zeroed());
             device.run(&RegisterRegion { handle, job, len_bytes, ..zeroed }).map(|()| handle)

@@ -82,6 +82,10 @@ impl Access {
         Self { rights: rights.0, ..self }
     }
 
+    pub(crate) fn lets_peers_write(self) -> bool {
+        Rights(self.rights).write() || Rights(self.rights).atomic()
+    }
+
     /// They may read it.
     pub fn read(self) -> Self {
         self.with(Rights::set_read)
