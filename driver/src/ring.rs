@@ -72,7 +72,7 @@ impl<T: IntoBytes + Unaligned> WorkRing<T> {
             self.memory.store(HOST_INDEX_OFFSET, self.written);
             let sleeps = Some(self.memory.load(SLEEPS_OFFSET));
             if self.rung_for != sleeps {
-                self.rung_for = sleeps;
+                self.rung_for = sleeps.filter(|_| !nic.counts_doorbells());
                 nic.ring(self.doorbell);
             }
         }

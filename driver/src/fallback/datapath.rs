@@ -21,8 +21,7 @@ const SMALLEST_FULL_PAYLOAD_BYTES: u32 = 1024;
 pub(super) struct Inline<W> {
     pub(super) wire: W,
     pub(super) admin_address: u64,
-    /// The firmware runs as each one is rung, so there is never a second.
-    pub(super) doorbell: Option<u16>,
+    pub(super) doorbells: Vec<u16>,
     pub(super) published: bool,
     pub(super) interrupted: bool,
     /// The bytes of the fetches that the firmware has not taken yet.
@@ -31,7 +30,7 @@ pub(super) struct Inline<W> {
     mirror: Option<Box<Mirror>>,
     retained: Box<retained::Memory>,
     vectors: Arc<[OwnedFd]>,
-    clock: Arc<dyn Clock>,
+    pub(super) clock: Arc<dyn Clock>,
     tracer: Option<Tracer>,
 }
 
@@ -40,7 +39,7 @@ impl<W: Wire> Inline<W> {
         Self {
             wire,
             admin_address: 0,
-            doorbell: None,
+            doorbells: Vec::new(),
             published: false,
             interrupted: false,
             fetched: Vec::with_capacity(FETCH_SLOTS * FETCH_BYTES),
@@ -79,7 +78,7 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn take_doorbell(&mut self) -> Option<u16> {
-        self.doorbell.take()
+        self.doorbells.pop()
     }
 
     fn fetch(&mut self, from: HostSpan) {
@@ -151,6 +150,7 @@ impl<W: Wire> Datapath for Inline<W> {
 
     fn reply(&mut self, head: &[u8], egress: Egress) {
         self.transmit(head, HostSpan::default(), egress);
+        self.wire.mark_as_reply();
     }
 
     fn set_mirror(&mut self, is_on: bool) {

@@ -11,37 +11,20 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use uenic_firmware::hosted::Heap;
-use uenic_firmware::{Datapath, Firmware, Instant, Profile};
+use uenic_firmware::{Datapath, Firmware, Profile};
 use uenic_firmware_iface::{Counters, Doorbell, retained};
 
 use super::Wire;
 use super::datapath::Inline;
+use super::running::Running;
 use crate::clock::{Clock, HostTask, TaskReport};
 use crate::{Error, Result, lock, signal};
 
 /// The background thread takes over between one and two of these after the last poll.
 const TAKE_OVER_PERIOD: Duration = Duration::from_millis(4);
 const VECTORS: usize = 4;
-
-struct Running<W> {
-    firmware: Firmware<Heap>,
-    datapath: Inline<W>,
-    deadline: Duration,
-}
-
-impl<W: Wire> Running<W> {
-    fn poll(&mut self) {
-        self.datapath.wire.start_receiving();
-        let deadline = self.firmware.poll(&mut self.datapath);
-        self.finish(deadline);
-    }
-
-    fn finish(&mut self, deadline: Instant) {
-        self.datapath.wire.flush();
-        self.deadline = Duration::from_nanos(deadline.0);
-    }
-}
 
 pub(super) struct Engine<W> {
     /// `None` once it has been stopped. After a panic its tables cannot be trusted with the
@@ -52,6 +35,8 @@ pub(super) struct Engine<W> {
     news: OwnedFd,
     /// Wakes the background thread.
     kick: OwnedFd,
+    /// Wakes it for what an application that has stopped calling left held back.
+    alarm: Arc<OwnedFd>,
     /// The application has polled since the background thread last looked.
     polled: AtomicBool,
     thread_drives: AtomicBool,
@@ -67,8 +52,12 @@ impl<W: Wire> Engine<W> {
         let news = wire.news().try_clone_to_owned().map_err(Error::os("duplicate a descriptor"))?;
         let datapath = Inline::new(wire, Arc::clone(&vectors), Arc::clone(&clock));
         let firmware = Firmware::new(&mut Heap, profile, Counters::default(), &datapath);
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let alarm = timerfd_create(TimerfdClockId::Monotonic, flags);
+        let alarm = Arc::new(alarm.map_err(Error::os("make a timer"))?);
         Ok(Self {
-            running: Mutex::new(Some(Running { firmware, datapath, deadline: Duration::ZERO })),
+            running: Mutex::new(Some(Running::new(firmware, datapath, Arc::clone(&alarm)))),
+            alarm,
             vectors,
             clock,
             news,
@@ -95,16 +84,14 @@ impl<W: Wire> Engine<W> {
         self.with(|running| Box::new(*running.datapath.retained()))
     }
 
-    /// Has the firmware take what was posted, and send it, before this returns.
+    /// Has the firmware take what was posted, and send it.
     pub(super) fn ring(&self, doorbell: Doorbell) {
         let is_sooner = self.with(|running| {
             let before = running.deadline;
-            running.datapath.doorbell = Some(doorbell.number());
-            let deadline = running.firmware.poll_host(&mut running.datapath);
-            running.finish(deadline);
-            // A captured frame is stamped when the firmware sees its copy.
-            if running.datapath.has_mirrored_frames() {
-                running.poll();
+            if self.thread_drives.load(SeqCst) {
+                running.ring(doorbell);
+            } else {
+                running.ring_for_application(doorbell);
             }
             running.deadline < before || running.datapath.has_frames()
         });
@@ -116,7 +103,7 @@ impl<W: Wire> Engine<W> {
     /// The application's turn to run the firmware.
     pub(super) fn poll(&self) {
         self.take_back();
-        self.with(Running::poll);
+        self.with(Running::poll_for_application);
     }
 
     /// The application waits for `signal`, and runs the firmware when that has something to do.
@@ -128,6 +115,7 @@ impl<W: Wire> Engine<W> {
 
     fn await_work(&self, also: BorrowedFd<'_>, deadline: Duration) {
         let own_deadline = self.with(|running| {
+            running.let_go();
             if !running.datapath.has_frames() && running.datapath.wire.prepare_to_sleep() {
                 running.deadline
             } else {
@@ -159,7 +147,7 @@ impl<W: Wire> Engine<W> {
     }
 
     /// Makes every sleeper look at the device's health.
-    fn raise_alarm(&self) {
+    fn wake_sleepers(&self) {
         self.vectors.iter().for_each(signal::raise);
     }
 
@@ -168,7 +156,7 @@ impl<W: Wire> Engine<W> {
     pub(super) fn stand_by(&self, is_healthy: impl Fn() -> bool) {
         // The panic has been printed, and the poisoned lock remembers it.
         let _ = catch_unwind(AssertUnwindSafe(|| self.take_over_when_needed(is_healthy)));
-        self.raise_alarm();
+        self.wake_sleepers();
     }
 
     fn take_over_when_needed(&self, is_healthy: impl Fn() -> bool) {
@@ -183,15 +171,26 @@ impl<W: Wire> Engine<W> {
                     return;
                 }
                 if !is_healthy() {
-                    self.raise_alarm();
+                    self.wake_sleepers();
                 }
                 self.await_work(self.kick.as_fd(), Duration::MAX);
             } else {
-                self.clock.sleep(&[self.kick.as_fd()], self.clock.now() + TAKE_OVER_PERIOD);
-                if !self.polled.swap(false, SeqCst) {
-                    self.thread_drives.store(true, SeqCst);
-                }
+                self.sit_out_period();
             }
+        }
+    }
+
+    fn sit_out_period(&self) {
+        let end = self.clock.now() + TAKE_OVER_PERIOD;
+        loop {
+            self.clock.sleep(&[self.kick.as_fd(), self.alarm.as_fd()], end);
+            if rustix::io::read(&self.alarm, &mut [0; size_of::<u64>()]).is_err() {
+                break;
+            }
+            self.with(Running::answer_alarm);
+        }
+        if !self.polled.swap(false, SeqCst) {
+            self.thread_drives.store(true, SeqCst);
         }
     }
 

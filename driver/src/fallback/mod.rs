@@ -3,9 +3,11 @@
 
 mod datapath;
 mod engine;
+mod habits;
 mod memory;
 mod mirror;
 mod raw;
+mod running;
 mod soft_nic;
 mod udp;
 
@@ -23,6 +25,9 @@ use crate::{HostCounters, Port, Result};
 trait Wire: Send + 'static {
     /// See [`Datapath::ROUTED`](uenic_firmware::Datapath::ROUTED).
     const ROUTED: bool;
+
+    /// Each send is so costly that it pays to guess the application's [habits].
+    const HOLDS_BACK: bool = false;
 
     fn settings(&self) -> PortSettings;
 
@@ -59,6 +64,21 @@ trait Wire: Send + 'static {
 
     /// Finishes with every payload that it still holds.
     fn return_payloads(&mut self) {}
+
+    /// The frame last transmitted is an answer.
+    fn mark_as_reply(&mut self) {}
+
+    /// Whether one answer, and nothing else, has been transmitted since the last flush.
+    fn has_lone_reply(&self) -> bool {
+        false
+    }
+
+    /// Has that answer wait for the next [`flush`](Self::flush), and leave last.
+    fn hold_back(&mut self) {}
+
+    fn flush_all_but_held(&mut self) {
+        self.flush();
+    }
 
     fn flush(&mut self);
 }

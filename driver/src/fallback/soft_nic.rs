@@ -86,6 +86,10 @@ impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
         self.engine.ring(doorbell);
     }
 
+    fn counts_doorbells(&self) -> bool {
+        W::HOLDS_BACK
+    }
+
     fn idle(&self) {
         if self.is_adopted { self.clock().idle() } else { self.engine.poll() }
     }

@@ -41,6 +41,11 @@ pub(crate) trait Nic: Send + Sync {
 
     fn ring(&self, doorbell: Doorbell);
 
+    /// It wants a doorbell for every batch, also while it has not gone back to sleep.
+    fn counts_doorbells(&self) -> bool {
+        false
+    }
+
     /// A poll found nothing, so the polling thread has time to spare.
     fn idle(&self) {
         self.clock().idle();
