@@ -207,7 +207,7 @@ commands! {
         pub address: U64,
         /// Its size.
         pub len_bytes: U64,
-        /// What peers call it: unique within the job, or with `any_job` on the device.
+        /// What peers call it: unique within the job.
         pub key: U32,
         /// [`Rights`].
         pub rights: u8,
@@ -348,7 +348,7 @@ codes! {
 
 bitfield! {
     /// How an endpoint differs from the plainest.
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, Default)]
     pub struct EndpointFlags(pub u8);
     /// Its host matches messages to receives, so that tags and deferred sends are accepted.
     pub host_matches, set_host_matches: 0;

@@ -71,12 +71,22 @@ layout! {
 codes! {
     /// Which messages a context carries.
     Lane {
-        /// RUD messages of one packet.
+        /// Operations of one packet, by RUD.
         Short = 0,
-        /// Longer RUD messages.
+        /// Longer sends and writes.
         Bulk = 1,
-        /// SRD datagrams.
+        /// SRD's operations of one packet.
         Srd = 2,
+        /// Longer reads.
+        Reads = 3,
+        /// One flow by ROD.
+        Ordered = 4,
+        /// RUDI, for which the target has no context.
+        Idempotent = 5,
+        /// UUD, the same.
+        Datagrams = 6,
+        /// The data of a peer's reads.
+        Return = 7,
     }
 }
 

@@ -126,6 +126,7 @@ layout! {
 
 layout! {
     /// An entry of a send queue that says more about the next one.
+    #[derive(Default)]
     Extension [32] {
         /// A tag, or the key of the peer's memory. To an address with a key, a memory key has 32 bits.
         pub key: U64,

@@ -2,8 +2,10 @@
 
 crate::codes! {
     /// What an endpoint does with its queues and with peers' requests.
+    #[derive(Default)]
     EndpointState {
         /// Nothing. What it holds or is given completes as flushed.
+        #[default]
         Reset = 0,
         /// It takes receives, but peers cannot reach it. Sends complete as flushed.
         Init = 1,
@@ -21,6 +23,11 @@ crate::codes! {
 }
 
 impl EndpointState {
+    /// Whether peers reach it.
+    pub fn is_reachable(self) -> bool {
+        !matches!(self, Self::Reset | Self::Init | Self::Error)
+    }
+
     /// Whether the host may ask for this move.
     pub fn may_become(self, next: Self) -> bool {
         use EndpointState::*;

@@ -1,26 +1,22 @@
 //! Carries out admin commands. The host is not trusted, so every argument is checked.
 
-use core::net::Ipv6Addr;
-
 use uenic_firmware_iface::admin::{
-    self, AdminStatus, BODY_BYTES, Command, Limits, Opcode, Reply, Request,
+    self, AdminStatus, BODY_BYTES, Command, Limits, Opcode, Reply, Request, Rights,
 };
 use uenic_firmware_iface::log::{self as events, Event};
-use uenic_firmware_iface::queue::{
-    CompletionEntry, Descriptor, ENTRIES_OFFSET, MAX_DEPTH_LOG2, phase_at,
-};
+use uenic_firmware_iface::queue::{CompletionEntry, ENTRIES_OFFSET, MAX_DEPTH_LOG2, phase_at};
 use uenic_firmware_iface::{Doorbell, Handle, Status};
 use uenic_transport::storage::Storage;
 use uenic_transport::wire::DATA_OVERHEAD_BYTES;
 use uenic_transport::wire::envelope::HostAddress;
-use uenic_transport::wire::ses::{MAX_JOB, MAX_PID_OR_INDEX};
-use uenic_transport::{Instant, Mailbox, Service, Settings};
+use uenic_transport::wire::ses::{MAX_JOB, MAX_PID_OR_INDEX, ReturnCode};
+use uenic_transport::{Instant, Mailbox, Settings};
 use zerocopy::little_endian::U32;
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::completion::CompletionQueue;
 use crate::link::Link;
-use crate::objects::{AddressHandle, Endpoint, Region, Work};
+use crate::objects::{ABSOLUTE, AddressHandle, Region, Work};
 use crate::work_queue::WorkQueue;
 use crate::{Datapath, Firmware, log};
 
@@ -39,19 +35,24 @@ pub(crate) fn require(condition: bool) -> Outcome {
     if condition { Ok(()) } else { Err(AdminStatus::IllegalParameter) }
 }
 
-fn unless_busy(is_busy: bool) -> Outcome {
+pub(crate) fn unless_busy(is_busy: bool) -> Outcome {
     if is_busy { Err(AdminStatus::Busy) } else { Ok(()) }
 }
 
 /// Checks that a queue's depth is allowed, and that it is aligned and does not wrap the address space.
-fn check_queue<Entry>(address: u64, depth_log2: u8) -> Outcome {
+pub(crate) fn check_queue<Entry>(address: u64, depth_log2: u8) -> Outcome {
     require(depth_log2 <= MAX_DEPTH_LOG2 && address.is_multiple_of(ENTRIES_OFFSET as u64))?;
     require(
         address.checked_add((ENTRIES_OFFSET + (size_of::<Entry>() << depth_log2)) as u64).is_some(),
     )
 }
 
-fn checked_mailbox(job: U32, pid: u16, index: u16, key: U32) -> Result<Mailbox, AdminStatus> {
+pub(crate) fn checked_mailbox(
+    job: U32,
+    pid: u16,
+    index: u16,
+    key: U32,
+) -> Result<Mailbox, AdminStatus> {
     require(job.get() <= MAX_JOB && pid.max(index) <= MAX_PID_OR_INDEX)?;
     Ok(Mailbox { pid, index, key: key.get() })
 }
@@ -78,6 +79,7 @@ impl<S: Storage> Firmware<S> {
             && address.checked_add(admin::BLOCK_BYTES as u64).is_some()
         {
             let requests = WorkQueue::new::<Request>(address, admin::DEPTH_LOG2);
+            self.station.admin_address = address;
             self.admin = Some(Admin { requests, address, replies: 0, heartbeats: 0 });
             self.next_heartbeat =
                 self.next_heartbeat.min(datapath.now() + admin::HEARTBEAT_PERIOD_NS);
@@ -179,12 +181,15 @@ impl<S: Storage> Firmware<S> {
             Opcode::CreateEndpoint => self.create_endpoint(&arguments(request)?, datapath),
             Opcode::DestroyEndpoint => self
                 .destroy_endpoint(arguments::<admin::DestroyEndpoint>(request)?.handle, datapath),
-            Opcode::ModifyEndpoint => Ok(()),
-            Opcode::QueryEndpoint | Opcode::HoldBack => Err(AdminStatus::Unsupported),
-            Opcode::RegisterRegion => self.register_region(&arguments(request)?),
-            Opcode::DeregisterRegion => {
-                self.deregister_region(arguments::<admin::DeregisterRegion>(request)?.handle)
+            Opcode::ModifyEndpoint => self.modify_endpoint(&arguments(request)?, datapath),
+            Opcode::QueryEndpoint => {
+                let id = self.find_endpoint(arguments::<admin::QueryEndpoint>(request)?.handle)?;
+                answer(results, self.station.objects.endpoints[id].state as u8)
             }
+            Opcode::HoldBack => self.hold_back(&arguments(request)?),
+            Opcode::RegisterRegion => self.register_region(&arguments(request)?),
+            Opcode::DeregisterRegion => self
+                .deregister_region(arguments::<admin::DeregisterRegion>(request)?.handle, datapath),
             Opcode::CreateAddressHandle => self.create_address_handle::<D>(&arguments(request)?),
             Opcode::DestroyAddressHandle => self.destroy_address_handle(
                 arguments::<admin::DestroyAddressHandle>(request)?.handle,
@@ -193,7 +198,7 @@ impl<S: Storage> Firmware<S> {
         }
     }
 
-    fn offers(&self, service: admin::Service) -> bool {
+    pub(crate) fn offers(&self, service: admin::Service) -> bool {
         service == admin::Service::Raw || !self.raw_only
     }
 
@@ -207,7 +212,7 @@ impl<S: Storage> Firmware<S> {
             regions: size(self.station.objects.regions.capacity()),
             address_handles: size(self.station.objects.address_handles.capacity()),
             contexts: size(self.context_capacity),
-            reservations: 0.into(),
+            reservations: size(self.station.objects.reservations_each()),
         }
     }
 
@@ -230,8 +235,12 @@ impl<S: Storage> Firmware<S> {
 
     fn create_completion_queue(&mut self, command: &admin::CreateCompletionQueue) -> Outcome {
         check_queue::<CompletionEntry>(command.address.get(), command.depth_log2)?;
-        let queue =
-            CompletionQueue::new(command.address.get(), command.depth_log2, command.vector.get());
+        let queue = CompletionQueue::new(
+            command.address.get(),
+            command.depth_log2,
+            command.vector.get(),
+            command.notices.get(),
+        );
         self.station.objects.completion_queues.insert(command.handle, queue).map(drop)
     }
 
@@ -244,100 +253,39 @@ impl<S: Storage> Firmware<S> {
         Ok(())
     }
 
-    fn create_endpoint(
-        &mut self,
-        command: &admin::CreateEndpoint,
-        datapath: &mut impl Datapath,
-    ) -> Outcome {
-        let service = admin::Service::from_code(command.service).filter(|&it| self.offers(it));
-        let objects = &mut self.station.objects;
-        let service = match service.ok_or(AdminStatus::Unsupported)? {
-            admin::Service::Rud => Some(Service::Rud),
-            admin::Service::Srd => Some(Service::Srd),
-            admin::Service::Raw => None,
-            _ => return Err(AdminStatus::Unsupported),
-        };
-        let mailbox =
-            checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;
-        check_queue::<Descriptor>(command.send_address.get(), command.send_depth_log2)?;
-        check_queue::<Descriptor>(command.receive_address.get(), command.receive_depth_log2)?;
-        require(command.not_ready_retries <= admin::RETRY_FOREVER)?;
-        let completion_queue = objects
-            .completion_queues
-            .find(command.completion_queue)
-            .ok_or(AdminStatus::IllegalParameter)?;
-        let job = command.job.get();
-        unless_busy(match service {
-            Some(service) => {
-                objects.raw.is_some()
-                    || objects.look_up(service, job, mailbox.pid, mailbox.index).is_some()
-            }
-            None => !objects.endpoints.is_empty(),
-        })?;
-        let endpoint = Endpoint {
-            service,
-            job,
-            mailbox,
-            not_ready_retries: Some(command.not_ready_retries)
-                .filter(|&retries| retries != admin::RETRY_FOREVER),
-            completion_queue,
-            sends: WorkQueue::new::<Descriptor>(
-                command.send_address.get(),
-                command.send_depth_log2,
-            ),
-            receives: WorkQueue::new::<Descriptor>(
-                command.receive_address.get(),
-                command.receive_depth_log2,
-            ),
-            ..Endpoint::default()
-        };
-        let id = objects.endpoints.insert(command.handle, endpoint)?;
-        objects.completion_queues[completion_queue].endpoints += 1;
-        objects.set_listed(id, true);
-        let (slot, pid, index) = (id.index() as u32, mailbox.pid.into(), mailbox.index.into());
-        log(Event::EndpointCreated, [slot, job, pid, index], datapath);
-        Ok(())
-    }
-
-    fn destroy_endpoint(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
-        let objects = &mut self.station.objects;
-        let id = objects.endpoints.find(handle).ok_or(AdminStatus::IllegalParameter)?;
-        let mut withdraw = |work: Work| {
-            if work.endpoint == id {
-                objects.release(&work);
-            }
-            work.endpoint == id
-        };
-        self.sender.cancel(&mut withdraw);
-        self.receiver.revoke(&mut withdraw);
-        while let Some(work) = objects.endpoints[id].posted.pop().or_else(|| self.raw_frames.pop())
-        {
-            objects.release(&work);
-        }
-        objects.set_listed(id, false);
-        objects.completion_queues[objects.endpoints[id].completion_queue].endpoints -= 1;
-        objects.endpoints.remove(id);
-        log(Event::EndpointDestroyed, [id.index() as u32, 0, 0, 0], datapath);
-        self.forget_fetches(|doorbell| matches!(doorbell, Doorbell::Send(slot) | Doorbell::Receive(slot) if usize::from(slot) == id.index()));
-        Ok(())
-    }
-
     fn register_region(&mut self, command: &admin::RegisterRegion) -> Outcome {
         let (job, address, len_bytes) =
             (command.job.get(), command.address.get(), command.len_bytes.get());
+        let (objects, key, rights) =
+            (&mut self.station.objects, command.key.get(), Rights(command.rights));
         require(job <= MAX_JOB && address.checked_add(len_bytes).is_some())?;
-        self.station
-            .objects
-            .regions
-            .insert(command.handle, Region { job, address, len_bytes, users: 0 })
-            .map(drop)
+        unless_busy(rights.0 != 0 && objects.find_exposed(job, key).is_some())?;
+        let region = Region { job, address, len_bytes, users: 0, key, rights };
+        let id = objects.regions.insert(command.handle, region)?;
+        if rights.0 != 0 {
+            objects.exposed.insert(key, id);
+        }
+        Ok(())
     }
 
-    fn deregister_region(&mut self, handle: Handle) -> Outcome {
-        let regions = &mut self.station.objects.regions;
-        let id = regions.find(handle).ok_or(AdminStatus::IllegalParameter)?;
-        unless_busy(regions[id].users > 0)?;
-        regions.remove(id);
+    fn deregister_region(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
+        let objects = &mut self.station.objects;
+        let id = objects.regions.find(handle).ok_or(AdminStatus::IllegalParameter)?;
+        let Region { users, key, rights, .. } = objects.regions[id];
+        unless_busy(users > 0)?;
+        if rights.0 != 0 {
+            let mut withdraw = |work: Work| {
+                let uses_it = work.is_remote() && work.region == id;
+                if uses_it {
+                    objects.complete(&work, Status::RemoteAbort, datapath);
+                }
+                uses_it
+            };
+            self.sender.cancel(&mut withdraw);
+            self.receiver.revoke(ReturnCode::BAD_MEMORY_KEY, &mut withdraw);
+            objects.exposed.remove(key, id);
+        }
+        objects.regions.remove(id);
         Ok(())
     }
 
@@ -345,12 +293,13 @@ impl<S: Storage> Firmware<S> {
         &mut self,
         command: &admin::CreateAddressHandle,
     ) -> Outcome {
-        let ip = Ipv6Addr::from(command.ip).to_ipv4_mapped().ok_or(AdminStatus::Unsupported)?;
-        let address = HostAddress { ip: ip.into(), port: command.port.get() };
+        let address = HostAddress::from_octets(command.ip, command.port.get())
+            .ok_or(AdminStatus::Unsupported)?;
         require(self.station.link.can_reach::<D>(address))?;
         let mailbox =
             checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;
         self.station.objects.address_handles.check_free(command.handle)?;
+        let job = command.job.get() | if command.is_absolute == 0 { 0 } else { ABSOLUTE };
         let peer = self
             .sender
             .hold_peer(address, self.station.link.known_mac(address.ip))
@@ -358,7 +307,7 @@ impl<S: Storage> Firmware<S> {
         self.station
             .objects
             .address_handles
-            .insert(command.handle, AddressHandle { job: command.job.get(), peer, mailbox })
+            .insert(command.handle, AddressHandle { job, peer, mailbox })
             .map(drop)
     }
 
@@ -371,7 +320,7 @@ impl<S: Storage> Firmware<S> {
         self.sender.cancel(|work| {
             let uses_it = work.address_handle == Some(id);
             if uses_it {
-                station.complete_failed_send(&work, Status::Flushed, datapath);
+                station.complete_any_send(&work, Status::Flushed, datapath);
             }
             uses_it
         });

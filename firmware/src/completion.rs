@@ -1,19 +1,18 @@
-//! Tells the host that operations have ended.
+//! A completion queue, and the ends of the host's own operations.
 
 use core::mem::offset_of;
-use core::net::Ipv4Addr;
 
 use uenic_firmware_iface::queue::{
     CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, Source,
 };
 use uenic_firmware_iface::{Doorbell, Status};
-use uenic_transport::receiver::Delivery;
+use uenic_transport::Service;
 use uenic_transport::sender::Failure;
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::ses::ReturnCode;
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::objects::{Endpoint, Objects, Work};
+use crate::objects::{Endpoint, Kind, Objects, Work};
 use crate::{Datapath, Station};
 
 #[derive(Default)]
@@ -25,24 +24,55 @@ pub(crate) struct CompletionQueue {
     pub(crate) endpoints: u16,
     written: u32,
     is_armed: bool,
+    /// A remote count has moved since the last interrupt.
+    has_news: bool,
+    notice_limit: u32,
+    /// Notices that are written or promised, and those that the host is known to have read.
+    notices_given: u32,
+    pub(crate) notices_taken: u32,
 }
 
 impl CompletionQueue {
-    pub(crate) fn new(address: u64, depth_log2: u8, vector: u16) -> Self {
-        Self { address, depth: 1 << depth_log2, vector, ..Self::default() }
+    pub(crate) fn new(address: u64, depth_log2: u8, vector: u16, notice_limit: u32) -> Self {
+        Self { address, depth: 1 << depth_log2, vector, notice_limit, ..Self::default() }
     }
 
     /// The host has read up to `host_index` and is going to sleep. What was written since its last
     /// look must wake it too.
     pub(crate) fn arm(&mut self, host_index: u32, datapath: &mut impl Datapath) {
-        self.is_armed = host_index == self.written;
+        self.is_armed = !core::mem::take(&mut self.has_news) && host_index == self.written;
         if !self.is_armed {
             datapath.interrupt(self.vector);
         }
     }
 
+    /// Wakes the host, now or when it next goes to sleep, for something other than an entry.
+    pub(crate) fn tell_news(&mut self, datapath: &mut impl Datapath) {
+        self.has_news = !self.is_armed;
+        self.wake(datapath);
+    }
+
     #[inline(always)]
-    fn write(
+    fn wake(&mut self, datapath: &mut impl Datapath) {
+        if self.is_armed {
+            self.is_armed = false;
+            datapath.interrupt(self.vector);
+        }
+    }
+
+    /// Keeps a place for a notice, if one is known to be free.
+    pub(crate) fn promise_notice(&mut self) -> bool {
+        let has_room = self.notices_given.wrapping_sub(self.notices_taken) < self.notice_limit;
+        self.notices_given = self.notices_given.wrapping_add(has_room.into());
+        has_room
+    }
+
+    pub(crate) fn return_notice(&mut self) {
+        self.notices_given = self.notices_given.wrapping_sub(1);
+    }
+
+    #[inline(always)]
+    pub(crate) fn write(
         &mut self,
         request: u32,
         status: Status,
@@ -52,7 +82,6 @@ impl CompletionQueue {
     ) {
         let mut control = CompletionControl(0);
         control.set_status(status as u8);
-        control.set_phase(self.written & self.depth == 0);
         let mut entry = CompletionEntry::new_zeroed();
         entry.tail = CompletionTail {
             request: request.into(),
@@ -64,26 +93,32 @@ impl CompletionQueue {
         if let Some(source) = source {
             (entry.source, skipped) = (source, offset_of!(CompletionEntry, source));
         }
+        self.push(entry, skipped, datapath);
+    }
+
+    /// Writes all of an entry.
+    #[inline(never)]
+    pub(crate) fn write_whole(&mut self, entry: &CompletionEntry, datapath: &mut impl Datapath) {
+        self.push(*entry, 0, datapath);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, mut entry: CompletionEntry, skipped: usize, datapath: &mut impl Datapath) {
+        let mut control = CompletionControl(entry.tail.control.get());
+        control.set_phase(self.written & self.depth == 0);
+        entry.tail.control = control.0.into();
         let slot = (self.written & (self.depth - 1)) as usize;
         let offset = ENTRIES_OFFSET + slot * size_of::<CompletionEntry>() + skipped;
         datapath.publish(self.address + offset as u64, &entry.as_bytes()[skipped..]);
         self.written = self.written.wrapping_add(1);
-        if self.is_armed {
-            self.is_armed = false;
-            datapath.interrupt(self.vector);
-        }
+        self.wake(datapath);
     }
 }
 
 impl<S: Storage> Objects<S> {
-    #[inline(always)]
-    fn queue_of(&mut self, endpoint: Id<Endpoint>) -> &mut CompletionQueue {
-        &mut self.completion_queues[self.endpoints[endpoint].completion_queue]
-    }
-
-    /// Completes a descriptor that failed its checks.
+    /// Completes a descriptor that holds nothing.
     #[inline(never)]
-    pub(crate) fn refuse(
+    pub(crate) fn answer(
         &mut self,
         endpoint: Id<Endpoint>,
         request: u32,
@@ -93,37 +128,13 @@ impl<S: Storage> Objects<S> {
         self.queue_of(endpoint).write(request, status, 0, None, datapath);
     }
 
-    /// Completes a send, or a receive that got no message.
+    /// Ends work that the sender does not have, and that got no message.
     #[inline(never)]
     pub(crate) fn complete(&mut self, work: &Work, status: Status, datapath: &mut impl Datapath) {
-        self.release(work);
-        self.queue_of(work.endpoint).write(work.request, status, 0, None, datapath);
-    }
-
-    #[inline(always)]
-    pub(crate) fn complete_receive(
-        &mut self,
-        work: &Work,
-        delivery: &Delivery,
-        datapath: &mut impl Datapath,
-    ) {
-        self.release(work);
-        let Delivery { peer, from, len_bytes } = *delivery;
-        let source = Source {
-            ip: Ipv4Addr::from_bits(peer.ip).to_ipv6_mapped().octets(),
-            port: peer.port.into(),
-            pid: from.pid.into(),
-            index: from.index.into(),
-            key: from.key.into(),
-            ..Source::new_zeroed()
-        };
-        self.queue_of(work.endpoint).write(
-            work.request,
-            Status::Ok,
-            len_bytes,
-            Some(source),
-            datapath,
-        );
+        self.let_go(work);
+        if !work.is_remote() || work.extras.has_receive() {
+            self.answer(work.endpoint, work.request, status, datapath);
+        }
     }
 
     pub(crate) fn complete_raw_receive(
@@ -145,26 +156,55 @@ impl<S: Storage> Station<S> {
         len_bytes: u32,
         datapath: &mut impl Datapath,
     ) {
+        if work.kind != Kind::Plain {
+            return self.complete_any_send(work, Status::Ok, datapath);
+        }
         self.counters.send_wrs += 1;
         self.counters.send_bytes += u64::from(len_bytes);
-        self.complete_send(work, Status::Ok, datapath);
+        self.objects.release(work);
+        self.finish_send(work, Status::Ok, datapath);
     }
 
+    /// Ends any work that the sender had.
     #[inline(never)]
-    pub(crate) fn complete_failed_send(
+    pub(crate) fn complete_any_send(
         &mut self,
         work: &Work,
         status: Status,
         datapath: &mut impl Datapath,
     ) {
-        self.counters.send_errors += 1;
-        self.complete_send(work, status, datapath);
+        if work.kind == Kind::RemoteRead {
+            if status == Status::Ok && work.extras.ends_read() {
+                self.count_remote(work.endpoint, true, datapath);
+            }
+            return;
+        }
+        self.count_end(work.kind, status, work.len_bytes);
+        self.objects.let_go(work);
+        self.finish_send(work, status, datapath);
     }
 
-    /// Completes a send that the transport had, which leaves its endpoint room for another.
+    pub(crate) fn count_end(&mut self, kind: Kind, status: Status, len_bytes: u32) {
+        let (counters, mut uncounted) = (&mut self.counters, 0);
+        let (operations, bytes) = match (kind, status) {
+            (Kind::Plain | Kind::Message, Status::Ok) => {
+                (&mut counters.send_wrs, &mut counters.send_bytes)
+            }
+            (Kind::Write, Status::Ok) => (&mut counters.write_wrs, &mut counters.write_bytes),
+            (Kind::Read, Status::Ok) => (&mut counters.read_wrs, &mut counters.read_bytes),
+            (Kind::Atomic, Status::Ok) => (&mut counters.atomic_wrs, &mut uncounted),
+            (_, Status::Ok | Status::Deferred) => return,
+            (Kind::Write, _) => (&mut counters.write_wr_err, &mut uncounted),
+            (Kind::Read, _) => (&mut counters.read_wr_err, &mut uncounted),
+            _ => (&mut counters.send_errors, &mut uncounted),
+        };
+        *operations += 1;
+        *bytes += u64::from(len_bytes);
+    }
+
+    /// This leaves the endpoint room for another.
     #[inline(always)]
-    fn complete_send(&mut self, work: &Work, status: Status, datapath: &mut impl Datapath) {
-        self.objects.release(work);
+    fn finish_send(&mut self, work: &Work, status: Status, datapath: &mut impl Datapath) {
         let endpoint = &mut self.objects.endpoints[work.endpoint];
         endpoint.unfinished_sends -= 1;
         if endpoint.sends.wants_fetch() {
@@ -175,31 +215,52 @@ impl<S: Storage> Station<S> {
     }
 }
 
-/// What the host is told of a failed send.
-#[inline(never)]
-pub(crate) fn status_of(failure: Failure) -> Status {
+/// What the host is told of a failed operation.
+pub(crate) fn status_of(failure: Failure, service: Option<Service>) -> Status {
     match failure {
         Failure::Cancelled => Status::Flushed,
         Failure::Truncated => Status::RemoteBadLength,
+        Failure::Deferred => Status::Deferred,
         Failure::ContextLost => Status::RemoteAbort,
         Failure::Unreachable => Status::Unreachable,
         Failure::Unresponsive => Status::Unresponsive,
         Failure::PeerExhausted => Status::RemoteExhausted,
         Failure::NoContext => Status::NoContext,
-        Failure::Refused(code) => match code {
-            ReturnCode::NO_MATCH => Status::RemoteNotReady,
-            ReturnCode::TOO_LONG | ReturnCode::UNSUPPORTED_SIZE => Status::RemoteBadLength,
-            ReturnCode::UNSUPPORTED_OP => Status::RemoteFeatureMismatch,
-            ReturnCode::PERMISSION_VIOLATION
-            | ReturnCode::BAD_MEMORY_KEY
-            | ReturnCode::BAD_ADDRESS => Status::RemoteAccess,
-            ReturnCode::BAD_JOB
-            | ReturnCode::BAD_PID
-            | ReturnCode::BAD_INDEX
-            | ReturnCode::BAD_GENERATION
-            | ReturnCode::BAD_KEY
-            | ReturnCode::UNDELIVERABLE => Status::RemoteEndpointGone,
-            _ => Status::RemoteBadStatus,
+        Failure::PathMtu => Status::PathMtu,
+        Failure::Refused(code) => match status_of_code(code) {
+            Status::RemoteBadKey | Status::RemoteBadRange | Status::RemoteForbidden
+                if service == Some(Service::Srd) =>
+            {
+                Status::RemoteAccess
+            }
+            status => status,
         },
+    }
+}
+
+fn status_of_code(code: ReturnCode) -> Status {
+    match code {
+        ReturnCode::NO_MATCH => Status::RemoteNotReady,
+        ReturnCode::TOO_LONG | ReturnCode::UNSUPPORTED_SIZE => Status::RemoteBadLength,
+        ReturnCode::UNSUPPORTED_OP => Status::RemoteFeatureMismatch,
+        ReturnCode::PERMISSION_VIOLATION | ReturnCode::OPERATION_VIOLATION => {
+            Status::RemoteForbidden
+        }
+        ReturnCode::BAD_MEMORY_KEY => Status::RemoteBadKey,
+        ReturnCode::BAD_ADDRESS => Status::RemoteBadRange,
+        ReturnCode::ATOMIC_UNSUPPORTED_OP
+        | ReturnCode::ATOMIC_UNSUPPORTED_TYPE
+        | ReturnCode::ATOMIC_UNSUPPORTED_SIZE => Status::RemoteBadAtomic,
+        ReturnCode::ATOMIC_UNALIGNED => Status::RemoteUnaligned,
+        ReturnCode::BAD_JOB
+        | ReturnCode::BAD_PID
+        | ReturnCode::BAD_INDEX
+        | ReturnCode::BAD_GENERATION
+        | ReturnCode::BAD_KEY
+        | ReturnCode::UNDELIVERABLE => Status::RemoteEndpointGone,
+        ReturnCode::CANCELLED => Status::RemoteAbort,
+        ReturnCode::UNKNOWN_PEER => Status::RemoteUnknownPeer,
+        ReturnCode::PATH_MTU => Status::PathMtu,
+        _ => Status::RemoteBadStatus,
     }
 }

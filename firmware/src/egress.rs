@@ -2,18 +2,49 @@
 
 use uenic_firmware_iface::{Doorbell, Status};
 use uenic_transport::Instant;
-use uenic_transport::sender::{Outbox, Route};
+use uenic_transport::receiver::{Extent, Origin};
+use uenic_transport::sender::{Bytes, Outbox, Route};
 use uenic_transport::storage::Storage;
 use uenic_transport::trace::{Event, Tracer};
 use uenic_transport::wire::envelope::HostAddress;
-use uenic_transport::wire::pds::{self, Control, Header};
-use uenic_transport::wire::ses::{Heading, Part};
+use uenic_transport::wire::net::UDP_PAYLOAD_OFFSET;
+use uenic_transport::wire::pds::{self, Header};
+use uenic_transport::wire::ses::{Heading, Part, Semantic};
 
 use crate::datapath::{Egress, HostSpan};
 use crate::link::count_frame_sent;
 use crate::objects::Work;
-use crate::semantic::Semantic;
 use crate::{Datapath, Firmware, Station};
+
+impl<S: Storage> Station<S> {
+    /// Puts the payload of the packet being handled at `address`.
+    #[inline(always)]
+    pub(crate) fn place(&self, address: u64, payload: Extent, datapath: &mut impl Datapath) {
+        if payload.len_bytes > 0 {
+            let to = HostSpan { address, len_bytes: payload.len_bytes };
+            datapath.place(UDP_PAYLOAD_OFFSET + payload.header_bytes as usize, to);
+        }
+    }
+
+    /// Sends any answer to the packet being handled. Without a payload it is fenced.
+    #[inline(never)]
+    pub(crate) fn answer<D: Datapath>(
+        &mut self,
+        to: &Origin,
+        header: &Header,
+        semantic: Semantic<'_>,
+        payload: Option<HostSpan>,
+        datapath: &mut D,
+    ) {
+        let packet =
+            self.link.answer::<D>(to, header, semantic, payload.unwrap_or_default().len_bytes);
+        match payload {
+            Some(payload) => datapath.transmit_words(&packet, payload, packet.egress::<D>()),
+            None => datapath.reply_words(&packet, packet.egress::<D>()),
+        }
+        count_frame_sent(&mut self.counters, packet.frame_bytes());
+    }
+}
 
 /// What the transport's sender acts through.
 pub(crate) struct Wire<'a, S: Storage, D> {
@@ -32,7 +63,7 @@ impl<'a, S: Storage, D: Datapath> Wire<'a, S, D> {
     }
 
     #[inline(always)]
-    fn send(&mut self, route: Route, pds: &Header, semantic: Semantic<'_>, payload: HostSpan) {
+    fn emit(&mut self, route: Route, pds: &Header, semantic: Semantic<'_>, payload: HostSpan) {
         let packet = self.station.link.packet::<D>(route, pds, semantic, payload.len_bytes);
         self.frames += 1;
         self.bytes += packet.frame_bytes();
@@ -68,8 +99,28 @@ impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
         self.station.link.ask_for_mac(peer.ip, &mut self.station.counters, self.datapath);
     }
 
-    fn send_control(&mut self, route: Route, control: Control) {
-        self.send(route, &Header::Control(control), Semantic::Nothing, HostSpan::default());
+    #[inline(never)]
+    fn send(
+        &mut self,
+        route: Route,
+        header: &Header,
+        semantic: Semantic<'_>,
+        payload: Option<Bytes<'_, Work>>,
+    ) {
+        let payload = payload.map(|Bytes { token, offset_bytes, len_bytes }| HostSpan {
+            address: token.address + u64::from(offset_bytes),
+            len_bytes,
+        });
+        self.emit(route, header, semantic, payload.unwrap_or_default());
+    }
+
+    fn reply(&mut self, to: &Origin, header: &Header, semantic: Semantic<'_>) {
+        self.station.answer(to, header, semantic, None, self.datapath);
+    }
+
+    fn place(&mut self, to: Bytes<'_, Work>, header_bytes: u32) {
+        let payload = Extent { header_bytes, len_bytes: to.len_bytes };
+        self.station.place(to.token.address + u64::from(to.offset_bytes), payload, self.datapath);
     }
 
     #[inline(always)]
@@ -83,7 +134,7 @@ impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
     ) {
         let address = work.address + u64::from(part.offset_bytes);
         let payload = HostSpan { address, len_bytes: part.len_bytes };
-        self.send(route, &Header::Request(header), Semantic::Request(heading, part), payload);
+        self.emit(route, &Header::Request(header), Semantic::Request(heading, part), payload);
     }
 }
 
@@ -96,7 +147,8 @@ impl<S: Storage> Firmware<S> {
         let Wire { frames, bytes, .. } = wire;
         self.station.counters.tx_pkts += u64::from(frames);
         self.station.counters.tx_bytes += u64::from(bytes);
-        frames >= D::BATCH
+        // A datagram is done with once it has left.
+        frames >= D::BATCH || self.sender.has_completions()
     }
 
     /// Returns whether that has made room for more.

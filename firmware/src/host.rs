@@ -1,47 +1,50 @@
-//! Serves the host's queues: doorbells, fetches, and what the fetched descriptors ask for.
+//! Serves the host's queues: doorbells and fetches.
 
-use core::ops::RangeInclusive;
-
-use uenic_firmware_iface::admin::Request;
-use uenic_firmware_iface::log::Event;
-use uenic_firmware_iface::queue::{Descriptor, Operation};
-use uenic_firmware_iface::{Doorbell, Status};
-use uenic_transport::Service;
-use uenic_transport::sender::{Failure, Send};
-use uenic_transport::storage::{Id, Storage};
+use uenic_firmware_iface::Doorbell;
+use uenic_firmware_iface::admin::{EndpointState, Request};
+use uenic_firmware_iface::queue::Descriptor;
+use uenic_transport::storage::Storage;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::completion::status_of;
 use crate::datapath::FETCH_SLOTS;
-use crate::objects::{AddressHandle, Endpoint, Work};
+use crate::errand::{self, Purpose};
 use crate::work_queue::{BURST, REFILL_ROOM, WorkQueue, host_index_span};
-use crate::{Datapath, Firmware, QUEUE_ROUNDS, log};
+use crate::{Datapath, Firmware, QUEUE_ROUNDS};
 
 /// No endpoint holds more than this share of the sender's messages, so that one whose peer is
 /// dead leaves room for the others.
 const MESSAGE_SHARE: usize = 2;
-/// From a bare Ethernet header to the longest jumbo frame. The port drops what is over its MTU.
-const RAW_FRAME_BYTES: RangeInclusive<u32> = 14..=14 + 9216;
-
-/// How long the same failure is kept out of the log, since a dead peer fails many sends at once.
-const LOG_REPEAT_NS: u32 = 1_000_000_000;
 
 /// A descriptor that a core can load by whole words.
 #[derive(Clone, Copy, FromBytes, IntoBytes)]
 #[repr(C, align(4))]
-pub(crate) struct AlignedDescriptor(Descriptor);
+pub(crate) struct AlignedDescriptor(pub(crate) Descriptor);
 
 /// A fetch that has not finished.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Fetch {
+    /// Or above all those, an errand's [`Purpose`].
     doorbell: u16,
     /// Its object has been destroyed since, and another may have the slot.
     is_orphan: bool,
-    /// Zero for the host's index.
+    /// Zero for the host's index. An errand's are bytes.
     entries: u8,
     /// Room in the sender that is promised to it.
     reserved: u8,
+}
+
+impl Fetch {
+    pub(crate) fn for_errand(purpose: Purpose, len_bytes: usize) -> Self {
+        let doorbell = Doorbell::COUNT as u16 + purpose as u16;
+        Self { doorbell, entries: len_bytes as u8, ..Self::default() }
+    }
+
+    #[inline(always)]
+    fn purpose(&self) -> Option<Purpose> {
+        let code = self.doorbell.checked_sub(Doorbell::COUNT as u16)?;
+        Some(if code == Purpose::Memory as u16 { Purpose::Memory } else { Purpose::Operands })
+    }
 }
 
 impl<S: Storage> Firmware<S> {
@@ -66,11 +69,11 @@ impl<S: Storage> Firmware<S> {
     fn serve_round(&mut self, datapath: &mut impl Datapath) -> bool {
         let mut progressed = false;
         for _ in 0..self.station.attention.len() {
-            if self.fetches.room() > 0
+            if self.station.fetches.room() > errand::FETCHES
                 && let Some(queue) = self.station.attention.take()
                 && let Some(fetch) = self.start_fetch(queue, datapath)
             {
-                self.fetches.push(fetch);
+                self.station.fetches.push(fetch);
                 progressed = true;
             }
         }
@@ -109,7 +112,7 @@ impl<S: Storage> Firmware<S> {
         let (room, reserves) = match doorbell {
             Doorbell::Admin => (1, false),
             Doorbell::Send(slot) if self.station.objects.raw.is_none() => {
-                (self.send_room(slot)?, true)
+                (self.send_room(slot, datapath)?, true)
             }
             Doorbell::Send(_) => (refill_room(self.raw_frames.room())?, false),
             Doorbell::Receive(slot) => {
@@ -132,8 +135,12 @@ impl<S: Storage> Firmware<S> {
     /// How many sends may be fetched for an endpoint. The last few places in the sender are for
     /// endpoints that have none, so every endpoint is woken again by its own completions.
     #[inline]
-    fn send_room(&mut self, slot: u8) -> Option<usize> {
+    fn send_room(&mut self, slot: u8, datapath: &mut impl Datapath) -> Option<usize> {
         let id = self.station.objects.endpoints.in_slot(slot)?;
+        if self.station.objects.endpoints[id].state == EndpointState::SendsDrained {
+            self.station.watch_draining(id, datapath);
+            return None;
+        }
         let unfinished = usize::from(self.station.objects.endpoints[id].unfinished_sends);
         let free = self.sender.room() - self.reserved_messages;
         let share = (self.message_capacity / MESSAGE_SHARE).saturating_sub(unfinished);
@@ -151,10 +158,10 @@ impl<S: Storage> Firmware<S> {
 
     /// Has the fetches that are under way for a destroyed object come to nothing.
     pub(crate) fn forget_fetches(&mut self, is_for_it: impl Fn(Doorbell) -> bool) {
-        for _ in 0..FETCH_SLOTS - self.fetches.room() {
-            if let Some(mut fetch) = self.fetches.pop() {
+        for _ in 0..FETCH_SLOTS - self.station.fetches.room() {
+            if let Some(mut fetch) = self.station.fetches.pop() {
                 fetch.is_orphan |= is_for_it(Doorbell::from_number(fetch.doorbell));
-                self.fetches.push(fetch);
+                self.station.fetches.push(fetch);
             }
         }
     }
@@ -162,7 +169,14 @@ impl<S: Storage> Firmware<S> {
     /// Acts on the oldest fetch, if it has finished.
     #[inline(always)]
     fn finish_fetch(&mut self, datapath: &mut impl Datapath) -> Option<()> {
-        let fetch = self.fetches.first()?;
+        let fetch = self.station.fetches.first()?;
+        if let Some(purpose) = fetch.purpose() {
+            self.station
+                .errand
+                .take_fetched(purpose, fetch.entries.into(), datapath)
+                .then_some(())?;
+            return self.station.fetches.pop().map(drop);
+        }
         let (doorbell, entries) =
             (Doorbell::from_number(fetch.doorbell), usize::from(fetch.entries));
         let len_bytes = match doorbell {
@@ -172,7 +186,7 @@ impl<S: Storage> Firmware<S> {
         };
         let fetched = self.descriptors.as_mut_bytes();
         datapath.take_fetched(&mut fetched[..len_bytes]).then_some(())?;
-        self.fetches.pop();
+        self.station.fetches.pop();
         self.reserved_messages -= usize::from(fetch.reserved);
         let host_index = U32::read_from_prefix(fetched).ok()?.0.get();
         match doorbell {
@@ -183,8 +197,7 @@ impl<S: Storage> Firmware<S> {
             }
             _ if entries == 0 => {
                 if self.work_queue(doorbell)?.index_arrived(host_index, datapath).is_err() {
-                    self.station.counters.queue_errors += 1;
-                    log(Event::QueueBroken, [fetch.doorbell.into(), host_index, 0, 0], datapath);
+                    self.handle_broken_queue(doorbell, host_index, datapath);
                 }
             }
             Doorbell::Admin => {
@@ -208,98 +221,6 @@ impl<S: Storage> Firmware<S> {
         }
         Some(())
     }
-
-    #[inline(never)]
-    fn take_receives(&mut self, id: Id<Endpoint>, count: usize, datapath: &mut impl Datapath) {
-        let objects = &mut self.station.objects;
-        let job = objects.endpoints[id].job;
-        for &AlignedDescriptor(descriptor) in &self.descriptors[..count] {
-            let descriptor = &descriptor;
-            let taken = require_operation(descriptor, Operation::Receive)
-                .and_then(|()| objects.accept(id, job, descriptor));
-            match taken {
-                Ok(work) => objects.endpoints[id].posted.push(work),
-                Err(status) => objects.refuse(id, descriptor.request.get(), status, datapath),
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn take_sends(&mut self, id: Id<Endpoint>, count: usize, datapath: &mut impl Datapath) {
-        let (now, mut submitted) = (datapath.now(), 0);
-        let Endpoint { job, mailbox: from, not_ready_retries, service, .. } =
-            self.station.objects.endpoints[id];
-        for index in 0..count {
-            let descriptor = &self.descriptors[index].0;
-            let objects = &mut self.station.objects;
-            let taken = require_operation(descriptor, Operation::Send).and_then(|()| {
-                let len_bytes = descriptor.len_bytes.get();
-                let Some(service) = service else {
-                    RAW_FRAME_BYTES.contains(&len_bytes).then_some(()).ok_or(Status::BadLength)?;
-                    self.raw_frames.push(objects.accept(id, job, descriptor)?);
-                    return Ok(());
-                };
-                let (address_handle, AddressHandle { peer, mailbox: to, .. }) =
-                    objects.address_handle_for(job, descriptor.address_handle)?;
-                if service == Service::Srd && len_bytes > self.sender.settings().payload_mtu.into()
-                {
-                    return Err(Status::BadLength);
-                }
-                let work = objects.accept(id, job, descriptor)?;
-                let work = Work { address_handle: Some(address_handle), ..work };
-                let send = Send { peer, job, service, from, to, len_bytes, not_ready_retries };
-                if !self.sender.submit(now, send, work) {
-                    objects.release(&work);
-                    return Err(Status::Internal);
-                }
-                submitted += 1;
-                Ok(())
-            });
-            if let Err(status) = taken {
-                self.station.counters.send_errors += 1;
-                self.station.objects.refuse(id, descriptor.request.get(), status, datapath);
-            }
-        }
-        self.station.objects.endpoints[id].unfinished_sends += submitted;
-    }
-
-    /// Completes the sends that the transport has finished.
-    #[inline(never)]
-    pub(crate) fn complete_sends(&mut self, datapath: &mut impl Datapath) {
-        while let Some((work, result)) = self.sender.poll_completion() {
-            match result {
-                Ok(len_bytes) => self.station.complete_good_send(&work, len_bytes, datapath),
-                Err(failure) => {
-                    let status = self.note_failure(work.address_handle, failure, datapath);
-                    self.station.complete_failed_send(&work, status, datapath);
-                }
-            }
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn note_failure(
-        &mut self,
-        to: Option<Id<AddressHandle>>,
-        failure: Failure,
-        datapath: &mut impl Datapath,
-    ) -> Status {
-        let peer =
-            to.map(|to| self.sender.address_of(self.station.objects.address_handles[to].peer));
-        let (status, now) = (status_of(failure), datapath.now());
-        let arguments = [peer.unwrap_or_default().ip, status as u32, 0, 0];
-        if arguments != self.logged_failure.0 || now >= self.logged_failure.1 {
-            self.logged_failure = (arguments, now.after(LOG_REPEAT_NS));
-            log(Event::SendsFailed, arguments, datapath);
-        }
-        status
-    }
-}
-
-#[inline(always)]
-fn require_operation(descriptor: &Descriptor, expected: Operation) -> Result<(), Status> {
-    if descriptor.operation == expected as u8 { Ok(()) } else { Err(Status::UnsupportedOperation) }
 }
 
 #[inline(always)]

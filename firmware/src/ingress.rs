@@ -1,20 +1,19 @@
 //! Frames from the wire: each is counted, and then handled or dropped.
 
 use uenic_transport::Instant;
-use uenic_transport::receiver::{Claim, Extent, Inbox, Origin, Rejection, USUAL_WORDS};
-use uenic_transport::sender::{Sender, Stale, USUAL_ACK_WORDS};
+use uenic_transport::receiver::{Denial, Origin, Rejection, USUAL_WORDS};
+use uenic_transport::sender::{Stale, USUAL_ACK_WORDS};
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::envelope::{self, Envelope, HostAddress, PADDING_BYTES};
 use uenic_transport::wire::net::{self, Arp, Content};
-use uenic_transport::wire::pds::{Ack, Header, NextHeader};
-use uenic_transport::wire::ses::{self, Response};
+use uenic_transport::wire::pds::Ack;
 use uenic_transport::wire::{ByteOut, Out, ParseError, TRAILER_BYTES, UDP_PORT};
 
 use crate::datapath::{FrameWord, HEAD_BYTES, HeadWords, HostSpan};
 use crate::egress::Wire;
 use crate::inbox::Endpoints;
 use crate::link::is_unicast;
-use crate::objects::{Endpoint, Work};
+use crate::objects::Endpoint;
 use crate::{Datapath, Firmware};
 
 /// Why the receive loop ended.
@@ -27,7 +26,7 @@ pub(crate) enum Pause {
 }
 
 /// Why a frame was not handled.
-enum Unhandled {
+pub(crate) enum Unhandled {
     Malformed,
     BadCrc,
     Foreign,
@@ -67,20 +66,6 @@ impl From<Stale> for Unhandled {
 fn open(head: &HeadWords) -> (Envelope, &[u32]) {
     let (envelope, packet) = head.split_first_chunk::<{ envelope::WORDS }>().expect("it is longer");
     (Envelope::read(envelope), packet)
-}
-
-/// Those of `words` that lie before the trailer.
-fn before_trailer<'a>(words: &'a [u32], envelope: &Envelope) -> &'a [u32] {
-    let packet_bytes = (envelope.payload_bytes as usize).saturating_sub(TRAILER_BYTES);
-    &words[..words.len().min(packet_bytes / 4)]
-}
-
-fn response_after(ack: &Ack, rest: &[u32]) -> Result<Option<Response>, ParseError> {
-    match ack.next {
-        NextHeader::RESPONSE => Ok(Some(Response::read(rest)?.0)),
-        NextHeader::NONE | NextHeader::CLOSE_EXTENSION => Ok(None),
-        _ => Err(ParseError::Foreign),
-    }
 }
 
 impl<S: Storage> Firmware<S> {
@@ -123,7 +108,8 @@ impl<S: Storage> Firmware<S> {
             && let Some(payload_bytes) = envelope.payload_bytes.checked_sub(overhead_bytes)
             && let Some(words) = words.first_chunk()
         {
-            let inbox = &mut Endpoints { station: &mut self.station, datapath };
+            let inbox =
+                &mut Endpoints { station: &mut self.station, sender: &mut self.sender, datapath };
             return self.receiver.handle_usual_request(now, &origin, words, payload_bytes, inbox);
         }
         false
@@ -168,10 +154,13 @@ impl<S: Storage> Firmware<S> {
         let outcome = match self.station.objects.raw {
             _ if frame.is_mirrored() => return true,
             Some(raw) => self.pass_to_host(raw, frame, datapath),
-            None if frame.crc_ok() => self.handle_packet(now, head, datapath),
+            None if frame.crc_ok() => self.handle_sealed(now, head, datapath),
             None => self.handle_unsealed(head, frame, datapath),
         };
         self.station.frame_has_waited = matches!(outcome, Err(Unhandled::AwaitingHost));
+        if !self.station.frame_has_waited {
+            self.station.errand.end();
+        }
         self.review_ingress();
         let counters = &mut self.station.counters;
         if let Err(unhandled) = outcome {
@@ -205,14 +194,16 @@ impl<S: Storage> Firmware<S> {
         datapath: &mut impl Datapath,
     ) -> Result<(), Unhandled> {
         let len_bytes = frame.len_bytes();
-        match (Endpoints { station: &mut self.station, datapath }).take_receive(raw, len_bytes) {
-            Claim::Granted(work) => {
+        match (Endpoints { station: &mut self.station, sender: &mut self.sender, datapath })
+            .take_receive(raw, len_bytes)
+        {
+            Ok(work) => {
                 datapath.place(0, HostSpan { address: work.address, len_bytes });
                 self.station.objects.complete_raw_receive(&work, len_bytes, datapath);
                 Ok(())
             }
-            Claim::Refused { .. } => Err(Unhandled::NoRawBuffer),
-            Claim::Undecided => Err(Unhandled::AwaitingHost),
+            Err(Denial::Refused { .. }) => Err(Unhandled::NoRawBuffer),
+            Err(Denial::Undecided) => Err(Unhandled::AwaitingHost),
         }
     }
 
@@ -261,50 +252,14 @@ impl<S: Storage> Firmware<S> {
         origin.filter(|origin| is_unicast(origin.peer.ip)).ok_or(Unhandled::Foreign)
     }
 
-    fn handle_packet<D: Datapath>(
+    fn handle_sealed<D: Datapath>(
         &mut self,
         now: Instant,
         head: &HeadWords,
         datapath: &mut D,
     ) -> Result<(), Unhandled> {
         let (envelope, words) = open(head);
-        let (origin, words) = (&self.origin_of::<D>(&envelope)?, before_trailer(words, &envelope));
-        let (header, rest) = Header::read(words)?;
-        let station = &mut self.station;
-        match header {
-            Header::Request(header) => {
-                let (request, rest) = ses::Request::read(header.next, rest)?;
-                let header_bytes = 4 * (words.len() - rest.len()) as u32;
-                let len_bytes = envelope.payload_bytes - TRAILER_BYTES as u32 - header_bytes;
-                let (payload, inbox) =
-                    (Extent { header_bytes, len_bytes }, &mut Endpoints { station, datapath });
-                self.receiver.handle_request(now, origin, &header, &request, payload, inbox)?;
-            }
-            Header::Ack(ack) => {
-                let response = response_after(&ack, rest)?;
-                station.counters.rx_acks += 1;
-                let tracer = &mut Wire::new(station, datapath);
-                self.sender.handle_ack(now, origin.peer, &ack, response.as_ref(), tracer)?;
-            }
-            Header::Nack(nack) => {
-                station.counters.rx_nacks += 1;
-                self.sender.handle_nack(
-                    now,
-                    origin.peer,
-                    &nack,
-                    &mut Wire::new(station, datapath),
-                )?;
-            }
-            Header::Control(control) if Sender::<Work, S>::wants_control(&control) => {
-                if let Some(ack) = self.sender.handle_control(now, origin.peer, &control)? {
-                    Endpoints { station, datapath }.reply(origin, &Header::Ack(ack), None);
-                }
-            }
-            Header::Control(control) => {
-                let inbox = &mut Endpoints { station, datapath };
-                self.receiver.handle_control(now, origin, &control, inbox)?;
-            }
-        }
-        Ok(())
+        let len_bytes = envelope.payload_bytes.saturating_sub(TRAILER_BYTES as u32);
+        self.handle_packet(now, &self.origin_of::<D>(&envelope)?, (words, len_bytes), datapath)
     }
 }

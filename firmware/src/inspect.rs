@@ -51,6 +51,11 @@ fn initiator(now: Instant, paths: u16, context: &sender::ContextReport) -> Initi
         sender::Lane::Short => Lane::Short,
         sender::Lane::Bulk => Lane::Bulk,
         sender::Lane::Srd => Lane::Srd,
+        sender::Lane::Reads => Lane::Reads,
+        sender::Lane::Ordered => Lane::Ordered,
+        sender::Lane::Idempotent => Lane::Idempotent,
+        sender::Lane::Datagrams => Lane::Datagrams,
+        sender::Lane::Return => Lane::Return,
     };
     InitiatorReport {
         ip: mapped(context.peer.ip),

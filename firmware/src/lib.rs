@@ -5,9 +5,14 @@
 #![forbid(unsafe_code)]
 
 mod admin;
+mod arrivals;
 mod completion;
 pub mod datapath;
+mod descriptors;
 mod egress;
+mod endpoints;
+mod errand;
+mod holds;
 mod host;
 #[cfg(feature = "hosted")]
 pub mod hosted;
@@ -16,8 +21,10 @@ mod ingress;
 mod inspect;
 mod link;
 mod objects;
+mod one_sided;
+mod packets;
 mod profile;
-mod semantic;
+mod table;
 mod tap;
 mod work_queue;
 
@@ -32,7 +39,7 @@ pub use uenic_firmware_iface as iface;
 use uenic_transport::receiver::Receiver;
 use uenic_transport::sender::Sender;
 use uenic_transport::storage::{Fifo, Storage};
-pub use uenic_transport::{Instant, storage, trace, wire};
+pub use uenic_transport::{Instant, atomic, storage, trace, wire};
 use work_queue::{Attention, BURST};
 
 /// Where fetches finish at once, this many rounds take a queue from its doorbell back to sleep.
@@ -55,7 +62,6 @@ pub struct Firmware<S: Storage> {
     holds_frame: bool,
     raw_only: bool,
     admin: Option<admin::Admin>,
-    fetches: Fifo<host::Fetch, FETCH_SLOTS>,
     /// Room in the sender that is promised to fetches under way.
     reserved_messages: usize,
     message_capacity: usize,
@@ -78,6 +84,12 @@ struct Station<S: Storage> {
     frame_has_waited: bool,
     /// All but what the transport counts for itself.
     counters: Counters,
+    fetches: Fifo<host::Fetch, FETCH_SLOTS>,
+    errand: errand::Errand,
+    /// The admin block's IOVA. No endpoint exists before that does.
+    admin_address: u64,
+    /// How many have been raised.
+    events: u32,
     attention: Attention,
 }
 
@@ -105,7 +117,6 @@ impl<S: Storage> Firmware<S> {
             holds_frame: false,
             raw_only: profile.raw_only,
             admin: None,
-            fetches: Fifo::default(),
             reserved_messages: 0,
             message_capacity: profile.sender.messages.into(),
             context_capacity: profile.sender.contexts.min(profile.receiver.contexts).into(),
@@ -116,6 +127,10 @@ impl<S: Storage> Firmware<S> {
                 taps: tap::Taps::default(),
                 frame_has_waited: false,
                 counters,
+                fetches: Fifo::default(),
+                errand: errand::Errand::default(),
+                admin_address: 0,
+                events: 0,
                 attention: Attention::default(),
             },
             descriptors: zerocopy::FromZeros::new_zeroed(),
@@ -155,7 +170,7 @@ impl<S: Storage> Firmware<S> {
     /// Whether room to transmit would be news.
     #[inline(always)]
     pub fn awaits_room(&self) -> bool {
-        self.sender.may_transmit() || !self.raw_frames.is_empty()
+        self.sender.may_transmit() || !self.raw_frames.is_empty() || self.station.errand.awaits_room
     }
 
     /// Whether the last poll saw the oldest frame and left it, so that it is no news.
@@ -176,8 +191,10 @@ impl<S: Storage> Firmware<S> {
             self.sender.handle_timeouts(now);
         }
         if now >= self.receiver.next_deadline() {
-            self.receiver
-                .handle_timeouts(now, &mut Endpoints { station: &mut self.station, datapath });
+            self.receiver.handle_timeouts(
+                now,
+                &mut Endpoints { station: &mut self.station, sender: &mut self.sender, datapath },
+            );
         }
     }
 
@@ -186,7 +203,10 @@ impl<S: Storage> Firmware<S> {
     fn serve(&mut self, datapath: &mut impl Datapath) -> (Instant, bool) {
         let doorbell = datapath.take_doorbell();
         let mut rounds = 0;
-        if doorbell.is_some() || !self.station.attention.is_empty() || !self.fetches.is_empty() {
+        if doorbell.is_some()
+            || !self.station.attention.is_empty()
+            || !self.station.fetches.is_empty()
+        {
             rounds = self.serve_queues(doorbell, datapath);
         }
         let mut has_more = rounds == QUEUE_ROUNDS;

@@ -8,11 +8,11 @@ use uenic_transport::sender::Route;
 use uenic_transport::wire::envelope::{Envelope, HostAddress, Letterhead, LinkAddress};
 use uenic_transport::wire::net::{Arp, BROADCAST, EchoRequest, Hop, Mac, UDP_PAYLOAD_OFFSET};
 use uenic_transport::wire::pds::Header;
+use uenic_transport::wire::ses::Semantic;
 use uenic_transport::wire::{Out, ParseError, TRAILER_BYTES, UDP_PORT};
 
 use crate::Datapath;
 use crate::datapath::{Egress, HEAD_BYTES, Headers, PORT_BLOCK_LEN, PortSettings};
-use crate::semantic::Semantic;
 
 /// The owner of the standard port sends from here up: above the range that Linux hands out.
 const FIRST_ENTROPY_PORT: u16 = 0xF000;

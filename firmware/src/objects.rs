@@ -1,121 +1,37 @@
 //! The objects that the host has made, and the checks that keep one job out of another's.
 
-use core::ops::{Index as IndexOp, IndexMut};
-
-use uenic_firmware_iface::admin::AdminStatus;
-use uenic_firmware_iface::queue::Descriptor;
-use uenic_firmware_iface::{Handle, Status};
+use bitfield::bitfield;
+use uenic_firmware_iface::Status;
+use uenic_firmware_iface::admin::{EndpointFlags, EndpointState, Rights};
+use uenic_firmware_iface::queue::{Descriptor, Extension};
 use uenic_transport::sender::Peer;
 use uenic_transport::storage::{Fifo, Id, Index, Storage};
 use uenic_transport::wire::ses::ReturnCode;
-use uenic_transport::{Instant, Mailbox, Service};
+use uenic_transport::{Instant, Mailbox, Mode, Service};
 
 use crate::Profile;
 use crate::completion::CompletionQueue;
+use crate::holds::Holds;
+use crate::table::Table;
 use crate::work_queue::{BURST, WorkQueue};
 
-#[derive(Default)]
-struct Slot<T> {
-    /// Of the object here, or of the last one that was.
-    generation: u16,
-    /// Its own, while it holds an object.
-    id: Option<Id<T>>,
-    was_used: bool,
-    object: T,
-}
-
-/// Objects in the slots that the host chose for them.
-pub(crate) struct Table<T: 'static, S: Storage> {
-    slots: S::Array<Slot<T>>,
-    live: usize,
-}
-
-impl<T: Default, S: Storage> Table<T, S> {
-    fn new(storage: &mut S, capacity: u16) -> Self {
-        Self { slots: storage.array(capacity.into(), |_| Slot::default()), live: 0 }
-    }
-
-    pub(crate) fn capacity(&self) -> usize {
-        self.slots.len()
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.live == 0
-    }
-
-    #[inline(always)]
-    fn get_mut(&mut self, handle: Handle) -> Option<(Id<T>, &mut T)> {
-        let slot = self.slots.get_mut(usize::from(handle.index()))?;
-        Some((slot.id.filter(|_| slot.generation == handle.generation())?, &mut slot.object))
-    }
-
-    pub(crate) fn find(&mut self, handle: Handle) -> Option<Id<T>> {
-        Some(self.get_mut(handle)?.0)
-    }
-
-    /// Whatever object a doorbell's slot holds now.
-    #[inline(always)]
-    pub(crate) fn in_slot(&self, index: u8) -> Option<Id<T>> {
-        self.slots.get(usize::from(index))?.id
-    }
-
-    /// Whether `handle` named an object that has been destroyed since, as far as is remembered.
-    #[inline(never)]
-    fn was_destroyed(&self, handle: Handle) -> bool {
-        self.slots.get(usize::from(handle.index())).is_some_and(|slot| {
-            slot.was_used && slot.id.is_none() && slot.generation == handle.generation()
-        })
-    }
-
-    pub(crate) fn check_free(&self, handle: Handle) -> Result<(), AdminStatus> {
-        match self.slots.get(usize::from(handle.index())) {
-            None => Err(AdminStatus::NoResources),
-            Some(slot) if slot.id.is_some() => Err(AdminStatus::IllegalParameter),
-            Some(_) => Ok(()),
-        }
-    }
-
-    pub(crate) fn insert(&mut self, handle: Handle, object: T) -> Result<Id<T>, AdminStatus> {
-        self.check_free(handle)?;
-        let (id, generation) = (Id::at(handle.index()), handle.generation());
-        self.slots[id.index()] = Slot { generation, id: Some(id), was_used: true, object };
-        self.live += 1;
-        Ok(id)
-    }
-
-    pub(crate) fn remove(&mut self, id: Id<T>) {
-        self.slots[id.index()].id = None;
-        self.live -= 1;
-    }
-}
-
-impl<T, S: Storage> IndexOp<Id<T>> for Table<T, S> {
-    type Output = T;
-
-    #[inline(always)]
-    fn index(&self, id: Id<T>) -> &T {
-        &self.slots[id.index()].object
-    }
-}
-
-impl<T, S: Storage> IndexMut<Id<T>> for Table<T, S> {
-    #[inline(always)]
-    fn index_mut(&mut self, id: Id<T>) -> &mut T {
-        &mut self.slots[id.index()].object
-    }
-}
+/// In place of a JobID, the space of absolute addresses. With one, it marks an address as such.
+pub(crate) const ABSOLUTE: u32 = 1 << 31;
 
 #[derive(Default)]
 pub(crate) struct Region {
     pub(crate) job: u32,
     pub(crate) address: u64,
     pub(crate) len_bytes: u64,
-    /// Operations that may still touch it.
+    /// The host's operations that may still touch it. Those of peers are called off instead.
     pub(crate) users: u32,
+    pub(crate) key: u32,
+    pub(crate) rights: Rights,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct AddressHandle {
+    /// With [`ABSOLUTE`] if it leads to such an address, so that one comparison admits a plain send.
     pub(crate) job: u32,
     pub(crate) peer: Id<Peer>,
     pub(crate) mailbox: Mailbox,
@@ -125,7 +41,14 @@ pub(crate) struct AddressHandle {
 pub(crate) struct Endpoint {
     /// `None` for the raw endpoint.
     pub(crate) service: Option<Service>,
+    /// Its service, while its sends may take the short way.
+    pub(crate) plain_service: Option<Service>,
+    /// Messages for it may take the short way.
+    pub(crate) takes_plain: bool,
+    pub(crate) state: EndpointState,
     pub(crate) job: u32,
+    /// Its job, or [`ABSOLUTE`].
+    pub(crate) space: u32,
     pub(crate) mailbox: Mailbox,
     pub(crate) not_ready_retries: Option<u8>,
     pub(crate) completion_queue: Id<CompletionQueue>,
@@ -135,11 +58,51 @@ pub(crate) struct Endpoint {
     pub(crate) empty_until: Instant,
     /// Sends that have been fetched and not completed.
     pub(crate) unfinished_sends: u16,
+    pub(crate) mode: Mode,
+    pub(crate) flags: EndpointFlags,
+    pub(crate) eager_limit_bytes: u32,
+    /// The last one that its send queue had.
+    pub(crate) extension: Extension,
+    /// Of writes, and of reads.
+    pub(crate) remote_counts: [u32; 2],
+    /// It is draining, and has not yet said that it is drained.
+    pub(crate) owes_drained_event: bool,
     /// Receives fetched ahead of the messages that will take them.
     pub(crate) posted: Fifo<Work, BURST>,
 }
 
-/// A descriptor that has passed its checks, and holds its region.
+/// Whose some [`Work`] is, and how it is counted.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A send that took the short way, a receive, or a raw frame.
+    #[default]
+    Plain,
+    Message,
+    /// It moves no bytes.
+    Signal,
+    Write,
+    Read,
+    Atomic,
+    Reserved,
+    RemoteWrite,
+    /// Its `request` is the id of the context that it came by.
+    RemoteRead,
+}
+
+bitfield! {
+    /// What some [`Work`] holds, where that is not just its region.
+    #[derive(Clone, Copy, Default)]
+    pub(crate) struct Extras(u8);
+    pub(crate) has_no_region, set_has_no_region: 0;
+    /// A place for a notice in its endpoint's completion queue.
+    pub(crate) has_notice, set_has_notice: 1;
+    /// A peer's write has taken the receive that `request` names.
+    pub(crate) has_receive, set_has_receive: 2;
+    /// It is the last part of a peer's read.
+    pub(crate) ends_read, set_ends_read: 3;
+}
+
+/// Bytes of a region that have passed their checks, for a descriptor or for a peer.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Work {
     pub(crate) address: u64,
@@ -147,8 +110,24 @@ pub(crate) struct Work {
     pub(crate) request: u32,
     pub(crate) endpoint: Id<Endpoint>,
     pub(crate) region: Id<Region>,
-    /// For a send.
+    /// For what the sender has of the host's.
     pub(crate) address_handle: Option<Id<AddressHandle>>,
+    pub(crate) kind: Kind,
+    pub(crate) extras: Extras,
+}
+
+impl Work {
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.kind, Kind::RemoteWrite | Kind::RemoteRead)
+    }
+}
+
+/// A buffer that is kept for a resumed send.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reservation {
+    /// Zero while it is free.
+    pub(crate) token: u32,
+    pub(crate) work: Work,
 }
 
 pub(crate) struct Objects<S: Storage> {
@@ -161,16 +140,22 @@ pub(crate) struct Objects<S: Storage> {
     directory: [Index<Endpoint, S>; 3],
     /// While this exists, it gets every frame.
     pub(crate) raw: Option<Id<Endpoint>>,
+    /// The regions that have rights, by key.
+    pub(crate) exposed: Index<Region, S>,
+    /// The same number for each endpoint.
+    reservations: S::Array<Reservation>,
+    pub(crate) holds: Holds<S>,
 }
 
 #[inline(always)]
-fn directory_keys(job: u32, pid: u16, index: u16) -> [u32; 3] {
-    let process = job ^ u32::from(pid) << 20;
-    [job, process, process ^ u32::from(index) << 8]
+fn directory_keys(space: u32, pid: u16, index: u16) -> [u32; 3] {
+    let process = space ^ u32::from(pid) << 20;
+    [space, process, process ^ u32::from(index) << 8]
 }
 
 impl<S: Storage> Objects<S> {
     pub(crate) fn new(storage: &mut S, profile: &Profile) -> Self {
+        let reservations = usize::from(profile.endpoints) * usize::from(profile.reservations);
         Self {
             endpoints: Table::new(storage, profile.endpoints),
             completion_queues: Table::new(storage, profile.completion_queues),
@@ -178,18 +163,21 @@ impl<S: Storage> Objects<S> {
             address_handles: Table::new(storage, profile.sender.peers),
             directory: core::array::from_fn(|_| Index::new(storage, profile.endpoints)),
             raw: None,
+            exposed: Index::new(storage, profile.regions),
+            reservations: storage.array(reservations, |_| Reservation::default()),
+            holds: Holds::new(storage, profile.held_senders),
         }
     }
 
-    /// Lets peers reach an endpoint, or stops them.
+    /// Gives an endpoint its address, or takes that away.
     pub(crate) fn set_listed(&mut self, id: Id<Endpoint>, listed: bool) {
-        let Endpoint { job, mailbox, service, .. } = self.endpoints[id];
+        let Endpoint { space, mailbox, service, .. } = self.endpoints[id];
         if service.is_none() {
             self.raw = listed.then_some(id);
             return;
         }
         for (index, key) in
-            self.directory.iter_mut().zip(directory_keys(job, mailbox.pid, mailbox.index))
+            self.directory.iter_mut().zip(directory_keys(space, mailbox.pid, mailbox.index))
         {
             if listed { index.insert(key, id) } else { index.remove(key, id) }
         }
@@ -200,30 +188,52 @@ impl<S: Storage> Objects<S> {
     pub(crate) fn look_up(
         &self,
         service: Service,
-        job: u32,
+        space: u32,
         pid: u16,
         index: u16,
     ) -> Option<Id<Endpoint>> {
-        let ([.., by_address], [.., key]) = (&self.directory, directory_keys(job, pid, index));
+        let ([.., by_address], [.., key]) = (&self.directory, directory_keys(space, pid, index));
         by_address.find(key, |id| {
             let endpoint = &self.endpoints[id];
-            (endpoint.job, endpoint.mailbox.pid, endpoint.mailbox.index, endpoint.service)
-                == (job, pid, index, Some(service))
+            (endpoint.space, endpoint.mailbox.pid, endpoint.mailbox.index, endpoint.service)
+                == (space, pid, index, Some(service))
         })
     }
 
     /// Which part is wrong, of an address that has no endpoint.
-    #[inline(never)]
-    pub(crate) fn what_is_wrong(&self, job: u32, pid: u16) -> ReturnCode {
+    pub(crate) fn what_is_wrong(&self, space: u32, pid: u16) -> ReturnCode {
         let [by_job, by_process, _] = &self.directory;
-        let [job_key, process_key, _] = directory_keys(job, pid, 0);
-        let in_job = |id| self.endpoints[id].job == job;
-        let in_process = |id| in_job(id) && self.endpoints[id].mailbox.pid == pid;
+        let [job_key, process_key, _] = directory_keys(space, pid, 0);
+        let in_space = |id| self.endpoints[id].space == space;
+        let in_process = |id| in_space(id) && self.endpoints[id].mailbox.pid == pid;
         match by_process.find(process_key, in_process) {
             Some(_) => ReturnCode::BAD_INDEX,
-            None if by_job.find(job_key, in_job).is_some() => ReturnCode::BAD_PID,
+            None if space == ABSOLUTE || by_job.find(job_key, in_space).is_some() => {
+                ReturnCode::BAD_PID
+            }
             None => ReturnCode::BAD_JOB,
         }
+    }
+
+    /// The region that a job's peers know by `key`.
+    pub(crate) fn find_exposed(&self, job: u32, key: u32) -> Option<Id<Region>> {
+        self.exposed.find(key, |id| (self.regions[id].job, self.regions[id].key) == (job, key))
+    }
+
+    pub(crate) fn reservations_each(&self) -> usize {
+        self.reservations.len() / self.endpoints.capacity()
+    }
+
+    /// The one that `token` chooses, whatever it holds.
+    pub(crate) fn reservation(&mut self, endpoint: Id<Endpoint>, token: u32) -> &mut Reservation {
+        let each = self.reservations_each();
+        &mut self.reservations[endpoint.index() * each + token as usize % each]
+    }
+
+    /// Frees the reservation that has `token`, if one does.
+    pub(crate) fn take_reserved(&mut self, endpoint: Id<Endpoint>, token: u32) -> Option<Work> {
+        let reservation = self.reservation(endpoint, token);
+        (token != 0 && reservation.token == token).then(|| core::mem::take(reservation).work)
     }
 
     /// Checks a descriptor's bytes against its endpoint's job, and holds their region.
@@ -243,7 +253,7 @@ impl<S: Storage> Objects<S> {
         }
         region.users += 1;
         let (address, request) = (region.address + offset_bytes, descriptor.request.get());
-        Ok(Work { address, len_bytes, request, endpoint, region: id, address_handle: None })
+        Ok(Work { address, len_bytes, request, endpoint, region: id, ..Work::default() })
     }
 
     /// Undoes [`accept`](Self::accept).
@@ -252,18 +262,19 @@ impl<S: Storage> Objects<S> {
         self.regions[work.region].users -= 1;
     }
 
-    /// The address handle that a send names, if its job may use it.
-    #[inline(always)]
-    pub(crate) fn address_handle_for(
-        &mut self,
-        job: u32,
-        handle: Handle,
-    ) -> Result<(Id<AddressHandle>, AddressHandle), Status> {
-        match self.address_handles.get_mut(handle).map(|(id, found)| (id, *found)) {
-            Some((id, found)) if found.job == job => Ok((id, found)),
-            // The send was posted in time, but was still in its queue.
-            None if self.address_handles.was_destroyed(handle) => Err(Status::Flushed),
-            _ => Err(Status::InvalidAddressHandle),
+    /// Gives back whatever any work holds.
+    #[inline(never)]
+    pub(crate) fn let_go(&mut self, work: &Work) {
+        if !(work.is_remote() || work.extras.has_no_region()) {
+            self.release(work);
         }
+        if work.extras.has_notice() {
+            self.queue_of(work.endpoint).return_notice();
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn queue_of(&mut self, endpoint: Id<Endpoint>) -> &mut CompletionQueue {
+        &mut self.completion_queues[self.endpoints[endpoint].completion_queue]
     }
 }

@@ -15,6 +15,10 @@ pub struct Profile {
     pub completion_queues: u16,
     /// Regions.
     pub regions: u16,
+    /// Buffers that each endpoint can keep for resumed sends: a power of two.
+    pub reservations: u16,
+    /// Senders that endpoints can hold back.
+    pub held_senders: u16,
     /// The sender's tables. There are as many address handles as peers.
     pub sender: sender::Capacity,
     /// The receiver's tables.
@@ -30,8 +34,15 @@ impl Profile {
         endpoints: 64,
         completion_queues: 64,
         regions: 1024,
+        reservations: 64,
+        held_senders: 1024,
         sender: sender::Capacity { peers: 1024, contexts: 256, messages: 2048, packets: 1024 },
-        receiver: receiver::Capacity { contexts: 256, assemblies: 1024, responses: 1024 },
+        receiver: receiver::Capacity {
+            contexts: 256,
+            assemblies: 1024,
+            responses: 1024,
+            tombstones: 4096,
+        },
         tuning: Tuning {
             initial_timeout_ns: 200_000,
             min_timeout_ns: 50_000,
@@ -50,6 +61,8 @@ impl Profile {
             endpoints: 8 + 8 * scale,
             completion_queues: 8 + 8 * scale,
             regions: 128 * scale,
+            reservations: 4,
+            held_senders: 16 * scale,
             sender: sender::Capacity {
                 peers: 128 * scale,
                 contexts,
@@ -60,6 +73,7 @@ impl Profile {
                 contexts,
                 assemblies: 32 * scale,
                 responses: 64 * scale,
+                tombstones: 128 * scale,
             },
             ..Self::CARD
         }
@@ -74,8 +88,15 @@ impl Profile {
         endpoints: 256,
         completion_queues: 256,
         regions: 16384,
+        reservations: 64,
+        held_senders: 4096,
         sender: sender::Capacity { peers: 16384, contexts: 4096, messages: 16384, packets: 8192 },
-        receiver: receiver::Capacity { contexts: 4096, assemblies: 4096, responses: 8192 },
+        receiver: receiver::Capacity {
+            contexts: 4096,
+            assemblies: 4096,
+            responses: 8192,
+            tombstones: 16384,
+        },
         tuning: Tuning {
             // A peer on a busy host may be a scheduler's time slice away.
             initial_timeout_ns: 10_000_000,

@@ -58,6 +58,19 @@ impl WorkQueue {
         }
     }
 
+    pub(crate) fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub(crate) fn is_fetching(&self) -> bool {
+        self.is_fetching
+    }
+
+    /// Has the host's index read again, also if the last one was impossible.
+    pub(crate) fn restart(&mut self) {
+        self.state = State::Awake;
+    }
+
     pub(crate) fn ring(&mut self) {
         if self.state != State::Broken {
             self.state = State::Awake;

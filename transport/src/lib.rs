@@ -1,4 +1,4 @@
-//! Ultra Ethernet's packet delivery sublayer (PDS), the sends of its semantic sublayer (SES), and
+//! Ultra Ethernet's packet delivery sublayer (PDS), its semantic sublayer (SES), and
 //! Scalable Reliable Datagrams (SRD) on the same engine.
 //!
 //! A [`Sender`](sender::Sender) is the initiator of delivery contexts, and a
@@ -14,7 +14,9 @@
 #[cfg(feature = "alloc")]
 extern crate alloc;
 
+pub mod atomic;
 mod config;
+mod operation;
 mod psn;
 pub mod receiver;
 pub mod sender;
@@ -22,19 +24,17 @@ mod service;
 pub mod storage;
 mod time;
 pub mod trace;
+mod window;
 pub mod wire;
 
 pub use config::{PACKET_LIFETIME_NS, Settings, Tuning};
+pub use operation::{Action, Mode, Operation, Verb};
 pub use psn::Psn;
-pub use service::{Mailbox, Service};
+pub use service::{Mailbox, Marks, Service};
 pub use time::Instant;
-use wire::envelope::HostAddress;
 
-/// A key for an [`Index`](storage::Index), from a peer's address.
-#[inline]
-fn address_key(address: HostAddress) -> u32 {
-    address.ip ^ u32::from(address.port) << 16
-}
+/// Set in a target's ids for its contexts, which keeps them apart from the initiator's on the same host.
+const TARGET_ID_FLAG: u16 = 0x8000;
 
 /// A key for an [`Index`](storage::Index), from a context and a number that counts up within it.
 #[inline]

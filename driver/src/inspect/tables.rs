@@ -22,12 +22,22 @@ const MAX_ENTRIES: usize = 1 << 16;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Lane {
-    /// RUD messages of one packet.
+    /// Operations of one packet, by RUD.
     Short,
-    /// Longer RUD messages.
+    /// Longer sends and writes.
     Bulk,
-    /// SRD datagrams.
+    /// SRD's operations of one packet.
     Srd,
+    /// Longer reads.
+    Reads,
+    /// One flow by ROD.
+    Ordered,
+    /// RUDI, for which the target has no context.
+    Idempotent,
+    /// UUD, the same.
+    Datagrams,
+    /// The data of a peer's reads.
+    Return,
     /// One that only a newer firmware knows.
     Unknown,
 }
@@ -199,6 +209,11 @@ fn lane(code: u8) -> Lane {
         Some(iface::Lane::Short) => Lane::Short,
         Some(iface::Lane::Bulk) => Lane::Bulk,
         Some(iface::Lane::Srd) => Lane::Srd,
+        Some(iface::Lane::Reads) => Lane::Reads,
+        Some(iface::Lane::Ordered) => Lane::Ordered,
+        Some(iface::Lane::Idempotent) => Lane::Idempotent,
+        Some(iface::Lane::Datagrams) => Lane::Datagrams,
+        Some(iface::Lane::Return) => Lane::Return,
         None => Lane::Unknown,
     }
 }

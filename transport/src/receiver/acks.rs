@@ -1,15 +1,15 @@
-//! When to acknowledge and what to say, and the guaranteed responses that wait to be cleared.
+//! When to acknowledge, and what to say.
 
-use super::context::{Context, wire_id};
-use super::window::Window;
-use super::{Inbox, Origin, Receiver, Stored};
-use crate::config::{MIN_PACKET_BYTES, WINDOW_PSNS};
+use super::context::{Context, RequestWindow, wire_id};
+use super::{Inbox, Origin, Receiver};
+use crate::config::MIN_PACKET_BYTES;
 use crate::storage::{Id, Storage};
+use crate::window::Window;
 use crate::wire::pds::{
     Ack, Header, Nack, NackCode, NextHeader, Sack, Sequence, WINDOW_UNIT, Wish,
 };
-use crate::wire::ses::{Response, ResponseOpcode, ReturnCode};
-use crate::{Instant, Psn, Tuning, sequence_key};
+use crate::wire::ses::{Response, ResponseOpcode, ReturnCode, Semantic};
+use crate::{Instant, Psn, Tuning};
 
 const SACK_PSNS: i32 = u64::BITS as i32;
 const SERVICE_TIME_UNIT_NS: u32 = 128;
@@ -67,13 +67,13 @@ impl DelayedAck {
 
     /// How many PSNs one bitmap would need for these packets and `psn`, beyond the cumulative PSN.
     #[inline(always)]
-    fn span_with(&self, psn: Psn, window: &Window) -> i32 {
+    fn span_with(&self, psn: Psn, window: &RequestWindow) -> i32 {
         self.highest.later(psn) - self.lowest.earlier(psn).later(window.cumulative + 1) + 1
     }
 
     /// Whether one ACK could not report these packets and `psn` too.
     #[inline(always)]
-    pub(super) fn is_too_far_from(&self, psn: Psn, window: &Window) -> bool {
+    pub(super) fn is_too_far_from(&self, psn: Psn, window: &RequestWindow) -> bool {
         !self.is_empty() && self.span_with(psn, window) > SACK_PSNS
     }
 }
@@ -133,13 +133,6 @@ impl Context {
     #[inline(always)]
     pub(super) fn build_ack(&self, now: Instant, id: Id<Self>, answer: &Answer, cover: Psn) -> Ack {
         let window = &self.window;
-        // As far back as leaves room for the newest packet, which repeats earlier ACKs' news.
-        let (base, bitmap) = if window.has_no_gap() {
-            (window.cumulative + 1, 0)
-        } else {
-            let base = cover.earlier(window.highest - (SACK_PSNS - 1)).later(window.cumulative + 1);
-            (base, window.bitmap(base))
-        };
         let service_time = now.short_ns_since(answer.arrived_at) / SERVICE_TIME_UNIT_NS;
         Ack {
             next: if answer.response.is_some() { NextHeader::RESPONSE } else { NextHeader::NONE },
@@ -152,20 +145,40 @@ impl Context {
             source_id: wire_id(id),
             destination_id: self.initiator_id,
             sack: Some(Sack {
-                window: (WINDOW_PSNS / WINDOW_UNIT) as u8,
-                base,
-                bitmap,
                 service_time: service_time.min(u16::MAX.into()) as u16,
-                received: self.received_bytes.div_ceil(RECEIVED_UNIT_BYTES),
-                out_of_order: window.out_of_order,
+                ..selective_part(window, cover, self.received_bytes)
             }),
         }
     }
 }
 
+/// What an ACK says of a window. Its bitmap starts no later than `cover`.
+#[inline(always)]
+pub(crate) fn selective_part<const WORDS: usize>(
+    window: &Window<WORDS>,
+    cover: Psn,
+    received_bytes: u32,
+) -> Sack {
+    // As far back as leaves room for the newest packet, which repeats earlier ACKs' news.
+    let (base, bitmap) = if window.has_no_gap() {
+        (window.cumulative + 1, 0)
+    } else {
+        let base = cover.earlier(window.highest - (SACK_PSNS - 1)).later(window.cumulative + 1);
+        (base, window.bitmap(base))
+    };
+    Sack {
+        window: (Window::<WORDS>::PSNS / WINDOW_UNIT) as u8,
+        base,
+        bitmap,
+        service_time: 0,
+        received: received_bytes.div_ceil(RECEIVED_UNIT_BYTES),
+        out_of_order: window.out_of_order,
+    }
+}
+
 /// Plain success, which needs no storing.
 #[inline]
-pub(super) fn default_response(message_id: u16, job: u32, accepted_bytes: u32) -> Response {
+pub(crate) fn default_response(message_id: u16, job: u32, accepted_bytes: u32) -> Response {
     Response {
         opcode: ResponseOpcode::DEFAULT,
         code: ReturnCode::OK,
@@ -230,19 +243,21 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.counters.tx_acks += 1;
         let context = &self.contexts[id];
         let Success { psn, message_id, message_bytes } = context.delayed.latest;
+        let response = default_response(message_id, context.job, message_bytes);
         let answer = Answer {
             psn,
             origin: context.origin,
             retransmitted: false,
             arrived_at: context.heard_at,
-            response: Some(default_response(message_id, context.job, message_bytes)),
+            response: Some(response),
             wish: Wish::NONE,
         };
         let ack = context.build_ack(now, id, &answer, context.delayed.lowest);
-        inbox.reply(&answer.origin, &Header::Ack(ack), answer.response.as_ref());
+        inbox.acknowledge(&answer.origin, &Header::Ack(ack), &response);
     }
 
-    /// Sends one ACK, whose bitmap starts no later than `cover`.
+    /// Sends one ACK, whose bitmap starts no later than `cover`. A stored response takes the place
+    /// of the answer's own.
     #[inline(never)]
     pub(super) fn send_ack(
         &mut self,
@@ -252,23 +267,20 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         cover: Psn,
         inbox: &mut impl Inbox<B>,
     ) {
-        let ack = self.contexts[id].build_ack(now, id, answer, cover);
-        self.counters.tx_acks += 1;
-        inbox.reply(&answer.origin, &Header::Ack(ack), answer.response.as_ref());
-    }
-
-    /// Answers a PSN that was processed earlier: with its stored response, or else as `answer` says.
-    pub(super) fn acknowledge_again(
-        &mut self,
-        now: Instant,
-        id: Id<Context>,
-        mut answer: Answer,
-        inbox: &mut impl Inbox<B>,
-    ) {
-        if let Some(stored) = self.find_stored(id, answer.psn) {
-            (answer.response, answer.wish) = (Some(self.responses[stored].response), Wish::CLEAR);
+        let mut ack = self.contexts[id].build_ack(now, id, answer, cover);
+        let stored = self.find_stored(id, answer.psn).map(|stored| &self.responses[stored]);
+        let data = stored.and_then(|stored| stored.data_response());
+        let semantic = match (&data, stored) {
+            (Some((response, bytes)), _) => Semantic::Data(response, bytes),
+            (None, Some(stored)) => Semantic::Response(&stored.response),
+            (None, None) => answer.response.as_ref().map_or(Semantic::Nothing, Semantic::Response),
+        };
+        if stored.is_some() {
+            ack.wish = Wish::CLEAR;
+            ack.next = data.map_or(NextHeader::RESPONSE, |(response, _)| response.next_header());
         }
-        self.send_ack(now, id, &answer, answer.psn, inbox);
+        inbox.reply(&answer.origin, &Header::Ack(ack), semantic);
+        self.counters.tx_acks += 1;
     }
 
     /// An ACK that answers no packet in particular: it names one that the cumulative PSN covers.
@@ -309,66 +321,11 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             .filter(|_| code == NackCode::OUT_OF_ORDER)
             .map(|id| self.contexts[id].window.contiguous + 1);
         let nack = Nack {
-            congestion_marked: origin.congestion_marked,
-            retransmitted: sequence.retransmitted,
-            code,
-            psn: sequence.psn,
             source_id: context.map_or(0, wire_id),
-            destination_id: sequence.source_id,
             payload: expected.map_or(0, |psn| psn.0),
+            ..origin.refusal(sequence, code)
         };
         self.counters.tx_nacks += 1;
-        inbox.reply(origin, &Header::Nack(nack), None);
-    }
-
-    /// The oldest PSN of a context can always store its response, so that the rest can be cleared
-    /// and a context that never clears holds up no other.
-    #[inline]
-    pub(super) fn can_store(&self, id: Id<Context>, psn: Psn) -> bool {
-        psn == self.contexts[id].window.cumulative + 1
-            || self.responses.free_count() > self.contexts.capacity()
-    }
-
-    pub(super) fn store(&mut self, context: Id<Context>, psn: Psn, response: Response) {
-        if let Some(stored) = self.responses.insert(Stored { context, psn, response }) {
-            self.response_index.insert(sequence_key(context, psn.0), stored);
-            self.contexts[context].stored_responses += 1;
-        }
-    }
-
-    #[inline]
-    pub(super) fn find_stored(&self, context: Id<Context>, psn: Psn) -> Option<Id<Stored>> {
-        if self.contexts[context].stored_responses == 0 {
-            return None;
-        }
-        let matches = |id| (self.responses[id].context, self.responses[id].psn) == (context, psn);
-        self.response_index.find(sequence_key(context, psn.0), matches)
-    }
-
-    pub(super) fn free_stored(&mut self, id: Id<Stored>) {
-        let Stored { context, psn, .. } = self.responses[id];
-        self.response_index.remove(sequence_key(context, psn.0), id);
-        self.responses.release(id);
-        self.contexts[context].stored_responses -= 1;
-    }
-
-    pub(super) fn handle_clear(&mut self, id: Id<Context>, clear: Psn) {
-        self.contexts[id].take_clear(clear);
-        self.advance_cumulative(id);
-    }
-
-    /// The cumulative PSN stays below a stored response until that is cleared, which is why a
-    /// source may take all that it covers for a success.
-    pub(super) fn advance_cumulative(&mut self, id: Id<Context>) {
-        while self.contexts[id].window.cumulative != self.contexts[id].window.contiguous {
-            let next = self.contexts[id].window.cumulative + 1;
-            if let Some(stored) = self.find_stored(id, next) {
-                if next.is_after(self.contexts[id].clear) {
-                    return;
-                }
-                self.free_stored(stored);
-            }
-            self.contexts[id].window.advance();
-        }
+        inbox.reply(origin, &Header::Nack(nack), Semantic::Nothing);
     }
 }

@@ -6,7 +6,7 @@
 use super::context::Context;
 use super::{Inbox, Receiver};
 use crate::storage::{Id, Storage};
-use crate::wire::ses::{Request, ReturnCode};
+use crate::wire::ses::{Opcode, Request, ReturnCode};
 use crate::{Psn, sequence_key};
 
 /// No context takes more than this share of the table.
@@ -31,7 +31,12 @@ impl Refusal {
 pub(super) struct Assembly {
     context: Id<Context>,
     pub(super) message_id: u16,
-    pub(super) message_bytes: u32,
+    pub(super) opcode: Opcode,
+    pub(super) has_extension: bool,
+    /// Its buffer was claimed the short way.
+    pub(super) is_plain: bool,
+    pub(super) header_data: Option<u64>,
+    pub(super) carried_bytes: u32,
     missing_bytes: u32,
     /// The newest packet so far.
     top_psn: Psn,
@@ -121,14 +126,19 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         context_id: Id<Context>,
         psn: Psn,
         request: &Request,
+        carried_bytes: u32,
         claim: Result<B, Refusal>,
     ) -> Option<Id<Assembly>> {
         let takes_reserve = !self.has_share_left(context_id);
         let id = self.assemblies.insert(Assembly {
             context: context_id,
             message_id: request.message_id,
-            message_bytes: request.message_bytes,
-            missing_bytes: request.message_bytes,
+            opcode: request.opcode,
+            has_extension: false,
+            is_plain: false,
+            header_data: None,
+            carried_bytes,
+            missing_bytes: carried_bytes,
             top_psn: psn,
             top_offset_bytes: request.offset_bytes(),
             saw_last: false,
@@ -180,7 +190,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
 
     pub(super) fn drop_assemblies(&mut self, context: Id<Context>, inbox: &mut impl Inbox<B>) {
         while let Some(id) = self.contexts[context].filling.first() {
-            inbox.finish(&self.buffers[id.index()], None);
+            inbox.abort(&self.buffers[id.index()]);
             self.free_assembly(id);
         }
         while let Some(id) = self.contexts[context].refused.first() {
@@ -189,12 +199,12 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     }
 
     /// Takes back each partly filled buffer for which `withdraw` returns true, and refuses the
-    /// rest of its message. This scans the table, so it is not for per-packet work.
-    pub fn revoke(&mut self, mut withdraw: impl FnMut(B) -> bool) {
+    /// rest of its message with `code`. This scans the table, so it is not for per-packet work.
+    pub fn revoke(&mut self, code: ReturnCode, mut withdraw: impl FnMut(B) -> bool) {
         let mut cursor = self.assemblies.next_in_use(None);
         while let Some(id) = cursor {
             if self.assemblies[id].refusal.is_none() && withdraw(self.buffers[id.index()]) {
-                self.refuse_assembly(id, Refusal::new(ReturnCode::UNDELIVERABLE));
+                self.refuse_assembly(id, Refusal::new(code));
             }
             cursor = self.assemblies.next_in_use(cursor);
         }

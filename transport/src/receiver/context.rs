@@ -6,20 +6,22 @@
 //! ```
 //!
 //! A retired context only turns SYNs away. Without it, a late copy of one would open the context
-//! afresh and be delivered twice.
+//! afresh and be delivered twice. While there is room, a [tombstone](super::crowding) does that for it.
 
 use super::acks::DelayedAck;
 use super::assembly::Assembly;
-use super::window::Window;
 use super::{Inbox, Origin, Receiver, Rejection};
 use crate::config::{OPENING_LIMIT_NS, WINDOW_PSNS, backed_off};
 use crate::storage::{Id, List, Storage};
+use crate::window::Window;
 use crate::wire::envelope::HostAddress;
 use crate::wire::pds::{NackCode, Sequence, Target};
-use crate::{Instant, PACKET_LIFETIME_NS, Psn, address_key};
+use crate::{Instant, PACKET_LIFETIME_NS, Psn, TARGET_ID_FLAG};
 
-/// Set in a target's ids, which keeps them apart from the initiator's on the same host.
-pub(super) const TARGET_ID_FLAG: u16 = 0x8000;
+pub(super) type RequestWindow = Window<{ WINDOW_PSNS as usize / 32 }>;
+
+/// How often an initiator is asked, at the least, before its context goes to another.
+const EVICTION_REQUESTS: u8 = 6;
 /// How long an initiator has to act on the first request to close.
 const CLOSE_GRACE_NS: u64 = 1_000_000_000;
 /// How often a draining target asks an initiator that already has all its ACKs.
@@ -39,7 +41,7 @@ pub(super) struct Context {
     /// The JobID of the latest request, for responses that are built again.
     pub(super) job: u32,
 
-    pub(super) window: Window,
+    pub(super) window: RequestWindow,
     /// The source has the responses up to this.
     pub(super) clear: Psn,
     pub(super) stored_responses: u16,
@@ -56,13 +58,17 @@ pub(super) struct Context {
     pub(super) heard_at: Instant,
     /// Known once the initiator has stopped sending SYNs.
     pub(super) last_syn_by: Option<Instant>,
+    /// How many PSNs of the return direction are taken, once it is in use.
+    pub(super) returned_packets: Option<u32>,
+    /// Others need its place, so it is asked to close.
+    pub(super) is_unwanted: bool,
     close_requests: u8,
     next_close_request_at: Instant,
 }
 
 impl Context {
-    fn key(peer: HostAddress, initiator_id: u16, start: Psn) -> u32 {
-        address_key(peer) ^ u32::from(initiator_id) << 8 ^ start.0
+    pub(super) fn key(peer: HostAddress, initiator_id: u16, start: Psn) -> u32 {
+        peer.key() ^ u32::from(initiator_id) << 8 ^ start.0
     }
 
     pub(super) fn review_usualness(&mut self) {
@@ -72,7 +78,7 @@ impl Context {
             && self.refused.is_empty();
     }
 
-    fn free_at(&self) -> Instant {
+    pub(super) fn free_at(&self) -> Instant {
         self.last_syn_by.unwrap_or(self.heard_at + (OPENING_LIMIT_NS + PACKET_LIFETIME_NS))
     }
 }
@@ -125,7 +131,10 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         if (context.origin.peer, context.initiator_id) != (origin.peer, sequence.source_id) {
             return Err(NoContext(NackCode::CONTEXT_MISMATCH));
         }
-        context.last_syn_by.get_or_insert(now + PACKET_LIFETIME_NS);
+        if context.last_syn_by.is_none() {
+            context.last_syn_by = Some(now + PACKET_LIFETIME_NS);
+            self.unconfirmed_contexts -= 1;
+        }
         Ok(id)
     }
 
@@ -150,6 +159,9 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
                 return Err(NoContext(NackCode::CLOSED_IN_ERROR));
             }
             Some(id) => return Ok(id),
+            None if self.has_tombstone(now, key) => {
+                return Err(NoContext(NackCode::CLOSED_IN_ERROR));
+            }
             None if !may_open || offset > WINDOW_PSNS => {
                 return Err(NoContext(NackCode::INVALID_SYN));
             }
@@ -163,7 +175,11 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             clear: start - 1,
             ..Context::default()
         };
-        let id = self.contexts.insert(context).ok_or(NoContext(NackCode::NO_CONTEXT))?;
+        let Some(id) = self.contexts.insert(context) else {
+            self.make_room(now);
+            return Err(NoContext(NackCode::NO_CONTEXT));
+        };
+        self.unconfirmed_contexts += 1;
         self.context_index.insert(key, id);
         self.wake_by(id, if self.draining { now } else { now + self.patience_ns });
         self.open_contexts += 1;
@@ -182,13 +198,17 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             return self.free_when_safe(now, id);
         }
         let ask_from = context.heard_at + self.patience_ns;
-        if now < ask_from && !self.draining {
+        if now < ask_from && !self.draining && !context.is_unwanted {
             context.close_requests = 0;
             return self.wake_by(id, ask_from);
         }
         if now >= context.next_close_request_at {
             let owes_nothing = !context.window.highest.is_after(context.clear);
+            let is_evicted = context.is_unwanted
+                && context.close_requests >= EVICTION_REQUESTS
+                && now >= context.heard_at + CLOSE_GRACE_NS;
             if now >= ask_from + CLOSE_GRACE_NS
+                || is_evicted
                 || self.draining && owes_nothing && context.close_requests >= COURTESY_REQUESTS
             {
                 return self.retire(now, id, inbox);
@@ -205,6 +225,9 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     pub(super) fn retire(&mut self, now: Instant, id: Id<Context>, inbox: &mut impl Inbox<B>) {
         self.drop_assemblies(id, inbox);
         self.cancel_delayed_ack(id);
+        if self.contexts[id].returned_packets.is_some() {
+            inbox.drop_returns(now, self.contexts[id].origin.peer, wire_id(id));
+        }
         let Window { cumulative, highest, .. } = self.contexts[id].window;
         for step in 1..=highest - cumulative {
             if let Some(stored) = self.find_stored(id, cumulative + step) {
@@ -217,13 +240,25 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.free_when_safe(now, id);
     }
 
+    /// Closes in error the context with this id on the wire, whose return direction has failed.
+    pub fn abort(&mut self, now: Instant, own_id: u16, inbox: &mut impl Inbox<B>) {
+        if let Some(id) = self.contexts.find(own_id ^ TARGET_ID_FLAG)
+            && !self.contexts[id].retired
+            && self.contexts[id].returned_packets.is_some()
+        {
+            self.retire(now, id, inbox);
+        }
+    }
+
     fn free_when_safe(&mut self, now: Instant, id: Id<Context>) {
         let context = &self.contexts[id];
-        if now < context.free_at() {
-            return self.wake_by(id, context.free_at());
+        let key = Context::key(context.origin.peer, context.initiator_id, context.start);
+        let (free_at, is_unconfirmed) = (context.free_at(), context.last_syn_by.is_none());
+        if now < free_at && !self.bury(now, key, free_at, is_unconfirmed) {
+            return self.wake_by(id, free_at);
         }
-        self.context_index
-            .remove(Context::key(context.origin.peer, context.initiator_id, context.start), id);
+        self.unconfirmed_contexts -= usize::from(is_unconfirmed);
+        self.context_index.remove(key, id);
         self.timers.cancel(id);
         self.contexts.retire(id);
     }

@@ -7,7 +7,7 @@ use super::{Inbox, Origin, Receiver, Rejection};
 use crate::config::WINDOW_PSNS;
 use crate::storage::{Id, Storage};
 use crate::wire::pds::{Control, ControlType, Header, NackCode, Sequence, Wish};
-use crate::wire::ses::{Response, ReturnCode};
+use crate::wire::ses::{Response, ReturnCode, Semantic};
 use crate::{Instant, Psn};
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
@@ -75,7 +75,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             Some(Standing::Duplicate) => {}
             Some(Standing::New) => self.mark_processed(id, sequence.psn),
         }
-        self.acknowledge_again(now, id, Answer::to(now, &origin, sequence, None), inbox);
+        self.send_ack(now, id, &Answer::to(now, &origin, sequence, None), sequence.psn, inbox);
         if closes {
             self.retire(now, id, inbox);
         }
@@ -105,7 +105,8 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             code: ReturnCode::NULL,
             ..default_response(control.payload as u16, context.job, 0)
         };
-        self.acknowledge_again(now, id, Answer::to(now, &origin, sequence, Some(response)), inbox);
+        let answer = Answer::to(now, &origin, sequence, Some(response));
+        self.send_ack(now, id, &answer, sequence.psn, inbox);
         Ok(())
     }
 
@@ -131,6 +132,6 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             (sack.base, sack.bitmap) = (base, (0..64).filter(arrived).map(|step| 1 << step).sum());
         }
         self.counters.tx_acks += 1;
-        inbox.reply(&answer.origin, &Header::Ack(ack), None);
+        inbox.reply(&answer.origin, &Header::Ack(ack), Semantic::Nothing);
     }
 }

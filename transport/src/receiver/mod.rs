@@ -4,22 +4,29 @@ mod acks;
 mod assembly;
 mod context;
 mod control;
+mod crowding;
+mod inbox;
+mod messages;
 mod report;
 mod request;
+mod responses;
+mod served;
+mod stateless;
 mod usual;
-mod window;
 
+pub(crate) use acks::{default_response, selective_part};
 use assembly::Assembly;
 use context::Context;
+use crowding::Tombstone;
+pub use inbox::{Claim, Delivery, Denial, Extent, Inbox, Incoming, Origin, ReturnOrder, SmallData};
 pub use report::ContextReport;
+pub(crate) use request::NOMINAL_OVERHEAD_BYTES;
+use responses::Stored;
 pub use usual::USUAL_WORDS;
 
 use crate::config::TIMEOUTS_PER_CALL;
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};
-use crate::wire::envelope::{HostAddress, LinkAddress};
-use crate::wire::pds::Header;
-use crate::wire::ses::{self, Response, ReturnCode};
-use crate::{Instant, Mailbox, Psn, Service, Settings, Tuning};
+use crate::{Instant, Settings, Tuning};
 
 /// The sizes of a receiver's tables.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +37,8 @@ pub struct Capacity {
     pub assemblies: u16,
     /// Guaranteed responses that are not cleared yet, beyond one for each context.
     pub responses: u16,
+    /// Closed contexts that are remembered without taking an open one's place.
+    pub tombstones: u16,
 }
 
 /// What a receiver has counted.
@@ -47,19 +56,6 @@ pub struct Counters {
     pub contexts_closed: u64,
 }
 
-/// Where a packet came from, and so where its answer goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Origin {
-    /// The peer, with the port that it listens on.
-    pub peer: HostAddress,
-    /// The last hop.
-    pub mac: LinkAddress,
-    /// The packet's UDP source port, which its answer repeats.
-    pub entropy: u16,
-    /// A switch marked it with ECN.
-    pub congestion_marked: bool,
-}
-
 /// Why a packet was not taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rejection {
@@ -73,71 +69,12 @@ pub enum Rejection {
     Undecided,
 }
 
-/// An [`Inbox`]'s answer to a new message.
-#[derive(Clone, Copy, Debug)]
-pub enum Claim<B> {
-    /// It goes into this buffer, which holds all of it.
-    Granted(B),
-    /// It is refused.
-    Refused {
-        /// Why.
-        code: ReturnCode,
-        /// The endpoint's generation, if that is why.
-        generation: u8,
-    },
-    /// The inbox must first hear from the host whether a receive is posted.
-    Undecided,
-}
-
-/// A message that has arrived whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Delivery {
-    /// The host that sent it.
-    pub peer: HostAddress,
-    /// The endpoint that did.
-    pub from: Mailbox,
-    /// Its size.
-    pub len_bytes: u32,
-}
-
-/// Where a payload lies in its packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent {
-    /// The size of the PDS and SES headers before it.
-    pub header_bytes: u32,
-    /// Its own.
-    pub len_bytes: u32,
-}
-
-/// What a receiver acts through. Each call takes effect after those before it.
-pub trait Inbox<B> {
-    /// Finds the endpoint that a new message names, checks its key, and takes a receive buffer.
-    /// Unless it grants one, it may be asked again about the same packet.
-    fn claim(&mut self, service: Service, request: &ses::Request) -> Claim<B>;
-
-    /// Puts the payload of the packet being handled at `offset_bytes` in the buffer.
-    fn place(&mut self, buffer: &B, offset_bytes: u32, payload: Extent);
-
-    /// Gives a buffer back: with its message, or with `None` if its sender gave up midway.
-    fn finish(&mut self, buffer: &B, delivery: Option<Delivery>);
-
-    /// Sends an ACK or a NACK.
-    fn reply(&mut self, to: &Origin, header: &Header, response: Option<&Response>);
-}
-
-/// A guaranteed response, kept until its source clears it.
-#[derive(Clone, Copy, Default)]
-struct Stored {
-    context: Id<Context>,
-    psn: Psn,
-    response: Response,
-}
-
 /// The receiving half of the transport. `B` is the caller's own record of a receive buffer.
 pub struct Receiver<B: 'static, S: Storage> {
     tuning: Tuning,
     /// How long a context may be silent before its initiator is taken for dead.
     patience_ns: u64,
+    payload_mtu: u16,
     contexts: Pool<Context, S>,
     /// By what a SYN says: the peer, its id and the first PSN.
     context_index: Index<Context, S>,
@@ -154,6 +91,14 @@ pub struct Receiver<B: 'static, S: Storage> {
     response_index: Index<Stored, S>,
     draining: bool,
     counters: Counters,
+    tombstones: Pool<Tombstone, S>,
+    tombstone_index: Index<Tombstone, S>,
+    /// Oldest first: those of contexts whose initiators had learnt our id, and the others.
+    graves: [List<Tombstone>; 2],
+    /// Contexts, retired or not, that have had nothing but SYNs.
+    unconfirmed_contexts: usize,
+    /// Where the search for a context to give up goes on.
+    hand: usize,
 }
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
@@ -164,6 +109,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         Self {
             tuning: *tuning,
             patience_ns: Settings::default().unresponsive_after_ns,
+            payload_mtu: Settings::default().payload_mtu,
             contexts: Pool::new(storage, capacity.contexts),
             context_index: Index::new(storage, capacity.contexts),
             timers: Timers::new(storage, capacity.contexts),
@@ -177,12 +123,18 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             response_index: Index::new(storage, responses),
             draining: false,
             counters: Counters::default(),
+            tombstones: Pool::new(storage, capacity.tombstones),
+            tombstone_index: Index::new(storage, capacity.tombstones),
+            graves: Default::default(),
+            unconfirmed_contexts: 0,
+            hand: 0,
         }
     }
 
     /// Changes the settings.
     pub fn configure(&mut self, settings: &Settings) {
-        self.patience_ns = settings.unresponsive_after_ns;
+        (self.patience_ns, self.payload_mtu) =
+            (settings.unresponsive_after_ns, settings.payload_mtu);
     }
 
     /// Changes the tuning, at any time.

@@ -1,17 +1,18 @@
-//! A request's way from the wire into a buffer.
+//! A request's way through its context: it is handed on once, and answered.
 
 use super::acks::{Answer, Success, default_response};
-use super::assembly::{Assembly, Refusal};
+use super::assembly::Refusal;
 use super::context::Context;
-use super::{Claim, Delivery, Extent, Inbox, Origin, Receiver, Rejection};
+use super::responses::Stored;
+use super::{Denial, Inbox, Incoming, Origin, Receiver, Rejection, SmallData};
 use crate::storage::{Id, Storage};
-use crate::wire::pds::{self, NackCode, Sequence, Target, Wish};
-use crate::wire::ses::{Opcode, Position, Request, Response, ResponseOpcode, ReturnCode};
+use crate::wire::pds::{self, NackCode, NextHeader, Sequence, Target};
+use crate::wire::ses::{Asker, Opcode, Position, Request, Response, ResponseOpcode, ReturnCode};
 use crate::wire::{DATA_OVERHEAD_BYTES, net};
-use crate::{Instant, Psn, Service};
+use crate::{Action, Instant, Psn};
 
 /// A packet's nominal size is its UDP length plus 40.
-pub(super) const NOMINAL_OVERHEAD_BYTES: u32 = (DATA_OVERHEAD_BYTES - net::IPV4_BYTES + 40) as u32;
+pub(crate) const NOMINAL_OVERHEAD_BYTES: u32 = (DATA_OVERHEAD_BYTES - net::IPV4_BYTES + 40) as u32;
 /// An ACK names its packet by a 16-bit offset from the cumulative PSN.
 const FURTHEST_ANSWER: i32 = i16::MAX as i32;
 
@@ -21,8 +22,16 @@ pub(super) enum Standing {
     Duplicate,
 }
 
-/// Why a new packet is not processed.
-enum Obstacle {
+/// What has become of a new packet.
+pub(super) enum Outcome {
+    Success,
+    /// Its code is `OK` if the message is deferred.
+    Refused(Refusal),
+    Data(SmallData),
+}
+
+/// Why a new packet is not processed. It then counts as not received.
+pub(super) enum Obstacle {
     Nack(NackCode),
     Reject(Rejection),
 }
@@ -32,37 +41,67 @@ pub(super) fn is_given_up(request: &Request) -> bool {
     request.initiator_error || request.opcode == Opcode::MESSAGE_ERROR
 }
 
-/// Whether a send's payload lies inside its message, where its header says.
+/// Whether a payload lies where its header says, among the `carried_bytes` of its message.
 #[inline(always)]
-pub(super) fn is_consistent(request: &Request, payload_bytes: u32) -> bool {
-    // Other operations have extension headers, and are refused without a look at their payload.
-    if is_given_up(request) || Service::of(request).is_none() {
-        return true;
-    }
+pub(super) fn is_in_place(request: &Request, payload_bytes: u32, carried_bytes: u32) -> bool {
     let length_agrees = match request.position {
         Position::First { .. } => true,
         Position::Later { payload_bytes: stated, .. } => u32::from(stated) == payload_bytes,
     };
     length_agrees
         && request.offset_bytes().checked_add(payload_bytes).is_some_and(|end| match request.last {
-            true => end == request.message_bytes,
-            false => end < request.message_bytes && payload_bytes > 0,
+            true => end == carried_bytes,
+            false => end < carried_bytes && payload_bytes > 0,
         })
 }
 
+impl Incoming {
+    /// What is served, or refused, has its sizes checked there, and draws a return code.
+    pub(super) fn is_consistent(&self) -> bool {
+        let (request, len_bytes) = (&self.request, self.payload.len_bytes);
+        let end = request.offset_bytes().checked_add(len_bytes);
+        match self.action() {
+            _ if is_given_up(request) => true,
+            // One that is deferred may end anywhere.
+            Action::Message if request.last && request.opcode.is_deferrable() => {
+                end.is_some_and(|end| end <= request.message_bytes)
+            }
+            Action::Restart => self.is_whole() && len_bytes == 0,
+            Action::Message | Action::Write => {
+                is_in_place(request, len_bytes, self.carried_bytes())
+            }
+            _ => true,
+        }
+    }
+
+    pub(super) fn asker(&self, next: NextHeader, psn: Psn) -> Asker {
+        match next {
+            NextHeader::STANDARD_REQUEST => Asker::Message(self.request.message_id),
+            _ => Asker::Packet(psn),
+        }
+    }
+
+    pub(super) fn success(&self) -> Response {
+        default_response(self.request.message_id, self.request.job, self.request.message_bytes)
+    }
+
+    pub(super) fn refused(&self, Refusal { code, generation, .. }: Refusal) -> Response {
+        let opcode = ResponseOpcode::RESPONSE;
+        Response { opcode, code, generation, accepted_bytes: 0, ..self.success() }
+    }
+}
+
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
-    /// Handles any request.
+    /// Handles any request of a RUD or ROD context.
     pub fn handle_request(
         &mut self,
         now: Instant,
-        origin: &Origin,
         header: &pds::Request,
-        request: &Request,
-        payload: Extent,
+        incoming: &Incoming,
         inbox: &mut impl Inbox<B>,
     ) -> Result<(), Rejection> {
-        let sequence = &header.sequence;
-        if sequence.source_id == 0 || !is_consistent(request, payload.len_bytes) {
+        let (sequence, Incoming { origin, request, payload, .. }) = (&header.sequence, incoming);
+        if sequence.source_id == 0 || !incoming.is_consistent() {
             return Err(Rejection::Malformed);
         }
         let id = match self.context_of(now, origin, sequence, true) {
@@ -72,56 +111,63 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
                 return missing.rejection();
             }
         };
-        self.handle_clear(id, header.clear.earlier(sequence.psn - 1));
+        let psn = sequence.psn;
+        self.handle_clear(id, header.clear.earlier(psn - 1));
         self.contexts[id].job = request.job;
-        let success = default_response(request.message_id, request.job, request.message_bytes);
-        let mut answer = Answer::to(now, origin, sequence, Some(success));
+        let mut answer = Answer::to(now, origin, sequence, Some(incoming.success()));
         match self.admit(id, origin, sequence, inbox)? {
             None => return Ok(()),
             Some(Standing::New) => {}
             Some(Standing::Duplicate) => {
-                self.acknowledge_again(now, id, answer, inbox);
+                self.send_ack(now, id, &answer, psn, inbox);
                 return Ok(());
             }
         }
 
-        let refusal = match self.process(id, sequence.psn, request, payload, inbox) {
-            Ok(refusal) => refusal,
+        let asker = incoming.asker(header.next, psn);
+        let outcome = match incoming.action() {
+            Action::Read | Action::Atomic | Action::Nothing if !is_given_up(request) => {
+                self.serve(now, id, (psn, asker), incoming, inbox)
+            }
+            _ => self.take_packet(id, psn, incoming, inbox),
+        };
+        let stored = Stored { context: id, psn, ..Stored::default() };
+        let is_plain = match outcome {
+            Ok(Outcome::Success) => true,
+            Ok(Outcome::Refused(refusal)) => {
+                let response = incoming.refused(refusal);
+                answer.response = Some(response);
+                if !refusal.told {
+                    self.count_refusal(refusal.code);
+                    self.store(Stored { response, ..stored });
+                }
+                false
+            }
+            Ok(Outcome::Data(data)) => {
+                let response = Response { opcode: ResponseOpcode::WITH_DATA, ..incoming.success() };
+                let is_small = matches!(asker, Asker::Packet(_));
+                self.store(Stored { response, data, is_small, ..stored });
+                false
+            }
             Err(Obstacle::Reject(rejection)) => return Err(rejection),
             Err(Obstacle::Nack(code)) => {
                 self.send_nack(Some(id), origin, sequence, code, inbox);
                 return Ok(());
             }
         };
-        if let Some(Refusal { code, generation, told }) = refusal {
-            let response = Response {
-                opcode: ResponseOpcode::RESPONSE,
-                code,
-                generation,
-                accepted_bytes: 0,
-                ..success
-            };
-            answer.response = Some(response);
-            if !told {
-                self.count_refusal(code);
-                self.store(id, sequence.psn, response);
-                answer.wish = Wish::CLEAR;
-            }
-        }
         let context = &mut self.contexts[id];
         context.received_bytes =
             context.received_bytes.wrapping_add(payload.len_bytes + NOMINAL_OVERHEAD_BYTES);
         // The first answer tells the initiator our id, and gives it a round trip to go by.
         let opens = matches!(sequence.target, Target::Syn { .. })
             && context.window.highest == context.start - 1;
-        let psn = sequence.psn;
         self.mark_processed(id, psn);
         let context = &mut self.contexts[id];
         context.review_usualness();
         if context.delayed.is_too_far_from(psn, &context.window) {
             self.flush_ack(now, id, inbox);
         }
-        if refusal.is_some() || sequence.retransmitted {
+        if !is_plain || sequence.retransmitted {
             self.acknowledge_with(now, id, &answer, inbox);
         } else {
             let Request { message_id, message_bytes, .. } = *request;
@@ -174,124 +220,32 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.forget_finished_refusals(id);
     }
 
-    /// Hands a new packet to its message, and returns why that is refused, if it is. After an
-    /// error the packet counts as not received, so nothing has been done with it.
-    fn process(
-        &mut self,
-        id: Id<Context>,
-        psn: Psn,
-        request: &Request,
-        payload: Extent,
-        inbox: &mut impl Inbox<B>,
-    ) -> Result<Option<Refusal>, Obstacle> {
-        let is_whole = request.last && matches!(request.position, Position::First { .. });
-        if is_whole {
-            if request.opcode == Opcode::NO_OP {
-                return Ok(None);
-            }
-            return Ok(match self.claim(id, psn, request, inbox)? {
-                Ok(buffer) => {
-                    inbox.place(&buffer, 0, payload);
-                    self.deliver(id, &buffer, request, inbox);
-                    None
-                }
-                Err(refusal) => Some(refusal),
-            });
-        }
-        let assembly = match self.find_assembly(id, psn, request) {
-            Some(assembly) => assembly,
-            None if self.make_room_to_assemble(id, psn) => {
-                let claim = self.claim(id, psn, request, inbox)?;
-                self.start_assembly(id, psn, request, claim)
-                    .ok_or(Obstacle::Nack(NackCode::NO_MESSAGE_SLOT))?
-            }
-            None => return Err(Obstacle::Nack(NackCode::NO_MESSAGE_SLOT)),
-        };
-        self.process_part(id, assembly, psn, request, payload, inbox)
-    }
-
-    fn process_part(
-        &mut self,
-        context: Id<Context>,
-        id: Id<Assembly>,
-        psn: Psn,
-        request: &Request,
-        payload: Extent,
-        inbox: &mut impl Inbox<B>,
-    ) -> Result<Option<Refusal>, Obstacle> {
-        let (Assembly { message_bytes, refusal, .. }, buffer) =
-            (self.assemblies[id], self.buffers[id.index()]);
-        let must_tell = refusal.map_or(is_given_up(request), |refusal| !refusal.told);
-        if must_tell && !self.can_store(context, psn) {
-            return Err(Obstacle::Nack(NackCode::NO_RESPONSE_SLOT));
-        }
-        match refusal {
-            Some(_) => {}
-            None if is_given_up(request) => {
-                self.refuse_assembly(id, Refusal::new(ReturnCode::INITIATOR_ERROR));
-                inbox.finish(&buffer, None);
-            }
-            // Only these two checks keep a later packet inside the buffer that the first one took.
-            None if request.message_bytes != message_bytes || Service::of(request).is_none() => {
-                return Err(Obstacle::Reject(Rejection::Malformed));
-            }
-            None => inbox.place(&buffer, request.offset_bytes(), payload),
-        }
-        if self.assemblies[id].add(psn, request, payload.len_bytes) {
-            self.free_assembly(id);
-            self.deliver(context, &buffer, request, inbox);
-            return Ok(None);
-        }
-        let refusal = self.assemblies[id].refusal;
-        self.assemblies[id].refusal = refusal.map(|refusal| Refusal { told: true, ..refusal });
-        Ok(refusal)
-    }
-
-    /// Decides a new message's fate. A refusal comes only when its response can be stored.
-    fn claim(
+    /// Turns a denial into a refusal, but only when its response can be stored.
+    pub(super) fn refuse(
         &self,
         id: Id<Context>,
         psn: Psn,
-        request: &Request,
-        inbox: &mut impl Inbox<B>,
-    ) -> Result<Result<B, Refusal>, Obstacle> {
-        let is_whole = request.last && request.offset_bytes() == 0;
-        let refusal = match Service::of(request) {
-            _ if is_given_up(request) => Refusal::new(ReturnCode::INITIATOR_ERROR),
-            None => Refusal::new(ReturnCode::UNSUPPORTED_OP),
-            Some(Service::Srd) if !is_whole => Refusal::new(ReturnCode::UNSUPPORTED_SIZE),
-            Some(service) => match inbox.claim(service, request) {
-                Claim::Granted(buffer) => return Ok(Ok(buffer)),
-                Claim::Refused { code, generation } => Refusal { code, generation, told: false },
-                Claim::Undecided => return Err(Obstacle::Reject(Rejection::Undecided)),
-            },
+        denial: Denial,
+    ) -> Result<Refusal, Obstacle> {
+        let Denial::Refused { code, generation } = denial else {
+            return Err(Obstacle::Reject(Rejection::Undecided));
         };
         // Sent again under new PSNs, an ordered message would lose its place.
-        if refusal.code == ReturnCode::NO_MATCH && self.contexts[id].ordered {
+        if code == ReturnCode::NO_MATCH && self.contexts[id].ordered {
             return Err(Obstacle::Nack(NackCode::NO_RESOURCE));
         }
-        if !self.can_store(id, psn) {
-            return Err(Obstacle::Nack(NackCode::NO_RESPONSE_SLOT));
-        }
-        Ok(Err(refusal))
+        self.require_response_slot(id, psn)?;
+        Ok(Refusal { code, generation, told: false })
     }
 
-    #[inline(always)]
-    pub(super) fn deliver(
-        &self,
-        id: Id<Context>,
-        buffer: &B,
-        request: &Request,
-        inbox: &mut impl Inbox<B>,
-    ) {
-        let from = Service::of(request).unwrap_or_default().sender_of(request);
-        let peer = self.contexts[id].origin.peer;
-        inbox.finish(buffer, Some(Delivery { peer, from, len_bytes: request.message_bytes }));
+    pub(super) fn require_response_slot(&self, id: Id<Context>, psn: Psn) -> Result<(), Obstacle> {
+        self.can_store(id, psn).then_some(()).ok_or(Obstacle::Nack(NackCode::NO_RESPONSE_SLOT))
     }
 
-    fn count_refusal(&mut self, code: ReturnCode) {
+    pub(super) fn count_refusal(&mut self, code: ReturnCode) {
         let counters = &mut self.counters;
         match code {
+            ReturnCode::OK => {}
             ReturnCode::NO_MATCH => counters.rx_not_ready += 1,
             _ => counters.rx_refused += 1,
         }

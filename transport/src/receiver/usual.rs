@@ -5,13 +5,13 @@
 
 use super::acks::Success;
 use super::assembly::Assembly;
-use super::context::{Context, TARGET_ID_FLAG};
-use super::request::{NOMINAL_OVERHEAD_BYTES, is_consistent, is_given_up};
-use super::{Claim, Extent, Inbox, Origin, Receiver};
+use super::context::Context;
+use super::request::{NOMINAL_OVERHEAD_BYTES, is_given_up, is_in_place};
+use super::{Delivery, Extent, Inbox, Incoming, Origin, Receiver};
 use crate::storage::{Id, Storage};
 use crate::wire::pds::{self, NextHeader, Target};
-use crate::wire::ses::{self, Opcode, Position, Request};
-use crate::{Instant, Psn, Service};
+use crate::wire::ses::{self, Extension, Opcode, Position, Request};
+use crate::{Instant, Mode, Psn, Service, TARGET_ID_FLAG};
 
 const PDS_WORDS: usize = pds::REQUEST_BYTES / 4;
 /// The size of a usual request's PDS and SES headers.
@@ -114,10 +114,22 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         headers: Headers<'_>,
         inbox: &mut impl Inbox<B>,
     ) {
+        let Assembly { is_plain, header_data, carried_bytes, .. } = self.assemblies[id];
         self.free_assembly(id);
-        if let Some(request) = headers.ses() {
-            self.deliver(context, &self.buffers[id.index()], &request, inbox);
+        let (Some(request), buffer) = (headers.ses(), &self.buffers[id.index()]) else { return };
+        if is_plain && header_data.is_none() {
+            return self.deliver(context, buffer, &request, inbox);
         }
+        let (origin, extension) = (self.contexts[context].origin, Extension::None);
+        let payload = extent(carried_bytes - request.offset_bytes());
+        let last = Incoming { origin, mode: Mode::Rud, request, extension, payload };
+        inbox.finish(buffer, &last, header_data, carried_bytes);
+    }
+
+    #[inline(always)]
+    fn deliver(&self, id: Id<Context>, buffer: &B, request: &Request, inbox: &mut impl Inbox<B>) {
+        let (peer, from) = (self.contexts[id].origin.peer, Service::sender_of(request));
+        inbox.finish_plain(buffer, &Delivery { peer, from, len_bytes: request.message_bytes });
     }
 
     /// Takes a packet that is a whole message, or is of any but the newest one that has begun.
@@ -130,19 +142,19 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         inbox: &mut impl Inbox<B>,
     ) -> Option<()> {
         let request = headers.ses()?;
-        if !(request.last && matches!(request.position, Position::First { .. })) {
-            return self.take_part(context, headers, payload_bytes, inbox);
+        if !(request.last && request.position == Position::First { header_data: None }) {
+            return self.take_usual_part(context, headers, payload_bytes, inbox);
         }
-        let service = Service::of(&request)?;
-        (!is_given_up(&request) && payload_bytes == request.message_bytes).then_some(())?;
-        let Claim::Granted(buffer) = inbox.claim(service, &request) else { return None };
+        let service = Service::of_send(&request)?;
+        (!request.initiator_error && payload_bytes == request.message_bytes).then_some(())?;
+        let buffer = inbox.claim_plain(service, &request)?;
         inbox.place(&buffer, 0, extent(payload_bytes));
         self.deliver(context, &buffer, &headers.ses()?, inbox);
         Some(())
     }
 
     #[inline(never)]
-    fn take_part(
+    fn take_usual_part(
         &mut self,
         context: Id<Context>,
         headers: Headers<'_>,
@@ -150,17 +162,19 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         inbox: &mut impl Inbox<B>,
     ) -> Option<()> {
         let (psn, request) = (headers.pds().sequence.psn, headers.ses()?);
-        let is_sound = Service::of(&request) == Some(Service::Rud)
-            && !is_given_up(&request)
-            && is_consistent(&request, payload_bytes);
+        let is_sound = !is_given_up(&request)
+            && request.header_data().is_none()
+            && !(request.last && request.is_first())
+            && is_in_place(&request, payload_bytes, request.message_bytes);
         is_sound.then_some(())?;
         let id = match self.find_assembly(context, psn, &request) {
-            Some(id) if self.assemblies[id].message_bytes == request.message_bytes => id,
-            None if self.make_room_to_assemble(context, psn) => {
-                let Claim::Granted(buffer) = inbox.claim(Service::Rud, &request) else {
-                    return None;
-                };
-                self.start_assembly(context, psn, &request, Ok(buffer))?
+            Some(id) if self.assemblies[id].goes_on_with(&request) => id,
+            None if request.opcode == Opcode::SEND && self.make_room_to_assemble(context, psn) => {
+                let buffer = inbox.claim_plain(Service::Uet, &request)?;
+                let id =
+                    self.start_assembly(context, psn, &request, request.message_bytes, Ok(buffer))?;
+                self.assemblies[id].is_plain = true;
+                id
             }
             _ => return None,
         };
@@ -174,14 +188,20 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
 }
 
 impl Assembly {
+    #[inline(always)]
+    fn goes_on_with(&self, request: &Request) -> bool {
+        (self.opcode, self.carried_bytes) == (request.opcode, request.message_bytes)
+            && !self.has_extension
+    }
+
     /// Counts the packet if it is a later one of this message, and returns whether that is now whole.
     #[inline(always)]
     fn continue_with(&mut self, headers: Headers<'_>, payload_bytes: u32) -> Option<bool> {
-        let request = headers.ses().filter(|_| Request::continues_send(headers.0[PDS_WORDS]))?;
-        let request = Request { opcode: Opcode::SEND, initiator_error: false, ..request };
+        let continues = Request::continues(headers.0[PDS_WORDS], self.opcode);
+        let request = headers.ses().filter(|_| continues && !self.has_extension)?;
         let is_its = matches!(request.position, Position::Later { .. })
-            && (self.message_id, self.message_bytes) == (request.message_id, request.message_bytes)
-            && is_consistent(&request, payload_bytes);
+            && (self.message_id, self.carried_bytes) == (request.message_id, request.message_bytes)
+            && is_in_place(&request, payload_bytes, self.carried_bytes);
         is_its.then(|| self.add(headers.pds().sequence.psn, &request, payload_bytes))
     }
 }

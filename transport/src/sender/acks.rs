@@ -1,20 +1,17 @@
-//! What the target says: ACKs, NACKs, and its requests to clear or close.
+//! What the target's ACKs say.
 
 use core::num::NonZeroU16;
 
-use super::context::{Context, Packet, PacketState, Phase};
-use super::message::{Failure, Verdict};
+use super::context::{Context, Lane, Packet, PacketState, Phase};
 use super::round_trip::clamped;
 use super::{Sender, Stale};
-use crate::config::{WINDOW_PSNS, backed_off};
+use crate::config::WINDOW_PSNS;
 use crate::storage::{Id, Storage};
-use crate::trace::{Reason, Step, Tracer};
+use crate::trace::{Step, Tracer};
 use crate::wire::envelope::HostAddress;
-use crate::wire::pds::{
-    Ack, Control, ControlType, Nack, NackCode, NextHeader, Sack, Target, WINDOW_UNIT, Wish,
-};
+use crate::wire::pds::{Ack, Sack, WINDOW_UNIT, Wish};
 use crate::wire::ses::Response;
-use crate::{Instant, Psn};
+use crate::{Instant, Psn, TARGET_ID_FLAG};
 
 /// The most PSNs to have outstanding, whatever the target offers: a SYN's offset has 12 bits.
 const MAX_WINDOW_PSNS: i32 = 4096;
@@ -35,18 +32,43 @@ impl Context {
 
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// The context that a packet from its target names. A `source_id` of zero names none.
-    #[inline(always)]
-    fn context_named(
+    pub(super) fn context_named(
         &self,
         from: HostAddress,
         destination_id: u16,
         source_id: u16,
     ) -> Result<Id<Context>, Stale> {
-        let id = self.contexts.find(destination_id).ok_or(Stale)?;
+        let is_named_so = |&id: &Id<Context>| {
+            !matches!(self.contexts[id].lane, Lane::Idempotent | Lane::Datagrams | Lane::Return)
+        };
+        let id = match destination_id & TARGET_ID_FLAG {
+            0 => self.contexts.find(destination_id).filter(is_named_so),
+            _ => self.find_return(from, destination_id),
+        };
+        let id = id.ok_or(Stale)?;
         let context = &self.contexts[id];
         let same_target =
             source_id == 0 || context.target_id.is_none_or(|known| known.get() == source_id);
         (same_target && self.peers[context.peer].address == from).then_some(id).ok_or(Stale)
+    }
+
+    /// The context that an ACK is for, unless it reports what was never sent.
+    pub(super) fn context_acknowledged(
+        &self,
+        from: HostAddress,
+        ack: &Ack,
+    ) -> Result<Id<Context>, Stale> {
+        let id = self.context_named(from, ack.destination_id, ack.source_id)?;
+        let context = &self.contexts[id];
+        let answered = (!ack.answers_probe).then_some(ack.answered);
+        let lowest = match context.target_id {
+            Some(_) => context.clear - 2 * MAX_WINDOW_PSNS,
+            None => context.start - 1,
+        };
+        let was_sent = |psn: Psn| ((psn - lowest) as u32) < (context.next - lowest) as u32;
+        let is_possible = context.phase == Phase::Closing && answered == Some(context.next)
+            || ack.source_id != 0 && was_sent(ack.cumulative) && answered.is_none_or(was_sent);
+        is_possible.then_some(id).ok_or(Stale)
     }
 
     /// Handles an ACK, and the SES response that it carries.
@@ -58,22 +80,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         response: Option<&Response>,
         tracer: &mut impl Tracer,
     ) -> Result<(), Stale> {
-        let id = self.context_named(from, ack.destination_id, ack.source_id)?;
+        let id = self.context_acknowledged(from, ack)?;
         self.index_packets(id);
         let context = &mut self.contexts[id];
         let answered = (!ack.answers_probe).then_some(ack.answered);
         if context.phase == Phase::Closing && answered == Some(context.next) {
             self.free_context(now, id);
             return Ok(());
-        }
-        let lowest = if context.target_id.is_some() {
-            context.clear - 2 * MAX_WINDOW_PSNS
-        } else {
-            context.start - 1
-        };
-        let was_sent = |psn: Psn| ((psn - lowest) as u32) < (context.next - lowest) as u32;
-        if ack.source_id == 0 || !was_sent(ack.cumulative) || !answered.is_none_or(was_sent) {
-            return Err(Stale);
         }
         context.target_id = NonZeroU16::new(ack.source_id);
         let peer = &mut self.peers[context.peer];
@@ -84,26 +97,30 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if let Some(psn) = answered {
             self.handle_response(now, id, psn, ack, response, tracer);
         }
-        self.handle_cumulative(now, id, ack, tracer);
+        let context = &mut self.contexts[id];
+        if !context.cumulative.is_after(ack.cumulative) {
+            context.take_window(ack);
+        }
+        self.finish_through(now, id, ack.cumulative, tracer);
         if let Some(sack) = &ack.sack {
             self.handle_selective(now, id, sack, tracer);
         }
-        self.look_for_losses(now, id);
         if ack.wish == Wish::CLOSE {
             self.handle_close_wish(now, id);
         }
-        self.wake(id);
-        self.arm_timer(now, id);
+        self.review(now, id);
         Ok(())
     }
 
     /// After any answer. While answers keep coming there is no silence for the timer to act on.
-    fn look_for_losses(&mut self, now: Instant, id: Id<Context>) {
+    pub(super) fn review(&mut self, now: Instant, id: Id<Context>) {
         self.mark_overtaken_lost(now, id);
         let peer = self.contexts[id].peer;
         self.ask_for_missing_responses(now, id, |sender| {
             sender.peers[peer].round_trip.timeout_ns(0, &sender.tuning)
         });
+        self.wake(id);
+        self.arm_timer(now, id);
     }
 
     fn handle_response(
@@ -135,7 +152,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// Learns from the one packet that an ACK answers, whose copies can be told apart.
-    fn time_answer(&mut self, now: Instant, id: Id<Packet>, answers_resend: bool) {
+    pub(super) fn time_answer(&mut self, now: Instant, id: Id<Packet>, answers_resend: bool) {
         let packet = &self.packets[id];
         let context = &mut self.contexts[packet.context];
         let peer = &mut self.peers[context.peer];
@@ -153,21 +170,18 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    fn handle_cumulative(
+    /// Takes all up to `cumulative` for plain successes, and moves the clear past all that is finished.
+    pub(super) fn finish_through(
         &mut self,
         now: Instant,
         id: Id<Context>,
-        ack: &Ack,
+        cumulative: Psn,
         tracer: &mut impl Tracer,
     ) {
-        let context = &mut self.contexts[id];
-        if !context.cumulative.is_after(ack.cumulative) {
-            context.take_window(ack);
-        }
         while self.contexts[id].has_unfinished_packets() {
             let psn = self.contexts[id].clear + 1;
             if let Some(packet) = self.find_packet(id, psn) {
-                if psn.is_after(ack.cumulative) {
+                if psn.is_after(cumulative) {
                     break;
                 }
                 self.finish_packet(now, packet, tracer);
@@ -208,7 +222,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    fn finish_packet(&mut self, now: Instant, id: Id<Packet>, tracer: &mut impl Tracer) {
+    pub(super) fn finish_packet(&mut self, now: Instant, id: Id<Packet>, tracer: &mut impl Tracer) {
         let context = self.packets[id].context;
         match self.packets[id].state {
             PacketState::Arrived => self.contexts[context].made_progress(now),
@@ -216,119 +230,5 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         let message = self.free_packet(id);
         self.settle(now, message, context);
-    }
-
-    fn handle_close_wish(&mut self, now: Instant, id: Id<Context>) {
-        let context = &mut self.contexts[id];
-        // Asked again, so the last clear may have been lost.
-        if context.phase == Phase::Quiescing {
-            context.owed.set_clear(true);
-        }
-        self.wind_down(now, id);
-    }
-
-    /// Handles a NACK.
-    pub fn handle_nack(
-        &mut self,
-        now: Instant,
-        from: HostAddress,
-        nack: &Nack,
-        tracer: &mut impl Tracer,
-    ) -> Result<(), Stale> {
-        let id = self.context_named(from, nack.destination_id, nack.source_id)?;
-        self.index_packets(id);
-        let context = &self.contexts[id];
-        // The target has already freed its end, and the ACK of that was lost.
-        if context.phase == Phase::Closing && nack.psn == context.next {
-            self.free_context(now, id);
-            return Ok(());
-        }
-        let packet = self.find_packet(id, nack.psn).ok_or(Stale)?;
-        self.trace(now, packet, Step::Nacked { code: nack.code.0 }, tracer);
-        self.peers[self.contexts[id].peer].has_answered = true;
-        if nack.code.is_fatal() {
-            self.handle_fatal_nack(now, packet, nack);
-            return Ok(());
-        }
-        let context = &mut self.contexts[id];
-        context.target_id = NonZeroU16::new(nack.source_id).or(context.target_id);
-        let resend = match self.packets[packet].state {
-            PacketState::InFlight => nack.code != NackCode::PROCESSING,
-            PacketState::Arrived => nack.code == NackCode::NOT_RECEIVED,
-            PacketState::Lost(_) => false,
-        };
-        if resend && nack.code.is_shortage() && now >= context.paused_until {
-            let first_pause_ns = self.peers[context.peer].round_trip.timeout_ns(0, &self.tuning);
-            context.paused_until = now.after(backed_off(first_pause_ns, context.refusal_rounds));
-            context.refusal_rounds = context.refusal_rounds.saturating_add(1);
-            context.silent_rounds = 0;
-        }
-        if resend {
-            // Though refused, it got there, and so overtook whatever has not.
-            if self.packets[packet].state == PacketState::InFlight {
-                context.saw_arrive(now, &self.packets[packet]);
-            }
-            self.set_packet_state(packet, PacketState::Lost(Reason::Nack));
-        }
-        self.look_for_losses(now, id);
-        self.wake(id);
-        self.arm_timer(now, id);
-        Ok(())
-    }
-
-    fn handle_fatal_nack(&mut self, now: Instant, id: Id<Packet>, nack: &Nack) {
-        let packet = &self.packets[id];
-        let message = &mut self.messages[packet.message];
-        // The only copy of this packet found no context, so its message cannot have been delivered.
-        let undelivered =
-            matches!(nack.code, NackCode::UNKNOWN_CONTEXT | NackCode::CONTEXT_MISMATCH)
-                && packet.state != PacketState::Arrived
-                && !packet.was_resent();
-        if undelivered && !message.moved && message.verdict == Verdict::Good {
-            (message.moved, message.verdict) = (true, Verdict::Retry);
-        }
-        self.abandon(now, packet.context, Failure::ContextLost);
-    }
-
-    /// Whether a control packet is one that a target sends to an initiator.
-    pub fn wants_control(control: &Control) -> bool {
-        matches!(control.kind, ControlType::CLEAR_REQUEST | ControlType::CLOSE_REQUEST)
-    }
-
-    /// Handles a control packet that it [wants](Self::wants_control). Returns the ACK to answer it
-    /// with, by the path that it came on.
-    pub fn handle_control(
-        &mut self,
-        now: Instant,
-        from: HostAddress,
-        control: &Control,
-    ) -> Result<Option<Ack>, Stale> {
-        let sequence = &control.sequence;
-        let Target::Known(destination_id) = sequence.target else { return Err(Stale) };
-        let id = self.context_named(from, destination_id, sequence.source_id)?;
-        let context = &mut self.contexts[id];
-        // With no PSN of ours to check, only the target's id shows that this is not a stray.
-        if context.target_id.is_none_or(|known| known.get() != sequence.source_id) {
-            return Err(Stale);
-        }
-        if control.kind == ControlType::CLEAR_REQUEST {
-            context.owed.set_clear(true);
-            self.wake(id);
-            return Ok(None);
-        }
-        self.handle_close_wish(now, id);
-        self.counters.tx_control += 1;
-        Ok(Some(Ack {
-            next: NextHeader::NONE,
-            congestion_marked: false,
-            retransmitted: sequence.retransmitted,
-            answers_probe: false,
-            wish: Wish::NONE,
-            answered: sequence.psn,
-            cumulative: sequence.psn,
-            source_id: destination_id,
-            destination_id: sequence.source_id,
-            sack: None,
-        }))
     }
 }

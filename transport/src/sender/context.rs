@@ -5,6 +5,7 @@ use core::num::NonZeroU16;
 use bitfield::bitfield;
 
 use super::message::Message;
+use super::reads::Returned;
 use super::round_trip::clamped;
 use super::{Peer, Sender};
 use crate::storage::{Id, List, Storage};
@@ -19,13 +20,23 @@ pub(super) const PACKET_COST_BYTES: u32 = 768;
 /// Messages never interleave on a context, so a short one would wait behind a long one there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Lane {
-    /// RUD messages of one packet.
+    /// Operations of one packet, by RUD.
     #[default]
     Short,
-    /// Longer ones.
+    /// Longer sends and writes.
     Bulk,
-    /// SRD datagrams.
+    /// SRD's operations of one packet.
     Srd,
+    /// Longer reads, whose data travels the other way and so need not wait for ours.
+    Reads,
+    /// One flow by ROD.
+    Ordered,
+    /// RUDI. The target has no context.
+    Idempotent,
+    /// UUD. The target has no context.
+    Datagrams,
+    /// The return direction of a peer's context, which carries the data of its reads.
+    Return,
 }
 
 /// Where a context is in its life.
@@ -57,6 +68,7 @@ bitfield! {
     pub(super) mac_query, set_mac_query: 0;
     pub(super) clear, set_clear: 1;
     pub(super) close, set_close: 2;
+    pub(super) probe, set_probe: 3;
     /// How many more of the oldest packets to ask about.
     pub(super) ack_requests, set_ack_requests: 7, 4;
 }
@@ -71,6 +83,7 @@ impl Owed {
 #[derive(Default)]
 pub(super) struct Context {
     pub(super) peer: Id<Peer>,
+    /// The JobID; for ROD, with the flow above it; for a return direction, our id for its context.
     pub(super) job: u32,
     pub(super) lane: Lane,
     pub(super) phase: Phase,
@@ -118,6 +131,17 @@ pub(super) struct Context {
     /// A copy of a SYN may be on its way until then, and would open the context again once closed.
     pub(super) close_after: Instant,
     pub(super) owed: Owed,
+
+    /// With ROD, the one path that its packets take.
+    pub(super) ordered_path: Option<u16>,
+    /// It was open when contexts last had to give way.
+    pub(super) has_had_turn: bool,
+    pub(super) has_probed: bool,
+    /// Probes that were answered in the present silence.
+    pub(super) answered_probes: u8,
+    /// Data that reads have asked for, and that has not come.
+    pub(super) awaited_bytes: u32,
+    pub(super) returned: Returned,
 }
 
 impl Context {
@@ -131,10 +155,16 @@ impl Context {
         self.clear + 1 != self.next
     }
 
+    /// Whether something that it has sent still lacks its answer.
+    #[inline]
+    pub(super) fn awaits_peer(&self) -> bool {
+        self.has_unfinished_packets() || self.awaited_bytes != 0
+    }
+
     /// Whether it needs an answer from the peer, now or once it may send.
     #[inline]
     pub(super) fn depends_on_peer(&self) -> bool {
-        self.has_unfinished_packets() || !self.queue.is_empty()
+        self.awaits_peer() || !self.queue.is_empty()
     }
 
     #[inline]
@@ -187,6 +217,19 @@ impl Context {
         let target = self.target_id.map_or(syn, |id| Target::Known(id.get()));
         Sequence { psn, source_id: id.number(), target, ordered: false, retransmitted, wants_ack }
     }
+
+    /// The same in any lane.
+    pub(super) fn any_sequence(
+        &self,
+        id: Id<Self>,
+        psn: Psn,
+        retransmitted: bool,
+        wants_ack: bool,
+    ) -> Sequence {
+        let source_id = if self.lane == Lane::Return { self.job as u16 } else { id.number() };
+        let ordered = self.ordered_path.is_some();
+        Sequence { source_id, ordered, ..self.sequence(id, psn, retransmitted, wants_ack) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -210,6 +253,7 @@ pub(super) struct Packet {
     pub(super) resent_after_ns: u32,
     pub(super) context: Id<Context>,
     pub(super) message: Id<Message>,
+    /// Of its payload; for a RUDI read, of its response's.
     pub(super) len_bytes: u16,
     pub(super) entropy: u16,
     pub(super) state: PacketState,

@@ -8,7 +8,9 @@
 //! ```
 
 use super::context::{Context, Lane, Phase, Turn};
-use super::message::{Failure, Message, Place, Verdict};
+use super::message::{Message, Place};
+use super::reads::Returned;
+use super::verdict::{Failure, Verdict};
 use super::{Peer, Sender};
 use crate::config::{IDLE_CLOSE_NS, WINDOW_PSNS};
 use crate::storage::{Id, Storage};
@@ -17,6 +19,16 @@ use crate::{Instant, Psn};
 /// A new context starts at least this far from where the last one with its id ended, so that stray
 /// old packets miss its window.
 const START_DISTANCE: u32 = 1 << 16;
+
+impl Context {
+    /// For a context that has sent nothing.
+    pub(super) fn number_from(&mut self, start: Psn) {
+        (self.start, self.next, self.returned) = (start, start, Returned::starting_at(start));
+        let last = start - 1;
+        (self.clear, self.clear_sent, self.clear_wanted, self.cumulative) =
+            (last, last, last, last);
+    }
+}
 
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
     #[inline(never)]
@@ -27,7 +39,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         job: u32,
         lane: Lane,
     ) -> Option<Id<Context>> {
+        let forward_room = self.forward_room.checked_sub((lane != Lane::Return).into())?;
         let id = self.contexts.take()?;
+        self.forward_room = forward_room;
         let distance = self.random.rand_range(START_DISTANCE..START_DISTANCE.wrapping_neg());
         let start = self
             .chosen_start
@@ -38,37 +52,27 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             job,
             lane,
             phase: Phase::Open,
-            start,
-            next: start,
-            clear: start - 1,
-            clear_sent: start - 1,
-            clear_wanted: start - 1,
-            cumulative: start - 1,
             window_psns: WINDOW_PSNS,
             heard_at: now,
             quiet_since: now,
             ..Context::default()
         };
         self.context_index.insert(Context::key(peer, job, lane), id);
-        let peer = &mut self.peers[peer];
+        let (context, peer) = (&mut self.contexts[id], &mut self.peers[peer]);
+        context.number_from(start);
+        match lane {
+            Lane::Ordered => {
+                context.ordered_path =
+                    Some(self.random.rand_u32() as u16 & (self.tuning.paths - 1));
+            }
+            Lane::Idempotent => context.next_message_id = self.random.rand_u32() as u16,
+            _ => {}
+        }
         peer.holders += 1;
         peer.contexts += 1;
-        self.contexts[id].owed.set_mac_query(!peer.has_mac);
+        context.owed.set_mac_query(!peer.has_mac);
         self.counters.contexts_opened += 1;
         Some(id)
-    }
-
-    /// Has a message wait for a context, and makes room if one is idle.
-    #[cold]
-    pub(super) fn await_context(&mut self, now: Instant, message: Id<Message>) {
-        if self.homeless.is_empty() {
-            self.homeless_since = now;
-        }
-        self.set_place(message, Place::Homeless);
-        self.due = self.due.min(self.homeless_deadline());
-        if let Some(oldest) = self.idle.first() {
-            self.wind_down(now, oldest);
-        }
     }
 
     /// When the context that has been idle for longest is closed.
@@ -77,42 +81,31 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.idle.first().map_or(Instant::NEVER, |id| self.contexts[id].heard_at + IDLE_CLOSE_NS)
     }
 
-    #[inline]
-    pub(super) fn homeless_deadline(&self) -> Instant {
-        if self.homeless.is_empty() {
-            return Instant::NEVER;
-        }
-        // Twice the deadline, so that contexts held by dead peers come free first.
-        let Self { homeless_since, settings, .. } = self;
-        *homeless_since
-            + settings.unresponsive_after_ns.max(settings.unreachable_after_ns).saturating_mul(2)
-    }
-
-    pub(super) fn fail_homeless(&mut self) {
-        while let Some(message) = self.homeless.first() {
-            self.messages[message].fail(Failure::NoContext);
-            self.set_place(message, Place::Finished);
-        }
-    }
-
-    fn stop_taking_messages(&mut self, id: Id<Context>) {
+    pub(super) fn stop_taking_messages(&mut self, id: Id<Context>) {
         let context = &mut self.contexts[id];
         if context.phase == Phase::Open {
             context.phase = Phase::Quiescing;
-            self.context_index.remove(Context::key(context.peer, context.job, context.lane), id);
         }
+        self.context_index.remove(Context::key(context.peer, context.job, context.lane), id);
+    }
+
+    /// The message of a context that has waited longest.
+    fn first_waiting(&self, id: Id<Context>) -> Option<Id<Message>> {
+        self.contexts[id].parked.first().or(self.contexts[id].queue.first())
+    }
+
+    fn started_message(&self, id: Id<Context>) -> Option<Id<Message>> {
+        self.contexts[id].queue.first().filter(|&first| self.messages[first].is_started())
     }
 
     /// Sends the messages that a context has not started by another.
     fn reroute_unstarted(&mut self, now: Instant, id: Id<Context>) {
-        let started =
-            self.contexts[id].queue.first().filter(|&first| self.messages[first].is_started());
+        self.stop_taking_messages(id);
+        let started = self.started_message(id);
         if let Some(started) = started {
             self.set_place(started, Place::Loose);
         }
-        while let Some(message) =
-            self.contexts[id].queue.first().or(self.contexts[id].parked.first())
-        {
+        while let Some(message) = self.first_waiting(id) {
             self.route(now, message);
         }
         if let Some(started) = started {
@@ -122,15 +115,23 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// Stops a context at a message boundary; it closes when all it has sent is answered.
     pub(super) fn wind_down(&mut self, now: Instant, id: Id<Context>) {
-        self.stop_taking_messages(id);
         // Off the idle list first, as rerouting may look there for a context to close.
         self.wake(id);
-        self.reroute_unstarted(now, id);
+        match self.contexts[id].lane {
+            // Its flow may take another context only once this one has nothing under way.
+            Lane::Ordered if !self.is_drained(id) => self.contexts[id].phase = Phase::Quiescing,
+            // Its PSNs are promised.
+            Lane::Return if !self.contexts[id].is_idle() => {}
+            _ => self.reroute_unstarted(now, id),
+        }
     }
 
     /// Decides what a context does while it has nothing to send.
     #[inline(never)]
     pub(super) fn rest(&mut self, now: Instant, id: Id<Context>) {
+        if self.contexts[id].phase == Phase::Quiescing && self.is_drained(id) {
+            self.reroute_unstarted(now, id);
+        }
         let context = &mut self.contexts[id];
         if !context.is_idle() || context.phase == Phase::Closing {
             self.set_turn(id, Turn::Waiting);
@@ -161,7 +162,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     fn close(&mut self, now: Instant, id: Id<Context>) {
         self.stop_taking_messages(id);
         let context = &mut self.contexts[id];
-        if context.target_id.is_none() {
+        if context.target_id.is_none() || context.lane == Lane::Return {
             return self.free_context(now, id);
         }
         if now >= context.close_after {
@@ -182,9 +183,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub(super) fn abandon(&mut self, now: Instant, id: Id<Context>, failure: Failure) {
         self.stop_taking_messages(id);
         self.wake(id);
-        if failure == Failure::ContextLost {
-            self.reroute_unstarted(now, id);
-        }
         let context = &self.contexts[id];
         let (first, count) = (context.clear + 1, context.next - (context.clear + 1));
         for step in 0..count {
@@ -193,9 +191,21 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 self.give_up(now, message, id, failure);
             }
         }
-        while let Some(message) =
-            self.contexts[id].queue.first().or(self.contexts[id].parked.first())
+        let mut from = 0;
+        while self.contexts[id].awaited_bytes > 0
+            && let Some(message) = self.next_awaiting(id, from)
         {
+            from = message.index() + 1;
+            self.give_up(now, message, id, failure);
+        }
+        while let Some(message) = self.started_message(id) {
+            self.set_place(message, Place::Loose);
+            self.give_up(now, message, id, failure);
+        }
+        if failure == Failure::ContextLost {
+            self.reroute_unstarted(now, id);
+        }
+        while let Some(message) = self.first_waiting(id) {
             self.set_place(message, Place::Loose);
             self.give_up(now, message, id, failure);
         }
@@ -215,6 +225,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             message.verdict = Verdict::Good;
         }
         message.fail(failure);
+        message.cancelled |= failure == Failure::Cancelled;
         self.settle(now, id, context);
     }
 
@@ -224,16 +235,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.set_turn(id, Turn::Waiting);
         self.timers.cancel(id);
         self.contexts.retire(id);
-        let peer = self.contexts[id].peer;
+        let Context { peer, lane, .. } = self.contexts[id];
+        self.forward_room += u16::from(lane != Lane::Return);
         self.peers[peer].contexts -= 1;
         self.release_peer(peer);
         self.counters.contexts_closed += 1;
-
-        while let Some(message) = self.homeless.first()
-            && let Some(context) = self.context_for(now, message)
-        {
-            self.homeless_since = now;
-            self.enqueue(now, message, context);
-        }
+        self.house_homeless(now);
     }
 }

@@ -1,9 +1,11 @@
 //! A message's way from `submit` to its completion.
 
 use super::context::{Context, Lane, Phase, Turn};
+use super::operation::Form;
+use super::verdict::{Failure, Verdict};
 use super::{Peer, Sender};
 use crate::storage::{Id, Storage};
-use crate::wire::ses::{Heading, Position, Request, Response, ResponseOpcode, ReturnCode};
+use crate::wire::ses::{Heading, Position, Request};
 use crate::{Instant, Mailbox, Service};
 
 /// The first pause for a receiver that is not ready, to which up to twice as much is added at random.
@@ -24,31 +26,35 @@ pub struct Send {
     pub from: Mailbox,
     /// The endpoint that it is for.
     pub to: Mailbox,
-    /// Its size; for SRD, at most the payload MTU.
+    /// Its size; for a datagram or an atomic, at most the payload MTU.
     pub len_bytes: u32,
     /// How often to retry when no receive is posted; `None` for no limit.
     pub not_ready_retries: Option<u8>,
 }
 
-/// Why a message failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// The caller withdrew it.
-    Cancelled,
-    /// The peer answered with this error. `NO_MATCH` means that the retries are spent.
-    Refused(ReturnCode),
-    /// The peer kept only part of it.
-    Truncated,
-    /// The peer lost the context, so the outcome is unknown.
-    ContextLost,
-    /// The peer never answered.
-    Unreachable,
-    /// The peer stopped answering.
-    Unresponsive,
-    /// The peer was short of resources up to its deadline.
-    PeerExhausted,
-    /// No local context came free up to the deadline.
-    NoContext,
+impl Send {
+    /// Its header as a plain send.
+    #[inline(always)]
+    pub(crate) fn request(&self) -> Request {
+        let (opcode, generation, match_bits) = self.service.encode(&self.from, &self.to);
+        Request {
+            opcode,
+            delivery_complete: true,
+            initiator_error: false,
+            relative: true,
+            last: false,
+            message_id: 0,
+            generation,
+            job: self.job,
+            pid: self.to.pid,
+            index: self.to.index,
+            buffer_offset: 0,
+            initiator: self.from.initiator(),
+            match_bits,
+            position: Position::First { header_data: None },
+            message_bytes: self.len_bytes,
+        }
+    }
 }
 
 /// Where a message is, which tells the list that it is on.
@@ -63,117 +69,62 @@ pub(super) enum Place {
     Finished,
 }
 
-/// What the responses so far say about this attempt. The first error sticks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Verdict {
-    #[default]
-    Good,
-    /// It was not delivered, and goes again at once.
-    Retry,
-    /// It was not delivered, and goes again after a pause.
-    RetryLater,
-    Failed(Failure),
-}
-
 // With its links, a record is then 64 bytes, which one shift finds.
 #[derive(Clone, Copy, Default)]
 #[repr(align(8))]
 pub(super) struct Message {
     pub(super) heading: Heading,
-    peer: Id<Peer>,
-    lane: Lane,
-    not_ready_retries: Option<u8>,
+    pub(super) peer: Id<Peer>,
+    pub(super) lane: Lane,
+    pub(super) form: Form,
+    pub(super) not_ready_retries: Option<u8>,
     pub(super) place: Place,
     pub(super) verdict: Verdict,
     pub(super) sent_bytes: u32,
     pub(super) unfinished_packets: u16,
-    /// It has no key, so the peer may once tell us which generation to name.
-    may_learn_generation: bool,
+    /// It has no key, so the peer may tell us which generation to name; once, or again after a pause.
+    pub(super) is_keyless: bool,
+    pub(super) may_learn_generation: bool,
     /// It has already been moved once from a context that the peer had lost.
     pub(super) moved: bool,
-    pub(super) was_parked: bool,
+    /// Its last ACK does not simply complete it: it has been parked, or its form says so.
+    pub(super) needs_settling: bool,
     /// The caller has been told, and only the peer's view remains to be put right.
     pub(super) cancelled: bool,
 }
 
 impl Message {
     #[inline(always)]
-    fn new(send: &Send, lane: Lane, place: Place) -> Self {
-        let (opcode, generation, match_bits) = send.service.encode(&send.from, &send.to);
-        let request = Request {
-            opcode,
-            delivery_complete: true,
-            initiator_error: false,
-            relative: true,
-            last: false,
-            message_id: 0,
-            generation,
-            job: send.job,
-            pid: send.to.pid,
-            index: send.to.index,
-            buffer_offset: 0,
-            initiator: send.from.initiator(),
-            match_bits,
-            position: Position::First { header_data: None },
-            message_bytes: send.len_bytes,
-        };
+    pub(super) fn new(send: &Send, lane: Lane, place: Place) -> Self {
+        let is_keyless = send.service == Service::Uet && send.to.key == 0;
         Self {
-            heading: Heading::of(&request),
+            heading: Heading::of(&send.request()),
             peer: send.peer,
             lane,
             not_ready_retries: send.not_ready_retries,
-            may_learn_generation: send.service == Service::Rud && send.to.key == 0,
+            is_keyless,
+            may_learn_generation: is_keyless,
             place,
             ..Self::default()
         }
     }
 
-    /// Whether the peer has heard of this attempt. Only for a message that is still queued.
+    /// Whether the peer has heard of this attempt, or counts on its PSNs. Only for a message that
+    /// is still queued.
     pub(super) fn is_started(&self) -> bool {
-        self.sent_bytes > 0
+        self.sent_bytes > 0 || self.form == Form::Return
     }
 
     /// Whether nothing has gone wrong with it, so that its last ACK simply completes it.
     #[inline(always)]
     pub(super) fn is_untroubled(&self) -> bool {
-        self.verdict == Verdict::Good && !self.was_parked
+        self.verdict == Verdict::Good && !self.needs_settling
     }
 
-    pub(super) fn fail(&mut self, failure: Failure) {
-        if self.verdict == Verdict::Good {
-            self.verdict = Verdict::Failed(failure);
-        }
-    }
-
-    /// Takes one packet's response into account. A guaranteed one is more than plain success.
-    #[inline]
-    pub(super) fn judge(&mut self, response: &Response, guaranteed: bool) {
-        if self.verdict != Verdict::Good || response.opcode == ResponseOpcode::NO_RESPONSE {
-            return;
-        }
-        self.verdict = match response.code {
-            ReturnCode::OK
-                if guaranteed && response.accepted_bytes < self.heading.message_bytes() =>
-            {
-                Verdict::Failed(Failure::Truncated)
-            }
-            ReturnCode::OK | ReturnCode::NULL => Verdict::Good,
-            ReturnCode::NO_MATCH | ReturnCode::DISABLED | ReturnCode::DISABLED_GENERATION => {
-                match &mut self.not_ready_retries {
-                    Some(0) => Verdict::Failed(Failure::Refused(ReturnCode::NO_MATCH)),
-                    retries => {
-                        *retries = retries.map(|left| left - 1);
-                        Verdict::RetryLater
-                    }
-                }
-            }
-            ReturnCode::BAD_GENERATION if self.may_learn_generation => {
-                self.may_learn_generation = false;
-                self.heading.set_generation(response.generation);
-                Verdict::Retry
-            }
-            code => Verdict::Failed(Failure::Refused(code)),
-        };
+    /// What its context has for a [`job`](Context::job).
+    pub(super) fn context_job(&self) -> u32 {
+        let flow = if self.lane == Lane::Ordered { self.heading.flow() } else { 0 };
+        self.heading.job() | u32::from(flow) << 24
     }
 }
 
@@ -181,10 +132,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// How many more messages [`submit`](Self::submit) will take.
     #[inline]
     pub fn room(&self) -> usize {
-        self.messages.free_count()
+        self.messages.free_count() - usize::from(self.return_room)
     }
 
-    /// Starts sending a message. Returns whether there was [`room`](Self::room).
+    /// Starts sending a plain message by RUD. The caller has checked for [`room`](Self::room), and
+    /// gets `false` if there was none at all.
     #[inline(always)]
     #[must_use]
     pub fn submit(&mut self, now: Instant, send: Send, token: T) -> bool {
@@ -234,8 +186,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     #[inline(always)]
     pub fn poll_completion(&mut self) -> Option<(T, Result<u32, Failure>)> {
         let (id, message) = self.messages.release_first_if(&mut self.finished, |_| true)?;
+        self.return_room += u16::from(message.form == Form::Return);
         let result = match message.verdict {
             Verdict::Failed(failure) => Err(failure),
+            // Only our own endpoints are sent a bare header, and they keep it without saying so.
+            _ if message.form == Form::Header && message.heading.opcode().is_deferrable() => {
+                Err(Failure::Deferred)
+            }
             _ => Ok(message.heading.message_bytes()),
         };
         Some((self.tokens[id.index()], result))
@@ -254,7 +211,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             (message.cancelled, message.verdict) = (true, Verdict::Failed(Failure::Cancelled));
             // PSNs that it has used still go out, without payload, so that they leave no hole.
             match message.place {
-                Place::Loose => continue,
+                Place::Loose if message.unfinished_packets > 0 => continue,
+                Place::Loose => self.stop_awaiting(id),
                 Place::Queued(context) if message.is_started() => {
                     self.wake(context);
                     continue;
@@ -263,8 +221,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 Place::Homeless | Place::Finished => {}
             }
             self.set_place(id, Place::Loose);
-            self.messages.release(id);
+            self.release_message(id);
         }
+    }
+
+    fn release_message(&mut self, id: Id<Message>) {
+        self.return_room += u16::from(self.messages[id].form == Form::Return);
+        self.messages.release(id);
     }
 
     #[inline(never)]
@@ -293,12 +256,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     fn lane_of(&self, send: &Send) -> Lane {
         match send.service {
             Service::Srd => Lane::Srd,
-            Service::Rud if send.len_bytes <= self.settings.payload_mtu.into() => Lane::Short,
-            Service::Rud => Lane::Bulk,
+            Service::Uet if send.len_bytes <= self.settings.payload_mtu.into() => Lane::Short,
+            Service::Uet => Lane::Bulk,
         }
     }
 
-    fn find_context(&self, peer: Id<Peer>, job: u32, lane: Lane) -> Option<Id<Context>> {
+    pub(super) fn find_context(&self, peer: Id<Peer>, job: u32, lane: Lane) -> Option<Id<Context>> {
         let matches = |id| {
             let context: &Context = &self.contexts[id];
             (context.peer, context.job, context.lane) == (peer, job, lane)
@@ -308,9 +271,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// The context for a message, opened if need be and if one is free.
     pub(super) fn context_for(&mut self, now: Instant, id: Id<Message>) -> Option<Id<Context>> {
-        let Message { peer, lane, heading, .. } = self.messages[id];
-        self.find_context(peer, heading.job(), lane)
-            .or_else(|| self.open_context(now, peer, heading.job(), lane))
+        let message = &self.messages[id];
+        let (peer, job, lane) = (message.peer, message.context_job(), message.lane);
+        self.find_context(peer, job, lane).or_else(|| self.open_context(now, peer, job, lane))
     }
 
     /// Queues a message that has sent nothing yet.
@@ -331,14 +294,21 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// Once an attempt has nothing left to send or to hear, ends the message or tries it again.
     #[inline(never)]
     pub(super) fn settle(&mut self, now: Instant, id: Id<Message>, context_id: Id<Context>) {
-        let message = &mut self.messages[id];
+        let message = &self.messages[id];
         if message.unfinished_packets > 0 || message.place != Place::Loose {
             return;
         }
+        if message.form.expects_data() {
+            if message.verdict == Verdict::Good && self.details[id.index()].missing_bytes > 0 {
+                return;
+            }
+            self.stop_awaiting(id);
+        }
+        let message = &self.messages[id];
         match message.verdict {
-            _ if message.cancelled => self.messages.release(id),
-            Verdict::Good | Verdict::Failed(_) => {
-                if message.was_parked {
+            _ if message.cancelled => self.release_message(id),
+            Verdict::Good | Verdict::Withdrawn(_) | Verdict::Failed(_) => {
+                if message.needs_settling {
                     self.contexts[context_id].park_rounds = 0;
                 }
                 self.set_place(id, Place::Finished);
@@ -349,19 +319,30 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// Only this message waits, so one receiver that posts nothing does not block the others.
     fn retry(&mut self, now: Instant, id: Id<Message>, context_id: Id<Context>) {
-        let (message, context) = (&mut self.messages[id], &mut self.contexts[context_id]);
+        let (message, context) = (&mut self.messages[id], &self.contexts[context_id]);
         let not_ready = core::mem::take(&mut message.verdict) == Verdict::RetryLater;
         message.sent_bytes = 0;
         self.counters.rnr_retries += u64::from(not_ready);
-        if !not_ready || context.phase != Phase::Open {
+        let is_ordered = context.lane == Lane::Ordered;
+        if !is_ordered && (!not_ready || context.phase != Phase::Open) {
             return self.route(now, id);
         }
-        message.was_parked = true;
+        message.needs_settling = true;
         if context.parked.is_empty() {
-            let pause_ns = FIRST_PARK_NS + self.random.rand_range(0..2 * FIRST_PARK_NS);
-            context.unpark_at = now + (u64::from(pause_ns) << context.park_rounds);
-            context.park_rounds = PARK_DOUBLINGS.min(context.park_rounds + 1);
+            self.contexts[context_id].unpark_at = self.end_of_pause(now, context_id);
         }
         self.set_place(id, Place::Parked(context_id));
+        if is_ordered {
+            self.keep_parked_in_order(id, context_id);
+        }
+    }
+
+    /// When to try a receiver again that is not ready.
+    pub(super) fn end_of_pause(&mut self, now: Instant, id: Id<Context>) -> Instant {
+        let context = &mut self.contexts[id];
+        let pause_ns = FIRST_PARK_NS + self.random.rand_range(0..2 * FIRST_PARK_NS);
+        let end = now.after(pause_ns << context.park_rounds);
+        context.park_rounds = PARK_DOUBLINGS.min(context.park_rounds + 1);
+        end
     }
 }

@@ -5,38 +5,51 @@
 
 mod acks;
 mod context;
+mod crowding;
 mod lifecycle;
 mod message;
+mod nacks;
+mod operation;
+mod ordered;
 mod peer;
+mod probe;
+mod reads;
 mod recovery;
+mod repair;
 mod report;
+mod returns;
 mod round_trip;
+mod stateless;
 mod transmit;
 mod usual;
+mod verdict;
 
 use context::{Context, Packet};
 pub use context::{Lane, Phase};
 use message::Message;
-pub use message::{Failure, Send};
+pub use message::Send;
 use oorandom::Rand32;
+use operation::Detail;
 pub use peer::Peer;
 pub use report::{ContextReport, PeerReport};
-pub use transmit::{Outbox, Route};
+pub use stateless::RudiAnswer;
+pub use transmit::{Bytes, Outbox, Route};
 pub use usual::USUAL_ACK_WORDS;
+pub use verdict::Failure;
 
 use crate::config::{LONGEST_TURN_BYTES, TIMEOUTS_PER_CALL};
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};
 use crate::wire::envelope::{HostAddress, LinkAddress};
-use crate::{Instant, Psn, Settings, Tuning, address_key};
+use crate::{Instant, Psn, Settings, Tuning};
 
 /// The sizes of a sender's tables.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
     /// Peers that are held open.
     pub peers: u16,
-    /// Delivery contexts: fewer than 2^15.
+    /// Delivery contexts: fewer than 2^14. An eighth more are kept for returning the data of reads.
     pub contexts: u16,
-    /// Messages, from `submit` until they are collected.
+    /// Messages, from `submit` until they are collected. A quarter more are kept for that data.
     pub messages: u16,
     /// Unfinished packets, beyond the one that each context can always have.
     pub packets: u16,
@@ -93,6 +106,8 @@ pub struct Sender<T: 'static, S: Storage> {
     /// Messages for which no context is free, and when the last of them got one.
     homeless: List<Message>,
     homeless_since: Instant,
+    /// While some wait, when busy contexts are next made to give way.
+    rotate_at: Instant,
     finished: List<Message>,
     packets: Pool<Packet, S>,
     packet_index: Index<Packet, S>,
@@ -100,32 +115,46 @@ pub struct Sender<T: 'static, S: Storage> {
     chosen_start: Option<Psn>,
     draining: bool,
     counters: Counters,
+    /// What `messages` has no room for. Plain sends have none.
+    details: S::Array<Detail>,
+    /// Reads whose data may still come, by context and message id.
+    read_index: Index<Message, S>,
+    /// How many more contexts may be opened for our own messages.
+    forward_room: u16,
+    /// How many of the free messages are for the data of peers' reads, and how many may be.
+    return_room: u16,
+    return_quota: u16,
 }
 
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// A sender with the default [`Settings`].
     pub fn new(storage: &mut S, capacity: &Capacity, tuning: &Tuning) -> Self {
+        // Reads are answered from a reserve, or two devices full of each other's would never move.
+        let contexts = capacity.contexts + capacity.contexts.div_ceil(8);
+        let return_quota = capacity.messages.div_ceil(4);
+        let messages = capacity.messages + return_quota;
         // A context keeps its peer after the caller has let go of it.
-        let peers = capacity.peers.saturating_add(capacity.contexts);
-        let packets = capacity.packets.saturating_add(capacity.contexts);
+        let peers = capacity.peers.saturating_add(contexts);
+        let packets = capacity.packets.saturating_add(contexts);
         Self {
             tuning: *tuning,
             settings: Settings::default(),
             peers: Pool::new(storage, peers),
             peer_index: Index::new(storage, peers),
-            contexts: Pool::new(storage, capacity.contexts),
-            context_index: Index::new(storage, capacity.contexts),
+            contexts: Pool::new(storage, contexts),
+            context_index: Index::new(storage, contexts),
             recent_contexts: storage.array(peers.into(), |_| Id::default()),
-            timers: Timers::new(storage, capacity.contexts),
+            timers: Timers::new(storage, contexts),
             due: Instant::NEVER,
             ready: List::default(),
             turn_bytes: 0,
             turn_limit_bytes: tuning.ack_bytes.min(LONGEST_TURN_BYTES),
             idle: List::default(),
-            messages: Pool::new(storage, capacity.messages),
-            tokens: storage.array(capacity.messages.into(), |_| T::default()),
+            messages: Pool::new(storage, messages),
+            tokens: storage.array(messages.into(), |_| T::default()),
             homeless: List::default(),
             homeless_since: Instant::default(),
+            rotate_at: Instant::default(),
             finished: List::default(),
             packets: Pool::new(storage, packets),
             packet_index: Index::new(storage, packets),
@@ -133,6 +162,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             chosen_start: None,
             draining: false,
             counters: Counters::default(),
+            details: storage.array(messages.into(), |_| Detail::default()),
+            read_index: Index::new(storage, messages),
+            forward_room: capacity.contexts,
+            return_room: return_quota,
+            return_quota,
         }
     }
 
@@ -177,7 +211,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     ) -> Option<Id<Peer>> {
         let id = self.find_peer(address).or_else(|| {
             let id = self.peers.insert(Peer::new(address, self.random.rand_u32() as u16))?;
-            self.peer_index.insert(address_key(address), id);
+            self.peer_index.insert(address.key(), id);
             Some(id)
         })?;
         self.peers[id].holders += 1;
@@ -192,13 +226,19 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let peer = &mut self.peers[id];
         peer.holders -= 1;
         if peer.holders == 0 {
-            self.peer_index.remove(address_key(peer.address), id);
+            self.peer_index.remove(peer.address.key(), id);
             self.peers.release(id);
         }
     }
 
+    /// Whether the caller holds a peer at `address`.
+    pub fn holds_peer(&self, address: HostAddress) -> bool {
+        let peer = self.find_peer(address).map(|id| &self.peers[id]);
+        peer.is_some_and(|peer| peer.holders > peer.contexts.into())
+    }
+
     fn find_peer(&self, address: HostAddress) -> Option<Id<Peer>> {
-        self.peer_index.find(address_key(address), |id| self.peers[id].address == address)
+        self.peer_index.find(address.key(), |id| self.peers[id].address == address)
     }
 
     /// Takes note of a peer's link address, if the peer is held.
@@ -260,7 +300,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.wind_down(now, oldest);
         }
         if now >= self.homeless_deadline() {
-            self.fail_homeless();
+            self.relieve_homeless(now);
         }
         self.due =
             self.timers.next_deadline().min(self.idle_deadline()).min(self.homeless_deadline());

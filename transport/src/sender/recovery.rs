@@ -5,15 +5,15 @@
 //! lost, and a peer that was merely slow is not sent a whole window twice.
 
 use super::Sender;
-use super::context::{Context, PacketState, Phase};
-use super::message::Failure;
+use super::context::{Context, Lane, PacketState, Phase};
+use super::verdict::Failure;
 use crate::Instant;
 use crate::config::OPENING_LIMIT_NS;
 use crate::storage::{Id, Storage};
 use crate::trace::Reason;
 
 /// After this many silent rounds the path counts as impaired, and the peer's MAC is asked for again.
-const IMPAIRED_ROUNDS: u8 = 4;
+pub(super) const IMPAIRED_ROUNDS: u8 = 4;
 /// How often a close is tried, and how often a draining sender resends anything.
 const FAREWELL_ROUNDS: u8 = 6;
 /// How many missing responses are asked for at a time.
@@ -131,6 +131,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.break_silence(now, id);
         }
         self.mark_overtaken_lost(now, id);
+        let context = &self.contexts[id];
+        if context.lane == Lane::Ordered && !context.parked.is_empty() && now >= context.unpark_at {
+            self.unpark_in_order(now, id);
+        }
         while now >= self.contexts[id].unpark_at
             && let Some(message) = self.contexts[id].parked.first()
         {
@@ -145,7 +149,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let peer = &self.peers[context.peer];
         context.quiet_since = now;
         // Only waiting for its turn on the wire is no silence of the peer's.
-        if !context.has_unfinished_packets() && peer.has_mac && context.phase != Phase::Closing {
+        if !context.awaits_peer() && peer.has_mac && context.phase != Phase::Closing {
             return;
         }
         let reason = if peer.round_trip.is_probe(context.silent_rounds) {
@@ -154,15 +158,19 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             Reason::Timeout
         };
         context.silent_rounds = context.silent_rounds.saturating_add(1).min(u8::MAX - 1);
-        context.owed.set_mac_query(!peer.has_mac || context.silent_rounds >= IMPAIRED_ROUNDS);
+        let is_impaired = context.silent_rounds >= IMPAIRED_ROUNDS;
+        context.owed.set_mac_query(!peer.has_mac || is_impaired);
         if context.phase == Phase::Closing {
             context.owed.set_close(true);
             return;
         }
         if context.silent_rounds == IMPAIRED_ROUNDS {
             self.counters.impaired_remote_conn_events += 1;
-            context.refusal_rounds = 0;
+            (context.refusal_rounds, context.answered_probes) = (0, 0);
         }
+        let probes = is_impaired && context.awaits_peer() && self.wants_probe(id);
+        let context = &mut self.contexts[id];
+        context.owed.set_probe(probes);
         if let Some(oldest) = context.in_flight.first() {
             self.set_packet_state(oldest, PacketState::Lost(reason));
         }
@@ -177,6 +185,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             false => Failure::Unreachable,
         };
         self.counters.unresponsive_remote_events += u64::from(failure != Failure::PeerExhausted);
+        if failure != Failure::PeerExhausted {
+            self.fail_homeless(Some(context.peer), failure);
+        }
         self.abandon(now, id, failure);
     }
 }

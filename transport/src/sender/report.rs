@@ -5,6 +5,7 @@ use super::{Peer, Sender};
 use crate::storage::{Id, Storage};
 use crate::trace::{Event, PathState, Step, Tracer};
 use crate::wire::envelope::{HostAddress, LinkAddress};
+use crate::wire::ses::MAX_JOB;
 use crate::{Instant, Psn, Settings, Tuning};
 
 /// The state of one context.
@@ -100,7 +101,7 @@ impl<T, S: Storage> Sender<T, S> {
                 id: id.number(),
                 target_id: context.target_id.map(u16::from),
                 peer: view.peer.address,
-                job: context.job,
+                job: if context.lane == Lane::Return { 0 } else { context.job & MAX_JOB },
                 lane: context.lane,
                 phase: context.phase,
                 next: context.next,
@@ -109,7 +110,7 @@ impl<T, S: Storage> Sender<T, S> {
                 in_flight_bytes: context.in_flight_bytes,
                 lost_packets: self.packets.iter(&context.lost).count() as u16,
                 heard_at: context.heard_at,
-                entropy: view.peer.paths.current(&self.tuning),
+                entropy: context.ordered_path.unwrap_or(view.peer.paths.current(&self.tuning)),
                 path: view.path(),
             }
         })

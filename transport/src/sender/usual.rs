@@ -119,11 +119,15 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             }
             !context.queue.is_empty()
         } else if context.queue.is_empty() {
-            let may_idle = context.owed.is_nothing() && self.keeps_idle_contexts();
+            let may_idle = context.owed.is_nothing()
+                && context.awaited_bytes == 0
+                && self.keeps_idle_contexts();
             if may_idle {
                 self.let_idle(id);
             }
             return may_idle;
+        } else if context.awaited_bytes != 0 {
+            return false;
         } else {
             // It only waits for its turn now.
             self.timers.cancel(id);

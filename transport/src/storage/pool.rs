@@ -260,6 +260,12 @@ impl<T, S: Storage> Pool<T, S> {
         id.of(&self.slots).previous
     }
 
+    /// The record after `id` on its list.
+    #[inline]
+    pub fn after(&self, id: Id<T>) -> Option<Id<T>> {
+        id.of(&self.slots).next
+    }
+
     /// The records on `list`, oldest first.
     pub fn iter(&self, list: &List<T>) -> impl Iterator<Item = Id<T>> {
         core::iter::successors(list.first, |id| id.of(&self.slots).next)

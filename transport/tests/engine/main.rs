@@ -3,7 +3,9 @@
 mod hostile;
 mod life;
 mod loss;
+mod ordered;
 mod pair;
+mod path_mtu;
 mod storage;
 mod tuning;
 mod usual;

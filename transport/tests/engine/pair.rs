@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use oorandom::Rand32;
-use uenic_transport::receiver::{self, Claim, Delivery, Extent, Inbox, Origin, Receiver};
-use uenic_transport::sender::{self, Failure, Outbox, Peer, Route, Send, Sender};
+use uenic_transport::receiver::{
+    self, Claim, Delivery, Denial, Extent, Inbox, Incoming, Origin, Receiver, ReturnOrder,
+    SmallData,
+};
+use uenic_transport::sender::{self, Bytes, Failure, Outbox, Peer, Route, Send, Sender};
 use uenic_transport::storage::{Heap, Id};
 use uenic_transport::trace::{Event, Tracer};
 use uenic_transport::wire::ByteOut;
 use uenic_transport::wire::envelope::HostAddress;
-use uenic_transport::wire::pds::{self, Control, Header, NextHeader};
-use uenic_transport::wire::ses::{self, Heading, Part, Response, ReturnCode};
-use uenic_transport::{Instant, Mailbox, Service, Settings, Tuning};
+use uenic_transport::wire::pds::{self, Header, NextHeader};
+use uenic_transport::wire::ses::{self, Extension, Heading, Part, Response, ReturnCode, Semantic};
+use uenic_transport::{Action, Instant, Mailbox, Mode, Operation, Service, Settings, Tuning};
 
 pub const MTU: u32 = 1024;
 pub const ONE_WAY_NS: u64 = 5_000;
@@ -48,17 +51,20 @@ impl Packet {
     }
 }
 
-fn encode(header: &Header, rest: impl FnOnce(&mut [u8]) -> usize) -> Vec<u8> {
+fn encode(header: &Header, semantic: Semantic<'_>) -> Vec<u8> {
     let mut bytes = [0; 128];
-    let at = header.emit(&mut bytes);
-    let len = at + rest(&mut bytes[at..]);
+    let len = ByteOut::fill(&mut bytes, |out| {
+        header.write(out);
+        semantic.write(out);
+    });
     bytes[..len].to_vec()
 }
 
 /// Offsets and lengths.
 type Ranges = Vec<(u32, u32)>;
 
-/// The receiving application. A message's number travels as its sender's PID and index.
+/// The receiving application. A message's number travels as its header data, or else as its sender's
+/// PID and index.
 #[derive(Default)]
 pub struct Application {
     pub receives_posted: usize,
@@ -71,13 +77,38 @@ pub struct Application {
 }
 
 impl Inbox<usize> for Application {
-    fn claim(&mut self, _: Service, request: &ses::Request) -> Claim<usize> {
-        if self.receives_posted == 0 {
-            return Claim::Refused { code: ReturnCode::NO_MATCH, generation: 0 };
-        }
-        self.receives_posted -= 1;
+    fn claim_plain(&mut self, _: Service, request: &ses::Request) -> Option<usize> {
+        self.receives_posted = self.receives_posted.checked_sub(1)?;
         self.buffers.push(Some((request.message_bytes, Vec::new())));
-        Claim::Granted(self.buffers.len() - 1)
+        Some(self.buffers.len() - 1)
+    }
+
+    fn claim(&mut self, incoming: &Incoming) -> Result<Claim<usize>, Denial> {
+        if incoming.action() != Action::Message || incoming.is_bare_announcement() {
+            return Err(ReturnCode::UNSUPPORTED_OP.into());
+        }
+        let buffer = self.claim_plain(Service::Uet, &incoming.request);
+        buffer.map(Claim::Granted).ok_or(ReturnCode::NO_MATCH.into())
+    }
+
+    fn expect_data(&mut self, _: &mut usize) -> Result<(), Denial> {
+        unreachable!("no write is granted")
+    }
+
+    fn serve(&mut self, _: &Incoming) -> Result<SmallData, Denial> {
+        Err(ReturnCode::UNSUPPORTED_OP.into())
+    }
+
+    fn start_return(&mut self, _: Instant, _: &usize, _: &ReturnOrder) -> Option<u32> {
+        unreachable!("no read is granted")
+    }
+
+    fn drop_returns(&mut self, _: Instant, _: HostAddress, _: u16) {
+        unreachable!("no read is granted")
+    }
+
+    fn reply_with(&mut self, _: &Origin, _: &Header, _: Semantic<'_>, _: (&usize, u32, u32)) {
+        unreachable!("no read is granted")
     }
 
     fn place(&mut self, &buffer: &usize, offset_bytes: u32, payload: Extent) {
@@ -87,13 +118,21 @@ impl Inbox<usize> for Application {
         ranges.push((offset_bytes, payload.len_bytes));
     }
 
-    fn finish(&mut self, &buffer: &usize, delivery: Option<Delivery>) {
+    fn abort(&mut self, &buffer: &usize) {
+        self.buffers[buffer].take().expect("given back twice");
+        self.aborted += 1;
+        self.receives_posted += 1;
+    }
+
+    fn finish(&mut self, buffer: &usize, last: &Incoming, data: Option<u64>, len_bytes: u32) {
+        let numbered =
+            |number| Mailbox { pid: (number >> 12) as u16, index: number as u16 & 0xFFF, key: 0 };
+        let from = data.map_or(Service::sender_of(&last.request), numbered);
+        self.finish_plain(buffer, &Delivery { peer: last.origin.peer, from, len_bytes });
+    }
+
+    fn finish_plain(&mut self, &buffer: &usize, delivery: &Delivery) {
         let (size, mut ranges) = self.buffers[buffer].take().expect("given back twice");
-        let Some(delivery) = delivery else {
-            self.aborted += 1;
-            self.receives_posted += 1;
-            return;
-        };
         ranges.sort_unstable();
         let end =
             ranges.iter().try_fold(0, |end, &(offset, len)| (offset == end).then_some(end + len));
@@ -103,8 +142,8 @@ impl Inbox<usize> for Application {
             .push(usize::from(delivery.from.pid) << 12 | usize::from(delivery.from.index));
     }
 
-    fn reply(&mut self, to: &Origin, header: &Header, response: Option<&Response>) {
-        let bytes = encode(header, |out| response.map_or(0, |response| response.emit(out)));
+    fn reply(&mut self, to: &Origin, header: &Header, semantic: Semantic<'_>) {
+        let bytes = encode(header, semantic);
         self.replies.push(Packet {
             to_receiver: false,
             bytes,
@@ -147,8 +186,21 @@ impl Outbox<usize> for Departures {
 
     fn query_mac(&mut self, _: HostAddress) {}
 
-    fn send_control(&mut self, route: Route, control: Control) {
-        self.push(route, encode(&Header::Control(control), |_| 0), 0, 0);
+    fn send(
+        &mut self,
+        route: Route,
+        header: &Header,
+        semantic: Semantic<'_>,
+        payload: Option<Bytes<'_, usize>>,
+    ) {
+        let (len_bytes, message) = payload.map_or((0, 0), |bytes| (bytes.len_bytes, *bytes.token));
+        self.push(route, encode(header, semantic), len_bytes, message);
+    }
+
+    fn reply(&mut self, _: &Origin, _: &Header, _: Semantic<'_>) {}
+
+    fn place(&mut self, _: Bytes<'_, usize>, _: u32) {
+        unreachable!("nothing is read")
     }
 
     fn send_request(
@@ -159,8 +211,12 @@ impl Outbox<usize> for Departures {
         part: Part,
         &message: &usize,
     ) {
-        let write = |bytes: &mut [u8]| ByteOut::fill(bytes, |out| heading.write(part, out));
-        self.push(route, encode(&Header::Request(header), write), part.len_bytes, message);
+        self.push(
+            route,
+            encode(&Header::Request(header), Semantic::Request(heading, part)),
+            part.len_bytes,
+            message,
+        );
     }
 }
 
@@ -176,6 +232,8 @@ pub struct Pair {
     pub outcomes: BTreeMap<usize, Result<u32, Failure>>,
     pub sent: Vec<Packet>,
     pub template: Send,
+    /// With one, messages are not plain sends.
+    pub operation: Option<Operation>,
     /// How many packets have taken the short way, as in the firmware. With `None`, none does.
     pub usual_requests: Option<usize>,
     pub usual_acks: Option<usize>,
@@ -186,7 +244,7 @@ pub struct Pair {
 pub fn new_receiver(contexts: u16, records: u16) -> Receiver<usize, Heap> {
     Receiver::new(
         &mut Heap,
-        &receiver::Capacity { contexts, assemblies: records, responses: records },
+        &receiver::Capacity { contexts, assemblies: records, responses: records, tombstones: 0 },
         &TUNING,
     )
 }
@@ -214,6 +272,7 @@ impl Pair {
             outcomes: BTreeMap::new(),
             sent: Vec::new(),
             template: Send { peer, job: 1, ..Send::default() },
+            operation: None,
             usual_requests: Some(0),
             usual_acks: Some(0),
             submitted: 0,
@@ -248,7 +307,14 @@ impl Pair {
         let number = self.submitted;
         self.submitted += 1;
         let from = Mailbox { pid: (number >> 12) as u16, index: number as u16 & 0xFFF, key: 0 };
-        assert!(self.sender.submit(self.now, Send { len_bytes, from, ..self.template }, number));
+        let send = Send { len_bytes, ..self.template };
+        assert!(match self.operation {
+            Some(operation) => {
+                let operation = Operation { data: number as u64, has_data: true, ..operation };
+                self.sender.submit_operation(self.now, &send, &operation, number)
+            }
+            None => self.sender.submit(self.now, Send { from, ..send }, number),
+        });
         number
     }
 
@@ -279,13 +345,20 @@ impl Pair {
                 }
                 let header_bytes = (packet.bytes.len() - after.len()) as u32;
                 let payload = Extent { header_bytes, len_bytes };
-                let _ =
-                    receiver.handle_request(now, &origin, &header, &request, payload, application);
+                let mode = if header.sequence.ordered { Mode::Rod } else { Mode::Rud };
+                let incoming =
+                    Incoming { origin, mode, request, extension: Extension::None, payload };
+                let _ = receiver.handle_request(now, &header, &incoming, application);
             }
             Header::Control(control) if packet.to_receiver => {
                 let _ = self.receiver.handle_control(now, &origin, &control, application);
             }
-            Header::Control(control) => _ = self.sender.handle_control(now, FAR, &control),
+            Header::Control(control) => {
+                let origin = Origin { peer: FAR, ..origin };
+                let _ =
+                    self.sender.handle_control(now, &origin, &control, &mut Departures::default());
+            }
+            Header::Rudi(_) | Header::Datagram(_) => {}
             Header::Ack(ack) => {
                 let response =
                     Response::parse(rest).ok().filter(|_| ack.next == NextHeader::RESPONSE);

@@ -5,7 +5,7 @@ use super::{
     SELECTIVE_ACK_BYTES, Wish, skip,
 };
 use crate::Psn;
-use crate::wire::{Out, ParseError, Read, halves, long, take};
+use crate::wire::{Out, Read, halves, long, take};
 
 const ACK_CCX_EXTRA_WORDS: usize = 2;
 const NACK_CCX_EXTRA_WORDS: usize = 4;
@@ -62,6 +62,8 @@ pub struct Nack {
     pub congestion_marked: bool,
     /// The packet refused was a retransmission.
     pub retransmitted: bool,
+    /// It was a RUDI packet, so `psn` is its id and no context is named.
+    pub is_about_rudi: bool,
     /// Why.
     pub code: NackCode,
     /// The packet refused.
@@ -173,13 +175,10 @@ impl Nack {
         let Base { prologue, short, psn, source_id, destination_id } = base;
         let ([payload], rest) = take(rest)?;
         let rest = skip(rest, if prologue.kind() == NACK_CCX { NACK_CCX_EXTRA_WORDS } else { 0 })?;
-        // `nt`: it is about a RUDI packet, and we send none.
-        if prologue.demand() {
-            return Err(ParseError::Foreign);
-        }
         let nack = Self {
             congestion_marked: prologue.marked(),
             retransmitted: prologue.retx(),
+            is_about_rudi: prologue.demand(),
             code: NackCode(short.to_be_bytes()[0]),
             psn,
             source_id,
@@ -191,8 +190,13 @@ impl Nack {
 
     pub(super) fn write(&self, out: &mut impl Out) {
         let Self { congestion_marked, retransmitted, psn, source_id, destination_id, .. } = *self;
-        let prologue =
-            Prologue::new(NACK, NextHeader::NONE.0, congestion_marked, retransmitted, false);
+        let prologue = Prologue::new(
+            NACK,
+            NextHeader::NONE.0,
+            congestion_marked,
+            retransmitted,
+            self.is_about_rudi,
+        );
         let short = i16::from_be_bytes([self.code.0, 0]);
         Base { prologue, short, psn, source_id, destination_id }.write(out);
         out.put(self.payload);

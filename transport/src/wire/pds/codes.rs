@@ -15,6 +15,10 @@ codes! {
         STANDARD_REQUEST = 3,
         /// An SES response.
         RESPONSE = 4,
+        /// An SES response with data.
+        DATA_RESPONSE = 5,
+        /// The same, for a small or medium request.
+        SMALL_DATA_RESPONSE = 6,
         /// In UE 1.1, the next start PSN in the ACK of a Close Command.
         CLOSE_EXTENSION = 9,
     }
@@ -64,6 +68,8 @@ impl ControlType {
 codes! {
     /// Why a packet was refused. A code that is neither fatal nor a shortage asks for a resend.
     NackCode {
+        /// An ACK that held read data was cut short.
+        TRIMMED_ACK = 0x03,
         /// No free context.
         NO_CONTEXT = 0x04,
         /// Nowhere to keep a guaranteed response.
@@ -88,10 +94,14 @@ codes! {
         NOT_RECEIVED = 0x12,
         /// An uncleared guaranteed response is gone.
         RESPONSE_LOST = 0x13,
+        /// An ACK Request named a read whose data was in its ACK.
+        ACK_WITH_DATA = 0x14,
         /// A SYN outside the opening range.
         INVALID_SYN = 0x15,
         /// RUD on a ROD context, or the reverse.
         MODE_MISMATCH = 0x16,
+        /// The context must open at the PSN in the payload.
+        NEW_START_PSN = 0x17,
         /// Received; the response is not ready.
         PROCESSING = 0x18,
         /// An unsupported feature or an impossible event.
@@ -103,6 +113,11 @@ impl NackCode {
     /// Whether the context cannot go on.
     pub fn is_fatal(self) -> bool {
         matches!(self.0, 0x0E..=0x11 | 0x13 | 0x15 | 0x16 | 0x19 | 0xFF)
+    }
+
+    /// Whether a packet that is known to have arrived must go again all the same.
+    pub fn recalls_arrived(self) -> bool {
+        matches!(self, Self::NOT_RECEIVED | Self::TRIMMED_ACK | Self::ACK_WITH_DATA)
     }
 
     /// Whether the target is short of something, so that the resend should wait.

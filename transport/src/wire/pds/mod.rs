@@ -2,10 +2,12 @@
 
 mod answer;
 mod codes;
+mod stateless;
 
 pub use answer::{Ack, Nack, Sack};
 use bitfield::bitfield;
 pub use codes::{ControlType, NackCode, NextHeader, Wish};
+pub use stateless::Rudi;
 
 use super::{ByteOut, Out, ParseError, Read, halves, parse_with, take};
 use crate::Psn;
@@ -19,6 +21,9 @@ pub const WINDOW_UNIT: i32 = 128;
 
 const RUD_REQUEST: u8 = 2;
 const ROD_REQUEST: u8 = 3;
+const RUDI_REQUEST: u8 = 4;
+const RUDI_RESPONSE: u8 = 5;
+const UUD_REQUEST: u8 = 6;
 const ACK: u8 = 7;
 const ACK_CC: u8 = 8;
 const ACK_CCX: u8 = 9;
@@ -191,7 +196,7 @@ pub struct Control {
     pub payload: u32,
 }
 
-/// Any PDS header of a reliable context.
+/// Any PDS header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Header {
     /// Carries a message's packet.
@@ -202,6 +207,10 @@ pub enum Header {
     Nack(Nack),
     /// Manages the context.
     Control(Control),
+    /// Needs no context, and may be repeated.
+    Rudi(Rudi),
+    /// Carries an unreliable datagram.
+    Datagram(NextHeader),
 }
 
 #[inline(always)]
@@ -218,8 +227,16 @@ impl Header {
     /// Reads the header at the front of `words`, and returns what follows it.
     pub fn read(words: &[u32]) -> Read<'_, Self> {
         let kind = kind_of(*words.first().ok_or(ParseError::Malformed)?);
-        if !matches!(kind, RUD_REQUEST | ROD_REQUEST | ACK..=ROD_CC_REQUEST) {
-            return Err(ParseError::Foreign);
+        match kind {
+            RUD_REQUEST | ROD_REQUEST | ACK..=ROD_CC_REQUEST => {}
+            RUDI_REQUEST | RUDI_RESPONSE => {
+                return Rudi::read(words).map(|(rudi, rest)| (Self::Rudi(rudi), rest));
+            }
+            UUD_REQUEST => {
+                return stateless::read_datagram(words)
+                    .map(|(next, rest)| (Self::Datagram(next), rest));
+            }
+            _ => return Err(ParseError::Foreign),
         }
         let (base, rest) = take(words)?;
         let base = Base::of(base);
@@ -266,13 +283,19 @@ impl Header {
             }
             Self::Ack(ack) => ack.write(out),
             Self::Nack(nack) => nack.write(out),
+            Self::Rudi(rudi) => rudi.write(out),
+            Self::Datagram(next) => stateless::write_datagram(*next, out),
         }
     }
 
     /// Whether the packet travels in the data's traffic class.
     #[inline(always)]
     pub fn is_data(&self) -> bool {
-        matches!(self, Self::Request(_))
+        match self {
+            Self::Request(_) | Self::Datagram(_) => true,
+            Self::Rudi(rudi) => rudi.next != NextHeader::RESPONSE,
+            Self::Ack(_) | Self::Nack(_) | Self::Control(_) => false,
+        }
     }
 
     /// The size of what [`write`](Self::write) writes.
@@ -282,6 +305,8 @@ impl Header {
             Self::Request(_) | Self::Ack(Ack { sack: None, .. }) => REQUEST_BYTES,
             Self::Control(_) | Self::Nack(_) => REQUEST_BYTES + 4,
             Self::Ack(_) => SELECTIVE_ACK_BYTES,
+            Self::Rudi(_) => stateless::RUDI_BYTES,
+            Self::Datagram(_) => stateless::DATAGRAM_BYTES,
         }
     }
 

@@ -1,6 +1,6 @@
 //! A message's header, kept ready to be sent.
 
-use super::{JobWord, MAX_PID_OR_INDEX, Opcode, Request, RequestFlags};
+use super::{Atomic, JobWord, MAX_PID_OR_INDEX, Opcode, Request, RequestFlags};
 use crate::wire::{Out, halves, word};
 
 /// The standard header of a message's packets, packed once for them all.
@@ -12,6 +12,19 @@ pub struct Heading {
     initiator: u32,
     match_bits: [u32; 2],
     message_bytes: u32,
+}
+
+/// What a header says that a plain send leaves out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Supplement {
+    /// Where a one-sided operation starts, or a deferrable send's tokens.
+    pub buffer_offset: u64,
+    /// Meaningful with `has_header_data`.
+    pub header_data: u64,
+    /// Whether the first packet has header data.
+    pub has_header_data: bool,
+    /// Meaningful for an atomic.
+    pub atomic: Atomic,
 }
 
 /// Which part of its message a packet holds.
@@ -26,7 +39,8 @@ pub struct Part {
 }
 
 impl Heading {
-    /// Packs all of `request` but where it lies. It has no buffer offset and no header data.
+    /// Packs all of `request` but where it lies. Its buffer offset and header data belong in a
+    /// [`Supplement`].
     #[inline(always)]
     pub fn of(request: &Request) -> Self {
         let mut flags = RequestFlags(0);
@@ -48,6 +62,18 @@ impl Heading {
     #[inline(always)]
     pub fn message_bytes(&self) -> u32 {
         self.message_bytes
+    }
+
+    /// What it asks for.
+    #[inline(always)]
+    pub fn opcode(&self) -> Opcode {
+        Opcode(RequestFlags(halves(self.flags_and_id).0).opcode())
+    }
+
+    /// A digest of the two endpoints that it goes between.
+    pub fn flow(&self) -> u8 {
+        let ends = self.place ^ (self.initiator << 8).rotate_left(11);
+        (ends.wrapping_mul(0x9E37_79B9) >> 24) as u8
     }
 
     /// The JobID.
@@ -81,21 +107,28 @@ impl Heading {
         Self { flags_and_id: word(flags.0, self.message_id()), ..*self }
     }
 
-    /// Writes the header of one packet.
+    /// Writes the header of one packet of a plain send.
     #[inline(always)]
     pub fn write(&self, part: Part, out: &mut impl Out) {
+        self.write_with(&Supplement::default(), part, out);
+    }
+
+    #[inline(always)]
+    pub(super) fn write_with(&self, supplement: &Supplement, part: Part, out: &mut impl Out) {
         let (mut flags, is_first) = (RequestFlags(0), part.offset_bytes == 0);
+        let data = if is_first { supplement.header_data } else { 0 };
         flags.set_first(is_first);
         flags.set_last(part.last);
+        flags.set_has_header_data(is_first && supplement.has_header_data);
         out.put(self.flags_and_id | word(flags.0, 0));
         out.put(self.job);
         out.put(self.place);
-        out.put_long(0);
+        out.put_long(supplement.buffer_offset);
         out.put(self.initiator);
         out.put(self.match_bits[0]);
         out.put(self.match_bits[1]);
-        out.put(if is_first { 0 } else { part.len_bytes });
-        out.put(part.offset_bytes);
+        out.put(if is_first { (data >> 32) as u32 } else { part.len_bytes });
+        out.put(part.offset_bytes | data as u32);
         out.put(self.message_bytes);
     }
 }

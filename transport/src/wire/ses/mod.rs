@@ -1,12 +1,20 @@
 //! Headers of the semantic sublayer.
 
+mod codes;
+mod extension;
 mod heading;
+mod response;
+mod semantic;
 
 use bitfield::bitfield;
-pub use heading::{Heading, Part};
+pub use codes::{Opcode, ResponseOpcode, ReturnCode};
+pub use extension::{Atomic, AtomicOpcode, DataType, Extension, Rendezvous};
+pub use heading::{Heading, Part, Supplement};
+pub use response::{Asker, DataResponse, Response};
+pub use semantic::Semantic;
 
 use super::pds::NextHeader;
-use super::{ByteOut, Out, ParseError, Read, codes, halves, long, parse_with, take};
+use super::{ByteOut, Out, ParseError, Read, halves, long, parse_with, take};
 
 /// The size of a standard request header.
 pub const REQUEST_BYTES: usize = 44;
@@ -17,77 +25,10 @@ pub const MAX_JOB: u32 = 0xFF_FFFF;
 /// The largest PID, and the largest resource index.
 pub const MAX_PID_OR_INDEX: u16 = 0xFFF;
 
+/// The most data that an ACK carries.
+pub const MAX_ACK_DATA_BYTES: usize = 16;
+
 const LENGTH_MASK: u16 = 0x3FFF;
-
-codes! {
-    /// What a request asks for.
-    Opcode {
-        /// Nothing.
-        NO_OP = 0x00,
-        /// Deliver into the next posted buffer.
-        SEND = 0x05,
-        /// A send that the target may defer, or treat as a plain one.
-        DEFERRABLE_SEND = 0x08,
-        /// The initiator gives the message up.
-        MESSAGE_ERROR = 0x0F,
-        /// An SRD datagram: ours, from the vendor range.
-        SRD_SEND = 0x30,
-    }
-}
-
-codes! {
-    /// The kind of a response.
-    ResponseOpcode {
-        /// Plain success, which the target need not store.
-        DEFAULT = 0,
-        /// Anything else without data.
-        RESPONSE = 1,
-        /// The packet was acknowledged before it was processed.
-        NO_RESPONSE = 3,
-    }
-}
-
-codes! {
-    /// How a request fared.
-    ReturnCode {
-        /// No status.
-        NULL = 0x00,
-        /// Accepted.
-        OK = 0x01,
-        /// The resource index has another generation, which the response holds.
-        BAD_GENERATION = 0x02,
-        /// The resource index is disabled for now.
-        DISABLED = 0x03,
-        /// The same, and its generation will change.
-        DISABLED_GENERATION = 0x04,
-        /// No receive is posted.
-        NO_MATCH = 0x05,
-        /// The target lacks the operation.
-        UNSUPPORTED_OP = 0x06,
-        /// The target cannot take the size.
-        UNSUPPORTED_SIZE = 0x07,
-        /// The buffer does not admit the request.
-        PERMISSION_VIOLATION = 0x17,
-        /// No such resource index.
-        BAD_INDEX = 0x19,
-        /// No such PID.
-        BAD_PID = 0x1A,
-        /// No such job.
-        BAD_JOB = 0x1B,
-        /// No such memory key.
-        BAD_MEMORY_KEY = 0x1C,
-        /// The address is outside the buffer.
-        BAD_ADDRESS = 0x1D,
-        /// No such endpoint.
-        UNDELIVERABLE = 0x1F,
-        /// The message is longer than the buffer.
-        TOO_LONG = 0x22,
-        /// The echo of a request's initiator error.
-        INITIATOR_ERROR = 0x23,
-        /// The endpoint has another Q_Key or incarnation: ours, from the vendor range.
-        BAD_KEY = 0x30,
-    }
-}
 
 bitfield! {
     struct RequestFlags(u16);
@@ -99,14 +40,6 @@ bitfield! {
     has_header_data, set_has_header_data: 2;
     last, set_last: 1;
     first, set_first: 0;
-}
-
-bitfield! {
-    struct ResponseFlags(u16);
-    u8, list, set_list: 15, 14;
-    u8, opcode, set_opcode: 13, 8;
-    u8, version, _: 7, 6;
-    u8, code, set_code: 5, 0;
 }
 
 bitfield! {
@@ -237,16 +170,15 @@ impl Request {
         parse_with(bytes, |words| Self::read(next, words))
     }
 
-    /// Whether a standard header that starts with this word is that of a plain send's later packet.
+    /// Whether a standard header that starts with this word is that of a sound message's later packet.
     #[inline(always)]
-    pub fn continues_send(first_word: u32) -> bool {
-        let (mut examined, mut wanted) = (RequestFlags(0), RequestFlags(0));
+    pub fn continues(first_word: u32, opcode: Opcode) -> bool {
+        let mut examined = RequestFlags(0);
         examined.set_opcode(u8::MAX);
         examined.set_version(u8::MAX);
         examined.set_initiator_error(true);
         examined.set_first(true);
-        wanted.set_opcode(Opcode::SEND.0);
-        halves(first_word).0 & examined.0 == wanted.0
+        halves(first_word).0 & examined.0 == u16::from(opcode.0) << 8
     }
 
     /// Writes a standard header.
@@ -283,6 +215,21 @@ impl Request {
         ByteOut::fill(bytes, |out| self.write(out))
     }
 
+    /// The header data, which only a message's first packet has.
+    #[inline]
+    pub fn header_data(&self) -> Option<u64> {
+        match self.position {
+            Position::First { header_data } => header_data,
+            Position::Later { .. } => None,
+        }
+    }
+
+    /// Whether this is its message's first packet.
+    #[inline]
+    pub fn is_first(&self) -> bool {
+        matches!(self.position, Position::First { .. })
+    }
+
     /// Where the packet's payload goes in the message.
     #[inline]
     pub fn offset_bytes(&self) -> u32 {
@@ -290,69 +237,5 @@ impl Request {
             Position::First { .. } => 0,
             Position::Later { offset_bytes, .. } => offset_bytes,
         }
-    }
-}
-
-/// A response without data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Response {
-    /// 0 for a posted buffer, 1 for the overflow list.
-    pub list: u8,
-    /// Its kind.
-    pub opcode: ResponseOpcode,
-    /// How the request fared.
-    pub code: ReturnCode,
-    /// From the request.
-    pub message_id: u16,
-    /// The current generation, on a mismatch.
-    pub generation: u8,
-    /// From the request.
-    pub job: u32,
-    /// How much of the whole message was accepted.
-    pub accepted_bytes: u32,
-}
-
-impl Response {
-    /// Reads the response at the front of `words`, and returns what follows it.
-    #[inline(always)]
-    pub fn read(words: &[u32]) -> Read<'_, Self> {
-        let ([first, job, accepted_bytes], rest) = take(words)?;
-        let (flags, message_id) = halves(first);
-        let (flags, job) = (ResponseFlags(flags), JobWord(job));
-        if flags.version() != 0 {
-            return Err(ParseError::Foreign);
-        }
-        let response = Self {
-            list: flags.list(),
-            opcode: ResponseOpcode(flags.opcode()),
-            code: ReturnCode(flags.code()),
-            message_id,
-            generation: job.generation(),
-            job: job.job(),
-            accepted_bytes,
-        };
-        Ok((response, rest))
-    }
-
-    /// Parses the response at the front of `bytes`.
-    pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        Ok(parse_with(bytes, Self::read)?.0)
-    }
-
-    /// Writes the response.
-    #[inline(always)]
-    pub fn write(&self, out: &mut impl Out) {
-        let mut flags = ResponseFlags(0);
-        flags.set_list(self.list);
-        flags.set_opcode(self.opcode.0);
-        flags.set_code(self.code.0);
-        out.put_halves(flags.0, self.message_id);
-        out.put(JobWord::pack(self.generation, self.job));
-        out.put(self.accepted_bytes);
-    }
-
-    /// Writes the response at the front of `bytes`, which must have room, and returns its size.
-    pub fn emit(&self, bytes: &mut [u8]) -> usize {
-        ByteOut::fill(bytes, |out| self.write(out))
     }
 }

@@ -1,0 +1,259 @@
+//! An endpoint's life: its making, its states and its end, and the events that come of them.
+
+use uenic_firmware_iface::admin::{self, AdminStatus, EndpointFlags, EndpointState, Hold};
+use uenic_firmware_iface::event::{self, EventKind};
+use uenic_firmware_iface::log::Event;
+use uenic_firmware_iface::queue::Descriptor;
+use uenic_firmware_iface::{Doorbell, Handle, Status};
+use uenic_transport::storage::{Id, Storage};
+use uenic_transport::wire::envelope::HostAddress;
+use uenic_transport::wire::ses::ReturnCode;
+use uenic_transport::{Mailbox, Mode, Service};
+use zerocopy::IntoBytes;
+
+use crate::admin::{Outcome, check_queue, checked_mailbox, require, unless_busy};
+use crate::holds::Flow;
+use crate::objects::{ABSOLUTE, Endpoint, Work};
+use crate::work_queue::WorkQueue;
+use crate::{Datapath, Firmware, Station, log};
+
+impl Endpoint {
+    fn set_state(&mut self, state: EndpointState) {
+        let is_relative = !self.flags.is_absolute();
+        let sends_plain = is_relative && matches!(self.mode, Mode::Rud | Mode::Rudi);
+        self.state = state;
+        self.plain_service =
+            self.service.filter(|_| sends_plain && state == EndpointState::ReadyToSend);
+        self.takes_plain = state.is_reachable() && !self.flags.host_matches();
+        self.owes_drained_event = state == EndpointState::SendsDrained;
+    }
+}
+
+impl<S: Storage> Station<S> {
+    #[inline(never)]
+    pub(crate) fn raise(
+        &mut self,
+        kind: EventKind,
+        peer: Option<HostAddress>,
+        endpoint: Option<Id<Endpoint>>,
+        datapath: &mut impl Datapath,
+    ) {
+        let slot = self.events as usize % event::DEPTH;
+        self.events = self.events.wrapping_add(1);
+        let event = event::Event {
+            ip: peer.map_or([0; _], |peer| peer.octets()),
+            port: peer.map_or(0, |peer| peer.port).into(),
+            kind: kind as u8,
+            reserved: 0,
+            endpoint: endpoint.map(|id| self.objects.endpoints.handle_of(id)).unwrap_or_default(),
+            check: self.events.into(),
+            number: self.events.into(),
+        };
+        let offset = admin::EVENTS_OFFSET + slot * size_of::<event::Event>();
+        datapath.publish(self.admin_address + offset as u64, event.as_bytes());
+        datapath.interrupt(admin::VECTOR);
+    }
+
+    /// In place of a fetch from a draining endpoint's send queue.
+    #[cold]
+    pub(crate) fn watch_draining(&mut self, id: Id<Endpoint>, datapath: &mut impl Datapath) {
+        let endpoint = &mut self.objects.endpoints[id];
+        // While the queue is awake, each completion leads here again.
+        endpoint.sends.ring();
+        let is_drained = endpoint.unfinished_sends == 0 && !endpoint.sends.is_fetching();
+        if is_drained && core::mem::take(&mut endpoint.owes_drained_event) {
+            self.raise(EventKind::SendsDrained, None, Some(id), datapath);
+        }
+    }
+}
+
+impl<S: Storage> Firmware<S> {
+    pub(crate) fn find_endpoint(&mut self, handle: Handle) -> Result<Id<Endpoint>, AdminStatus> {
+        self.station.objects.endpoints.find(handle).ok_or(AdminStatus::IllegalParameter)
+    }
+
+    pub(crate) fn create_endpoint(
+        &mut self,
+        command: &admin::CreateEndpoint,
+        datapath: &mut impl Datapath,
+    ) -> Outcome {
+        let service = admin::Service::from_code(command.service).filter(|&it| self.offers(it));
+        let (service, mode) = match service.ok_or(AdminStatus::Unsupported)? {
+            admin::Service::Rud => (Some(Service::Uet), Mode::Rud),
+            admin::Service::Rod => (Some(Service::Uet), Mode::Rod),
+            admin::Service::Rudi => (Some(Service::Uet), Mode::Rudi),
+            admin::Service::Uud => (Some(Service::Uet), Mode::Uud),
+            admin::Service::Srd => (Some(Service::Srd), Mode::Rud),
+            admin::Service::Raw => (None, Mode::Rud),
+        };
+        let (objects, flags) = (&mut self.station.objects, EndpointFlags(command.flags));
+        let mailbox =
+            checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;
+        check_queue::<Descriptor>(command.send_address.get(), command.send_depth_log2)?;
+        check_queue::<Descriptor>(command.receive_address.get(), command.receive_depth_log2)?;
+        require(command.not_ready_retries <= admin::RETRY_FOREVER)?;
+        require(service == Some(Service::Uet) || !flags.host_matches())?;
+        let completion_queue = objects
+            .completion_queues
+            .find(command.completion_queue)
+            .ok_or(AdminStatus::IllegalParameter)?;
+        let job = command.job.get();
+        let space = if flags.is_absolute() { ABSOLUTE } else { job };
+        unless_busy(match service {
+            Some(service) => {
+                objects.raw.is_some()
+                    || objects.look_up(service, space, mailbox.pid, mailbox.index).is_some()
+            }
+            None => !objects.endpoints.is_empty(),
+        })?;
+        let endpoint = Endpoint {
+            service,
+            job,
+            space,
+            mailbox,
+            not_ready_retries: Some(command.not_ready_retries)
+                .filter(|&retries| retries != admin::RETRY_FOREVER),
+            completion_queue,
+            sends: WorkQueue::new::<Descriptor>(
+                command.send_address.get(),
+                command.send_depth_log2,
+            ),
+            receives: WorkQueue::new::<Descriptor>(
+                command.receive_address.get(),
+                command.receive_depth_log2,
+            ),
+            mode,
+            flags,
+            eager_limit_bytes: command.eager_limit_bytes.get(),
+            ..Endpoint::default()
+        };
+        let id = objects.endpoints.insert(command.handle, endpoint)?;
+        if service != Some(Service::Srd) {
+            objects.endpoints[id].set_state(EndpointState::ReadyToSend);
+        }
+        objects.completion_queues[completion_queue].endpoints += 1;
+        objects.set_listed(id, true);
+        let (slot, pid, index) = (id.index() as u32, mailbox.pid.into(), mailbox.index.into());
+        log(Event::EndpointCreated, [slot, job, pid, index], datapath);
+        Ok(())
+    }
+
+    pub(crate) fn destroy_endpoint(
+        &mut self,
+        handle: Handle,
+        datapath: &mut impl Datapath,
+    ) -> Outcome {
+        let id = self.find_endpoint(handle)?;
+        self.withdraw_all(id, false, datapath);
+        let objects = &mut self.station.objects;
+        objects.holds.release_all(id);
+        objects.set_listed(id, false);
+        objects.queue_of(id).endpoints -= 1;
+        objects.endpoints.remove(id);
+        log(Event::EndpointDestroyed, [id.index() as u32, 0, 0, 0], datapath);
+        let slot = id.index() as u8;
+        self.forget_fetches(|doorbell| {
+            doorbell == Doorbell::Send(slot) || doorbell == Doorbell::Receive(slot)
+        });
+        Ok(())
+    }
+
+    /// Ends all that an endpoint holds: as flushed, or else without a word.
+    #[inline(never)]
+    fn withdraw_all(&mut self, id: Id<Endpoint>, flushes: bool, datapath: &mut impl Datapath) {
+        if flushes {
+            // What has already succeeded is not flushed.
+            self.complete_sends(datapath);
+        }
+        let station = &mut self.station;
+        let mut end = |station: &mut Station<S>, work: Work| {
+            match work.address_handle {
+                _ if work.endpoint != id => return false,
+                _ if !flushes => station.objects.let_go(&work),
+                Some(_) => station.complete_any_send(&work, Status::Flushed, datapath),
+                None => station.objects.complete(&work, Status::Flushed, datapath),
+            }
+            true
+        };
+        self.sender.cancel(|work| end(station, work));
+        self.receiver.revoke(ReturnCode::UNDELIVERABLE, |work| end(station, work));
+        while let Some(work) =
+            station.objects.endpoints[id].posted.pop().or_else(|| self.raw_frames.pop())
+        {
+            end(station, work);
+        }
+        for slot in 0..station.objects.reservations_each() as u32 {
+            let reservation = core::mem::take(station.objects.reservation(id, slot));
+            if reservation.token != 0 {
+                end(station, reservation.work);
+            }
+        }
+    }
+
+    pub(crate) fn modify_endpoint(
+        &mut self,
+        command: &admin::ModifyEndpoint,
+        datapath: &mut impl Datapath,
+    ) -> Outcome {
+        let id = self.find_endpoint(command.handle)?;
+        let next = EndpointState::from_code(command.state).ok_or(AdminStatus::IllegalParameter)?;
+        let endpoint = &mut self.station.objects.endpoints[id];
+        require(endpoint.service.is_some() && endpoint.state.may_become(next))?;
+        endpoint.sends.restart();
+        if next == EndpointState::Reset {
+            endpoint.receives.restart();
+        }
+        self.enter(id, next, datapath);
+        Ok(())
+    }
+
+    fn enter(&mut self, id: Id<Endpoint>, state: EndpointState, datapath: &mut impl Datapath) {
+        self.station.objects.endpoints[id].set_state(state);
+        if matches!(state, EndpointState::Reset | EndpointState::Error) {
+            self.withdraw_all(id, true, datapath);
+        }
+        self.station.attention.add(Doorbell::Send(id.index() as u8));
+        self.station.attention.add(Doorbell::Receive(id.index() as u8));
+    }
+
+    /// The host wrote an impossible index, so nothing more is taken from that queue.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn handle_broken_queue(
+        &mut self,
+        doorbell: Doorbell,
+        index: u32,
+        datapath: &mut impl Datapath,
+    ) {
+        self.station.counters.queue_errors += 1;
+        log(Event::QueueBroken, [doorbell.number().into(), index, 0, 0], datapath);
+        let (slot, state, kind) = match doorbell {
+            Doorbell::Send(slot) => (slot, EndpointState::SendsFailed, EventKind::SendQueueBroken),
+            Doorbell::Receive(slot) => (slot, EndpointState::Error, EventKind::ReceiveQueueBroken),
+            Doorbell::Admin | Doorbell::Arm(_) => return,
+        };
+        let Some(id) = self.station.objects.endpoints.in_slot(slot) else { return };
+        if self.station.objects.endpoints[id].state.is_reachable() {
+            self.enter(id, state, datapath);
+        }
+        self.station.raise(kind, None, Some(id), datapath);
+    }
+
+    pub(crate) fn hold_back(&mut self, command: &admin::HoldBack) -> Outcome {
+        let id = self.find_endpoint(command.handle)?;
+        let peer = HostAddress::from_octets(command.ip, command.port.get())
+            .ok_or(AdminStatus::IllegalParameter)?;
+        let from = Mailbox { pid: command.pid.get(), index: command.index.get(), key: 0 };
+        let (flow, holds) = (Flow::new(peer, &from, id), &mut self.station.objects.holds);
+        let hold = u8::try_from(command.hold.get()).ok().and_then(Hold::from_code);
+        let exception = match hold.ok_or(AdminStatus::IllegalParameter)? {
+            Hold::Nothing => {
+                holds.release(&flow);
+                return Ok(());
+            }
+            Hold::All => None,
+            Hold::AllBut => Some(command.token.get()),
+        };
+        holds.hold(flow, exception).then_some(()).ok_or(AdminStatus::NoResources)
+    }
+}

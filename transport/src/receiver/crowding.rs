@@ -1,0 +1,80 @@
+//! More initiators than contexts: the least recently used are asked to close, and closed ones are
+//! remembered in little room.
+
+use super::Receiver;
+use crate::Instant;
+use crate::storage::{Id, Storage};
+
+/// How many contexts are compared each time that one is wanted. A full scan would let a flood of
+/// SYNs take all of the firmware's time.
+const SAMPLE: usize = 8;
+/// A busy context keeps its place until it has brought this much, so that opening it was worth while.
+const TURN_BYTES: u32 = 256 << 10;
+
+/// What is left of a closed context. Its first PSN was random, so its key tells it from new ones.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tombstone {
+    key: u32,
+    /// In units of 2^20 ns, which wrap after 52 days.
+    until: u32,
+}
+
+fn coarse(time: Instant) -> u32 {
+    (time.0 >> 20) as u32
+}
+
+impl Tombstone {
+    /// The wrap makes one look fresh again for at most a minute.
+    fn has_expired(&self, now: Instant) -> bool {
+        self.until.wrapping_sub(coarse(now)) > 1 << 16
+    }
+}
+
+impl<B: Copy + Default, S: Storage> Receiver<B, S> {
+    pub(super) fn has_tombstone(&self, now: Instant, key: u32) -> bool {
+        let is_it = |id| self.tombstones[id].key == key && !self.tombstones[id].has_expired(now);
+        self.tombstone_index.find(key, is_it).is_some()
+    }
+
+    /// Remembers a context's key up to `until`. Returns whether there was room.
+    pub(super) fn bury(&mut self, now: Instant, key: u32, until: Instant, is_long: bool) -> bool {
+        for grave in &mut self.graves {
+            if let Some((id, old)) =
+                self.tombstones.release_first_if(grave, |it| it.has_expired(now))
+            {
+                self.tombstone_index.remove(old.key, id);
+            }
+        }
+        let grave = &mut self.graves[usize::from(is_long)];
+        let id = self.tombstones.insert_into(grave, Tombstone { key, until: coarse(until) });
+        id.inspect(|&id| self.tombstone_index.insert(key, id)).is_some()
+    }
+
+    /// A SYN has found the table full, so this asks one initiator to close.
+    #[cold]
+    pub(super) fn make_room(&mut self, now: Instant) {
+        let capacity = self.contexts.capacity();
+        // SYNs are cheap to send, so they can push no established peer out of half of the table.
+        let spares_established = self.unconfirmed_contexts >= capacity / 2;
+        let idle_ns = 2 * u64::from(self.tuning.ack_delay_ns);
+        let mut oldest = None;
+        for _ in 0..SAMPLE.min(capacity) {
+            self.hand = (self.hand + 1) % capacity;
+            let id = Id::at(self.hand as u16);
+            let context = &self.contexts[id];
+            let has_had_turn =
+                now >= context.heard_at + idle_ns || context.received_bytes >= TURN_BYTES;
+            let is_spared = spares_established && context.last_syn_by.is_some();
+            if has_had_turn
+                && !(context.retired || context.is_unwanted || is_spared)
+                && oldest.is_none_or(|(_, heard_at)| context.heard_at < heard_at)
+            {
+                oldest = Some((id, context.heard_at));
+            }
+        }
+        if let Some((id, _)) = oldest {
+            self.contexts[id].is_unwanted = true;
+            self.wake_by(id, now);
+        }
+    }
+}

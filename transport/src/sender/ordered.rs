@@ -1,0 +1,93 @@
+//! What ROD adds: going back, and keeping a flow's order when the target is not ready.
+
+use super::Sender;
+use super::context::{Context, Packet, PacketState};
+use super::message::{Message, Place};
+use super::verdict::Failure;
+use crate::storage::{Id, Storage};
+use crate::trace::Reason;
+use crate::wire::ses::ReturnCode;
+use crate::{Instant, Psn};
+
+impl<T: Copy + Default, S: Storage> Sender<T, S> {
+    /// Has every packet from `first` on that has not arrived sent again, in order.
+    pub(super) fn go_back(&mut self, id: Id<Context>, first: Psn) {
+        for step in 0..self.contexts[id].next - first {
+            if let Some(packet) = self.find_packet(id, first + step)
+                && self.packets[packet].state != PacketState::Arrived
+            {
+                self.set_packet_state(packet, PacketState::Lost(Reason::Nack));
+            }
+        }
+    }
+
+    /// Each packet behind a gap draws a NACK, and those of one round keep coming for a round trip.
+    pub(super) fn handle_gap(&mut self, now: Instant, id: Id<Context>, expected: Psn) {
+        let Some(packet) = self.find_packet(id, expected).map(|id| &self.packets[id]) else {
+            return;
+        };
+        let round_trip = &self.peers[self.contexts[id].peer].round_trip;
+        let round_ns = match round_trip.is_measured() {
+            true => round_trip.smoothed_ns,
+            false => self.tuning.initial_timeout_ns,
+        };
+        let is_news = !packet.was_resent() || packet.age_ns(now) >= round_ns;
+        if packet.state == PacketState::InFlight && is_news {
+            self.go_back(id, expected);
+        }
+    }
+
+    /// The target has no receive for the message that is next. Sent again under new PSNs it would
+    /// lose its place, so the whole flow waits.
+    pub(super) fn wait_for_receiver(&mut self, now: Instant, id: Id<Packet>) {
+        let Packet { context, message, psn, state, .. } = self.packets[id];
+        if state != PacketState::InFlight {
+            return;
+        }
+        let message = &mut self.messages[message];
+        message.needs_settling = true;
+        if message.may_retry() {
+            self.counters.rnr_retries += 1;
+            self.contexts[context].paused_until = self.end_of_pause(now, context);
+        } else {
+            message.withdraw(Failure::Refused(ReturnCode::NO_MATCH));
+        }
+        self.contexts[context].made_progress(now);
+        self.go_back(context, psn);
+    }
+
+    /// For a message that has just been parked. Responses can be lost, and so come out of order.
+    pub(super) fn keep_parked_in_order(&mut self, id: Id<Message>, context: Id<Context>) {
+        let number = self.messages[id].heading.message_id();
+        let is_later =
+            |message: &Message| message.heading.message_id().wrapping_sub(number) as i16 > 0;
+        let (mut first_later, mut cursor) = (None, self.messages.before(id));
+        while let Some(other) = cursor.filter(|&other| is_later(&self.messages[other])) {
+            (first_later, cursor) = (Some(other), self.messages.before(other));
+        }
+        let mut cursor = first_later;
+        while let Some(other) = cursor.filter(|&other| other != id) {
+            cursor = self.messages.after(other);
+            self.set_place(other, Place::Parked(context));
+        }
+    }
+
+    /// Whether a context has nothing under way, so that its messages can change places.
+    pub(super) fn is_drained(&self, id: Id<Context>) -> bool {
+        let context = &self.contexts[id];
+        !context.awaits_peer()
+            && context.queue.first().is_none_or(|first| !self.messages[first].is_started())
+    }
+
+    /// Puts the messages that were refused before those that have not been tried, once the fate of
+    /// all that were sent is known. Until then it waits on.
+    pub(super) fn unpark_in_order(&mut self, now: Instant, id: Id<Context>) {
+        if !self.is_drained(id) {
+            self.contexts[id].unpark_at = self.end_of_pause(now, id);
+            return;
+        }
+        while let Some(message) = self.contexts[id].queue.first() {
+            self.set_place(message, Place::Parked(id));
+        }
+    }
+}
