@@ -64,7 +64,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.index_packets(id);
         let Some(packet) = self.find_packet(id, psn) else {
             let is_probe = psn == self.contexts[id].clear && self.contexts[id].is_probing();
-            return if is_probe { Ok(self.note_probe_answer(now, id)) } else { Err(Stale) };
+            return is_probe.then(|| self.note_probe_answer(now, id)).ok_or(Stale);
         };
         let Packet { message: message_id, offset_bytes, len_bytes, .. } = self.packets[packet];
         let message = &mut self.messages[message_id];

@@ -46,6 +46,7 @@ const ACK: Ack = Ack {
 };
 
 const NACK: Nack = Nack {
+    is_about_rudi: false,
     congestion_marked: false,
     retransmitted: false,
     code: NackCode::OUT_OF_ORDER,
@@ -163,9 +164,31 @@ fn nack_ccx_skips_sixteen_opaque_bytes() {
 }
 
 #[test]
-fn a_nack_about_a_rudi_packet_is_foreign() {
-    let nack = hex("5008 07 00 00000009 0000 0000 00000000");
-    assert_eq!(Header::parse(&nack), Err(ParseError::Foreign));
+fn rudi_and_uud_have_short_headers() {
+    let (code, psn) = (NackCode(7), Psn(9));
+    let nack = Nack {
+        is_about_rudi: true,
+        code,
+        psn,
+        source_id: 0,
+        destination_id: 0,
+        payload: 0,
+        ..NACK
+    };
+    both_ways("5008 07 00 00000009 0000 0000 00000000", Header::Nack(nack));
+    let request = uenic_transport::wire::pds::Rudi {
+        next: NextHeader::STANDARD_REQUEST,
+        is_response: false,
+        congestion_marked: false,
+        retransmitted: true,
+        id: 0x0102_0304,
+    };
+    both_ways("2190 0000 01020304", Header::Rudi(request));
+    let mut response = request;
+    (response.next, response.is_response, response.congestion_marked) =
+        (NextHeader::RESPONSE, true, true);
+    both_ways("2a30 0000 01020304", Header::Rudi(response));
+    both_ways("3180 0000", Header::Datagram(NextHeader::STANDARD_REQUEST));
 }
 
 #[test]
@@ -210,8 +233,8 @@ fn only_control_packets_that_may_open_a_context_state_its_mode() {
 }
 
 #[test]
-fn types_without_a_reliable_context_are_foreign() {
-    for kind in [0, 1, 4, 5, 6].into_iter().chain(15..32) {
+fn other_types_are_foreign() {
+    for kind in [0, 1].into_iter().chain(15..32) {
         let mut packet = [0; 64];
         packet[0] = kind << 3;
         assert_eq!(Header::parse(&packet), Err(ParseError::Foreign), "type {kind}");
@@ -276,6 +299,7 @@ prop_compose! {
         (source_id, destination_id, payload) in any::<(u16, u16, u32)>(),
     ) -> Header {
         Header::Nack(Nack {
+is_about_rudi: false,
             congestion_marked, retransmitted, code, psn, source_id, destination_id, payload,
         })
     }
@@ -296,6 +320,7 @@ proptest! {
     #[test]
     fn reserved_bits_are_sent_as_zero_and_ignored(header in any_header(), noise: [u8; 16]) {
         let reserved = match header {
+Header::Rudi(_) | Header::Datagram(_) => unreachable!("they are not generated"),
             Header::Request(_) => "0063",
             Header::Control(_) => "0043",
             Header::Ack(Ack { sack: None, .. }) => "0041",
