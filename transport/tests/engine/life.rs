@@ -2,6 +2,7 @@
 
 use uenic_transport::sender::Failure;
 use uenic_transport::wire::ses::ReturnCode;
+use uenic_transport::{Mode, Operation};
 use uenic_transport::{PACKET_LIFETIME_NS, Settings};
 
 use crate::pair::{MILLISECOND, MTU, ONE_WAY_NS, Pair, SECOND};
@@ -160,12 +161,26 @@ fn a_peer_that_never_has_a_context_free_is_told_apart_from_a_dead_one() {
 #[test]
 fn a_message_that_never_gets_a_context_fails_and_says_so() {
     let mut pair = Pair::with_tables(1, 64);
+    // An ordered message keeps its context for as long as its receiver is not ready.
+    pair.operation = Some(Operation { mode: Mode::Rod, ..Operation::default() });
     pair.application.receives_posted = 0;
     pair.send(8);
     pair.template.job = 2;
     let homeless = pair.send(8);
     pair.run_for(121 * SECOND);
     assert_eq!(pair.failures(), [(homeless, Failure::NoContext)]);
+}
+
+#[test]
+fn a_busy_context_gives_way_to_a_message_that_waits_for_one() {
+    let mut pair = Pair::with_tables(1, 8);
+    (0..2000).for_each(|_| _ = pair.send(4 * MTU));
+    pair.template.job = 2;
+    let late = pair.send(8);
+    pair.settle();
+    assert_eq!(pair.failures(), []);
+    let place = pair.application.delivered.iter().position(|&number| number == late);
+    assert!(place.is_some_and(|place| place < 500), "{place:?}");
 }
 
 #[test]
