@@ -42,11 +42,11 @@ impl<'a> Packet<'a> {
     /// What it carries.
     pub fn kind(&self) -> PacketKind {
         match self.pds {
-            Some((Header::Request(_), _)) => PacketKind::Data,
-            Some((Header::Ack(_), _)) => PacketKind::Ack,
+            Some((header, _)) if header.is_data() => PacketKind::Data,
+            Some((Header::Ack(_) | Header::Rudi(_), _)) => PacketKind::Ack,
             Some((Header::Nack(_), _)) => PacketKind::Nack,
             Some((Header::Control(_), _)) => PacketKind::Control,
-            None => PacketKind::Other,
+            _ => PacketKind::Other,
         }
     }
 
@@ -62,7 +62,9 @@ impl<'a> Packet<'a> {
 
     /// Whether it is a data or control packet that has been sent before.
     pub fn is_resend(&self) -> bool {
-        self.sequence().is_some_and(|sequence| sequence.retransmitted)
+        let is_repeated_rudi =
+            matches!(self.pds, Some((Header::Rudi(it), _)) if it.retransmitted && !it.is_response);
+        is_repeated_rudi || self.sequence().is_some_and(|sequence| sequence.retransmitted)
     }
 
     /// Its packet sequence number; for an ACK or a NACK, that of the packet it answers.
@@ -70,7 +72,8 @@ impl<'a> Packet<'a> {
         match self.pds?.0 {
             Header::Ack(ack) => Some(ack.answered.0),
             Header::Nack(nack) => Some(nack.psn.0),
-            Header::Request(_) | Header::Control(_) => Some(self.sequence()?.psn.0),
+            Header::Rudi(rudi) => Some(rudi.id),
+            _ => Some(self.sequence()?.psn.0),
         }
     }
 
@@ -89,7 +92,7 @@ impl<'a> Packet<'a> {
         match self.pds?.0 {
             Header::Request(request) => Some(request.sequence),
             Header::Control(control) => Some(control.sequence),
-            Header::Ack(_) | Header::Nack(_) => None,
+            _ => None,
         }
     }
 }
