@@ -7,6 +7,7 @@ mod firmware;
 mod guest;
 mod install;
 mod lint;
+mod mpi;
 mod net;
 mod reference;
 mod regs;
@@ -48,6 +49,9 @@ enum Chore {
     /// The part of the `net` group that runs under sudo
     #[command(name = net::AS_ROOT, hide = true)]
     NetAsRoot { uenic: PathBuf },
+    /// The same for the `mpi` group, or for those of its cases whose names hold FILTER
+    #[command(name = mpi::AS_ROOT, hide = true)]
+    MpiAsRoot { stage: PathBuf, filter: Option<String> },
 }
 
 fn run() -> anyhow::Result<()> {
@@ -61,6 +65,7 @@ fn run() -> anyhow::Result<()> {
         Chore::Regs => regs::regenerate(),
         Chore::RtlServe(options) => rtl::serve(&options),
         Chore::NetAsRoot { uenic } => net::run_as_root(&uenic),
+        Chore::MpiAsRoot { stage, filter } => mpi::run_as_root(&stage, &filter.unwrap_or_default()),
     }
 }
 

@@ -14,8 +14,12 @@ use crate::install;
 /// The user and group `nobody`.
 pub const NOBODY: u32 = 65534;
 
+/// Where the hosts of a [`lossy_switch`] reach the switch itself.
+pub const SWITCH_ADDRESS: &str = "192.0.2.254";
+
 const SETUP_LIMIT: Duration = Duration::from_secs(30);
-const VETH: &str = "veth0";
+/// Each end of a lossy link.
+pub const VETH: &str = "veth0";
 
 /// Installs the programs that this module runs.
 pub fn install_tools() -> Result<()> {
@@ -63,10 +67,15 @@ impl Namespace {
         Ok(namespace)
     }
 
+    /// The file by which `nsenter` finds it.
+    pub fn path(&self) -> String {
+        format!("/proc/{}/ns/net", self.holder.id())
+    }
+
     /// A command that runs `program` in here, and that the kernel kills if this thread ends first.
     pub fn command(&self, user: User, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
-        command.arg(format!("--net=/proc/{}/ns/net", self.holder.id()));
+        command.arg(format!("--net={}", self.path()));
         command.args(["setpriv", "--pdeathsig=KILL"]);
         if let User::Nobody = user {
             command.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]);
@@ -131,6 +140,30 @@ pub fn lossy_link(mtu: u32, loss: f64) -> Result<[Host; 2]> {
         host.lose_arrivals(mtu, loss)?;
     }
     Ok([a, b])
+}
+
+/// Joins a new host for each address to a switch, and returns that too. Each host drops the fraction
+/// `loss` of the IPv4 packets that come to it.
+pub fn lossy_switch(
+    addresses: &[&'static str],
+    mtu: u32,
+    loss: f64,
+) -> Result<(Namespace, Vec<Host>)> {
+    let switch = Namespace::new()?;
+    switch.configure("ip link add switch type bridge")?;
+    let attach = |(port, &address)| {
+        let host = Host { namespace: Namespace::new()?, address };
+        let far = host.namespace.holder.id();
+        switch
+            .configure(&format!("ip link add port{port} type veth peer name {VETH} netns {far}"))?;
+        switch.configure(&format!("ip link set port{port} master switch mtu {mtu} up"))?;
+        switch.configure(&format!("ethtool --features port{port} tso off"))?;
+        host.namespace.bring_up(VETH, address, mtu)?;
+        host.lose_arrivals(mtu, loss).map(|()| host)
+    };
+    let hosts = addresses.iter().enumerate().map(attach).collect::<Result<_>>()?;
+    switch.bring_up("switch", SWITCH_ADDRESS, mtu)?;
+    Ok((switch, hosts))
 }
 
 impl Host {

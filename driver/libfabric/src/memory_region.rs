@@ -1,0 +1,147 @@
+//! `fi_mr`. Only memory for peers needs registering. They name it by key and offset.
+
+use std::ffi::c_int;
+
+use uenic::{Access, RemoteKey, Window};
+use uenic_libfabric_sys::*;
+
+use crate::boundary::{array, copy_out, entries, input, output};
+use crate::domain::Domain;
+use crate::endpoint::Endpoint;
+use crate::error::{Errno, Result};
+use crate::event_queue::Subject;
+use crate::object::{Class, Common, body, publish};
+
+pub(crate) struct MemoryRegion {
+    _window: Option<Window>,
+    key: u64,
+    _domain: Domain,
+}
+
+/// The 32 bits that the wire has room for.
+///
+/// Open MPI uses pointers as keys, whatever `mr_key_size` says. So a longer key is folded, not
+/// refused; two that fold alike cannot be registered together.
+fn fold(key: u64) -> u32 {
+    const ODD_AND_WELL_MIXED: u32 = 0x9e37_79b1;
+    key as u32 ^ ((key >> 32) as u32).wrapping_mul(ODD_AND_WELL_MIXED)
+}
+
+pub(crate) fn remote_key(key: u64) -> RemoteKey {
+    RemoteKey(fold(key).into())
+}
+
+/// `None` if peers may do nothing.
+fn rights(access: u64) -> Option<Access> {
+    match (access & FI_REMOTE_READ != 0, access & FI_REMOTE_WRITE != 0) {
+        (false, false) => None,
+        (true, false) => Some(Access::new().read()),
+        (false, true) => Some(Access::new().write().atomic()),
+        (true, true) => Some(Access::new().read().write().atomic()),
+    }
+}
+
+pub(crate) static OPERATIONS: fi_ops_mr =
+    fi_ops_mr { size: size_of::<fi_ops_mr>(), reg, regv, regattr };
+
+impl Common for MemoryRegion {
+    /// Every endpoint of the domain serves it already.
+    unsafe fn bind(&self, other: Fid, _flags: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { body::<Endpoint>(other) }.map(drop).map_err(|_| {
+            Errno::NOT_OFFERED.because("bind the counter to the endpoint, with FI_REMOTE_WRITE")
+        })
+    }
+
+    unsafe fn control(&self, command: c_int, argument: Ptr) -> Result<()> {
+        match command {
+            FI_ENABLE => Ok(()),
+            // SAFETY: the caller's promise.
+            FI_GET_RAW_MR => unsafe {
+                let raw = input(argument.cast::<fi_mr_raw_attr>())?;
+                match copy_out(&self.key.to_le_bytes(), raw.raw_key.cast(), raw.key_size)? {
+                    true => output(raw.base_addr, 0),
+                    false => Err(Errno::TOO_SMALL),
+                }
+            },
+            _ => Err(Errno::NOT_OFFERED),
+        }
+    }
+}
+
+impl Class for MemoryRegion {
+    const CLASS: usize = FI_CLASS_MR;
+    type Head = fid_mr;
+
+    fn head(&self, fid: fid) -> fid_mr {
+        fid_mr { fid, mem_desc: std::ptr::null_mut(), key: self.key }
+    }
+}
+
+entries!(
+    fn reg(
+        domain: Fid,
+        buf: Ptr,
+        len: usize,
+        access: u64,
+        offset: u64,
+        key: u64,
+        flags: u64,
+        out: *mut Fid,
+        context: Ptr,
+    ) -> Result<c_int> {
+        let domain = body::<Domain>(domain)?;
+        if flags & !FI_RMA_EVENT != 0 {
+            return Err(Errno::BAD_FLAGS);
+        }
+        if offset != 0 || buf.is_null() && len > 0 {
+            return Err(Errno::INVALID);
+        }
+        let memory = std::ptr::slice_from_raw_parts_mut(buf.cast(), len);
+        let expose = |rights: Access| domain.device.expose_foreign(memory, rights.key(fold(key)));
+        let _window = rights(access).map(expose).transpose()?;
+        publish(MemoryRegion { _window, key, _domain: domain.clone() }, context, out)?;
+        if let Some((events, flags)) = &*domain.events.lock()
+            && flags & FI_REG_MR != 0
+        {
+            let subject = Subject { object: *out as usize, context: context as usize, data: 0 };
+            events.report(FI_MR_COMPLETE, subject);
+        }
+        Ok(0)
+    }
+
+    fn regv(
+        domain: Fid,
+        iov: *const iovec,
+        count: usize,
+        access: u64,
+        offset: u64,
+        key: u64,
+        flags: u64,
+        out: *mut Fid,
+        context: Ptr,
+    ) -> Result<c_int> {
+        let (buf, len) = match array(iov, count)? {
+            [] => (std::ptr::null_mut(), 0),
+            [only] => (only.iov_base, only.iov_len),
+            _ => return Err(Errno::INVALID.because("a memory region has one piece")),
+        };
+        Ok(reg(domain, buf, len, access, offset, key, flags, out, context))
+    }
+
+    fn regattr(domain: Fid, attr: *const fi_mr_attr, flags: u64, out: *mut Fid) -> Result<c_int> {
+        let api = *body::<Domain>(domain)?.fabric.api_version;
+        if attr.is_null() {
+            return Err(Errno::INVALID);
+        }
+        // An older application's structure ends sooner, so it is read field by field.
+        let has_auth_key = api >= version(1, 5) && (*attr).auth_key_size != 0;
+        if has_auth_key || api >= version(1, 10) && (*attr).iface != FI_HMEM_SYSTEM {
+            return Err(
+                Errno::NOT_OFFERED.because("there are no authorization keys, and no device memory")
+            );
+        }
+        let fi_mr_attr { mr_iov, iov_count, access, offset, requested_key, context, .. } = *attr;
+        Ok(regv(domain, mr_iov, iov_count, access, offset, requested_key, flags, out, context))
+    }
+);

@@ -1,0 +1,121 @@
+//! Where a domain can be opened: the device of `UENIC_DEVICE`, else each card, else each network
+//! interface. Listing them claims nothing.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use uenic::{Address, Device};
+
+use crate::error::Result;
+use crate::library::inform;
+use crate::naming::STANDARD_PORT;
+use crate::settings::{self, LARGEST_PAYLOAD_MTU, complain};
+
+/// The devices that can be opened only once, and that this process's domains therefore share.
+static SHARED: Mutex<Vec<(String, Weak<Device>)>> = Mutex::new(Vec::new());
+
+pub(crate) struct Site {
+    /// The domain's name.
+    pub(crate) name: String,
+    /// Where the fallback listens. A card's address is unknown until it is open.
+    local: Option<SocketAddr>,
+}
+
+impl Site {
+    /// Those that lead off the host come first, and an interface's IPv4 address before its others.
+    pub(crate) fn all() -> Vec<Self> {
+        if let Some(name) = settings::variable("UENIC_DEVICE").filter(|name| name != "auto") {
+            let address = name.strip_prefix("udp:").and_then(|rest| rest.parse::<Address>().ok());
+            let local = address.map(|address| SocketAddr::new(address.ip, address.port));
+            return vec![Self { name, local }];
+        }
+        let cards = uenic::cards().unwrap_or_default().into_iter();
+        let bound = cards.filter(|card| card.driver.as_deref() == Some("vfio-pci"));
+        let cards: Vec<_> = bound.map(|card| Self { name: card.address, local: None }).collect();
+        if cards.is_empty() { Self::interfaces() } else { cards }
+    }
+
+    fn interfaces() -> Vec<Self> {
+        let wanted = settings::interface();
+        let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+        interfaces.retain(|interface| {
+            let needs_scope =
+                matches!(interface.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
+            interface.is_oper_up()
+                && !needs_scope
+                && wanted.as_ref().is_none_or(|name| *name == interface.name)
+        });
+        if let (Some(name), []) = (wanted, &interfaces[..]) {
+            complain(format!(
+                "FI_UENIC_IFACE is {name:?}, but no such interface is up with an address"
+            ));
+        }
+        interfaces.sort_by_key(|interface| (interface.is_loopback(), interface.ip().is_ipv6()));
+        let site = |interface: if_addrs::Interface| Self {
+            local: Some(SocketAddr::new(interface.ip(), 0)),
+            name: interface.name,
+        };
+        interfaces.into_iter().map(site).collect()
+    }
+
+    pub(crate) fn ip(&self) -> IpAddr {
+        self.local.map_or(Ipv4Addr::UNSPECIFIED.into(), |local| local.ip())
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.local.map_or(STANDARD_PORT, |local| local.port())
+    }
+
+    pub(crate) fn is_card(&self) -> bool {
+        self.local.is_none()
+    }
+
+    /// Whether an endpoint here can have the address `ip`, as far as is known.
+    pub(crate) fn has(&self, ip: IpAddr) -> bool {
+        let own = self.ip();
+        // All of 127.0.0.0/8 is local, though the interface lists one address.
+        let is_alike = own.is_ipv4() == ip.is_ipv4()
+            && (ip.is_unspecified() || own.is_loopback() && ip.is_loopback());
+        own.is_unspecified() || own == ip || is_alike
+    }
+
+    /// Opens the device. On the fallback, `source` may choose the IP address and the port block.
+    pub(crate) fn open(&self, source: Option<Address>) -> Result<Arc<Device>> {
+        let local = self.local.map(|local| match source {
+            Some(source) if local.port() == 0 => SocketAddr::new(source.ip, source.port),
+            _ => local,
+        });
+        let name = local.map_or_else(|| self.name.clone(), |local| format!("udp:{local}"));
+        let mut shared = SHARED.lock();
+        shared.retain(|(_, device)| device.strong_count() > 0);
+        let mut namesakes = shared.iter().filter(|(open, _)| *open == name);
+        if let Some(device) = namesakes.find_map(|(_, device)| device.upgrade()) {
+            return Ok(device);
+        }
+        let options = settings::device_options()?;
+        let with_mtu = |bytes| Device::open_with(&name, &options.clone().payload_mtu(bytes));
+        let opened = match settings::payload_mtu()? {
+            Some(bytes) => with_mtu(bytes),
+            None if self.is_card() => Device::open_with(&name, &options),
+            // The driver's own choice is the largest that fits, but for this one.
+            None => with_mtu(LARGEST_PAYLOAD_MTU).or_else(|_| Device::open_with(&name, &options)),
+        };
+        let device = Arc::new(opened.inspect_err(|error| complain(error))?);
+        let info = device.info();
+        inform(&format!("opened {}, with a payload MTU of {}", info.name, info.payload_mtu));
+        if local.is_none_or(|local| local.port() != 0) {
+            shared.push((name, Arc::downgrade(&device)));
+        }
+        Ok(device)
+    }
+}
+
+/// The local address that the kernel would reach `peer` from. Connecting sends nothing.
+pub(crate) fn facing(peer: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((peer, STANDARD_PORT)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}

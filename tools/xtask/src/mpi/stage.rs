@@ -1,0 +1,125 @@
+//! Everything that the group runs, built into one folder.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::command::{self, Run};
+use crate::net::namespace::{self, Namespace, User};
+use crate::{install, workspace};
+
+/// For any one program.
+pub const LIMIT: Duration = Duration::from_secs(180);
+
+const PROVIDER: &str = "libuenic_fi.so";
+/// MPICH asks for the interface of libfabric 2, which Debian 12 lacks.
+const CONDA_PACKAGES: [&str; 2] = ["mpich=5.0", "libfabric=2.6"];
+
+pub struct Stage(PathBuf);
+
+/// Installs and builds it all, and returns the folder.
+pub fn build() -> Result<PathBuf> {
+    namespace::install_tools()?;
+    install::programs(&[("cc", "gcc")])?;
+    install::debian(&["libfabric-bin", "libfabric-dev", "openmpi-bin", "libopenmpi-dev", "hpcc"])?;
+    let target = workspace::target_dir()?;
+    let stage = Stage(target.join("mpi"));
+    fs::create_dir_all(&stage.0)?;
+    install_mpich(&stage.mpich())?;
+
+    workspace::cargo().args(["build", "--release", "--package", "uenic-libfabric"]).run()?;
+    link(&target.join("release").join(PROVIDER), &stage.0.join(PROVIDER))?;
+    link(&workspace::build_uenic()?, &stage.uenic())?;
+
+    compile("cc", "fabric", &stage.interface_tests())?.args(["-pthread", "-lfabric"]).run()?;
+    compile("mpicc.openmpi", "ranks", &stage.open_mpi_program())?.run()?;
+    // MPICH's own wrapper would call conda's compiler.
+    let [include, lib] = ["include", "lib"].map(|name| stage.mpich().join(name));
+    let mut for_mpich = compile("cc", "ranks", &stage.mpich_program())?;
+    for_mpich.arg("-isystem").arg(include).arg("-L").arg(&lib);
+    for_mpich.args(["-lmpi", "-Xlinker", "-rpath", "-Xlinker"]).arg(lib).run()?;
+    Ok(stage.0)
+}
+
+fn install_mpich(prefix: &Path) -> Result<()> {
+    let (stamp, wanted) = (prefix.join("installed.txt"), CONDA_PACKAGES.join(" "));
+    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(command::find);
+    let installer = installer.context("MPICH comes from conda-forge; put micromamba on PATH")?;
+    eprintln!("Installing {wanted} from conda-forge in {}", prefix.display());
+    if prefix.exists() {
+        fs::remove_dir_all(prefix)?;
+    }
+    let mut create = Command::new(installer);
+    create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(prefix);
+    create.args(CONDA_PACKAGES).run()?;
+    Ok(fs::write(stamp, wanted)?)
+}
+
+fn link(original: &Path, link: &Path) -> Result<()> {
+    if link.is_symlink() {
+        fs::remove_file(link)?;
+    }
+    Ok(symlink(original, link)?)
+}
+
+/// A compiler's command for the C files in one of this module's folders.
+fn compile(compiler: &str, folder: &str, program: &Path) -> Result<Command> {
+    let mut sources =
+        workspace::source_files(&workspace::root().join("tools/xtask/src/mpi").join(folder))?;
+    sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
+    sources.sort();
+    let mut command = Command::new(compiler);
+    command.args(["-g", "-O1", "-Wall", "-Wextra", "-Werror", "-o"]).arg(program).args(sources);
+    Ok(command)
+}
+
+impl Stage {
+    pub fn at(folder: &Path) -> Self {
+        Self(folder.into())
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn uenic(&self) -> PathBuf {
+        self.0.join("uenic")
+    }
+
+    /// The conda environment.
+    pub fn mpich(&self) -> PathBuf {
+        self.0.join("mpich")
+    }
+
+    pub fn interface_tests(&self) -> PathBuf {
+        self.0.join("fabric-tests")
+    }
+
+    pub fn open_mpi_program(&self) -> PathBuf {
+        self.0.join("ranks-open-mpi")
+    }
+
+    pub fn mpich_program(&self) -> PathBuf {
+        self.0.join("ranks-mpich")
+    }
+
+    /// A command that finds the provider, and none of the caller's settings for it.
+    pub fn command(&self, namespace: &Namespace, program: impl AsRef<OsStr>) -> Command {
+        let mut command = namespace.command(User::Root, program);
+        for (name, _) in std::env::vars_os() {
+            if ["FI_", "UENIC_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+                command.env_remove(name);
+            }
+        }
+        command.env("FI_PROVIDER_PATH", self.folder());
+        command
+    }
+}
