@@ -47,7 +47,6 @@ struct State {
 struct Settings {
     /// The device's IP address and UDP port.
     address: Address,
-    /// Its frames go through a card's port, which has one version of IP.
     is_on_a_card: bool,
     payload_mtu: usize,
     random: Rand64,
@@ -137,10 +136,11 @@ impl Device {
     /// Prepares for sending to `address`. Nothing goes on the wire yet.
     pub fn address_handle(&self, address: Address) -> Result<AddressHandle> {
         let Settings { address: own, is_on_a_card, .. } = *lock(&self.state.settings);
-        if is_on_a_card && own.ip.is_ipv4() != address.ip.to_canonical().is_ipv4() {
+        if own.ip.is_ipv4() != address.ip.to_canonical().is_ipv4() {
+            let version = if own.ip.is_ipv4() { "IPv4" } else { "IPv6" };
+            let remedy = if is_on_a_card { "with `uenic port set --ip`" } else { "as udp:IP" };
             return Err(Error::InvalidArgument(format!(
-                "cannot send to {address}: this port speaks {}; give it an address of the other version with `uenic port set --ip`",
-                if own.ip.is_ipv4() { "IPv4" } else { "IPv6" }
+                "cannot send to {address}: this port speaks {version}; give it an address of the other version {remedy}"
             )));
         }
         AddressHandle::new(&self.shared, self.job(), own.port, address)

@@ -181,7 +181,13 @@ impl Window {
 
     /// Copies out as many bytes as `into` holds.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
-        for (cell, byte) in self.cells(offset, into.len())?.iter().zip(into) {
+        let (head, words, tail) = in_words(self.cells(offset, into.len())?);
+        let (into_head, rest) = into.split_at_mut(head.len());
+        let (into_words, into_tail) = rest.split_at_mut(size_of_val(words));
+        for (word, bytes) in words.iter().zip(into_words.as_chunks_mut().0) {
+            *bytes = word.load(Ordering::Relaxed).to_ne_bytes();
+        }
+        for (cell, byte) in head.iter().chain(tail).zip(into_head.iter_mut().chain(into_tail)) {
             *byte = cell.load(Ordering::Relaxed);
         }
         fence(Ordering::Acquire);
@@ -191,7 +197,13 @@ impl Window {
     /// Copies `from` in.
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
         fence(Ordering::Release);
-        for (cell, &byte) in self.cells(offset, from.len())?.iter().zip(from) {
+        let (head, words, tail) = in_words(self.cells(offset, from.len())?);
+        let (from_head, rest) = from.split_at(head.len());
+        let (from_words, from_tail) = rest.split_at(size_of_val(words));
+        for (word, &bytes) in words.iter().zip(from_words.as_chunks().0) {
+            word.store(u64::from_ne_bytes(bytes), Ordering::Relaxed);
+        }
+        for (cell, &byte) in head.iter().chain(tail).zip(from_head.iter().chain(from_tail)) {
             cell.store(byte, Ordering::Relaxed);
         }
         Ok(())
@@ -232,6 +244,12 @@ impl Window {
     }
 }
 
+/// The bytes before the first aligned word, the words, and the bytes after them.
+fn in_words(cells: &[AtomicU8]) -> (&[AtomicU8], &[AtomicU64], &[AtomicU8]) {
+    // SAFETY: both types are shared mutable memory, and any bytes are a valid word.
+    unsafe { cells.align_to() }
+}
+
 impl Drop for Window {
     fn drop(&mut self) {
         self.device.destroy(Kind::Region, self.handle, &DeregisterRegion { handle: self.handle });
@@ -241,5 +259,30 @@ impl Drop for Window {
 impl fmt::Debug for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Window").field("key", &self.key).field("len", &self.len()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_touch_just_their_range_at_any_alignment() {
+        let device = Device::open("udp:127.0.0.1:0").unwrap();
+        let window = device.window(40, Access::new().read()).unwrap();
+        let mut model = [0; 40];
+        for (offset, len) in (0..10).flat_map(|offset| (0..30).map(move |len| (offset, len))) {
+            let bytes: Vec<_> = (0..len).map(|nth| (31 * offset + 7 * len + nth) as u8).collect();
+            model[offset..][..len].copy_from_slice(&bytes);
+            window.write(offset, &bytes).unwrap();
+            let (mut part, mut all) = (vec![0; len], [0; 40]);
+            window.read(offset, &mut part).unwrap();
+            window.read(0, &mut all).unwrap();
+            assert_eq!((part, all), (bytes, model));
+        }
+        let word = window.atomic_u32(4).unwrap().load(Ordering::Relaxed);
+        assert_eq!(word.to_ne_bytes(), model[4..8]);
+        assert!(window.write(33, &[0; 8]).is_err() && window.read(usize::MAX, &mut [0]).is_err());
+        assert!(window.atomic_u64(4).is_err() && window.atomic_u32(40).is_err());
     }
 }

@@ -23,6 +23,8 @@ enum Switch {
 enum TransportName {
     /// Ultra Ethernet's reliable unordered delivery
     Rud,
+    /// Its reliable ordered delivery, on one path
+    Rod,
     /// Scalable Reliable Datagrams
     Srd,
 }
@@ -102,6 +104,7 @@ impl ServiceArgs {
     pub fn service(&self) -> Service {
         let transport = match self.transport {
             TransportName::Rud => Transport::Rud,
+            TransportName::Rod => Transport::Rod,
             TransportName::Srd => Transport::Srd,
         };
         Service { transport, pid: self.pid, index: self.index, timeout: self.timeout }

@@ -16,8 +16,6 @@ const SEQUENCE_BITS: u32 = 20;
 const SEQUENCES: u32 = 1 << SEQUENCE_BITS;
 const EPOCHS: u32 = 1 << 11;
 const LEADS: u32 = 1 << 31;
-/// An epoch this far behind is taken for one that has ended, and any other for a new one.
-const RECENT_EPOCHS: u32 = 32;
 /// With more peers than this, a sender forgets the idle ones.
 const REMEMBERED_PEERS: usize = 1 << 16;
 
@@ -130,13 +128,15 @@ pub(crate) struct Reorder<T> {
     /// The position of the expected message. Unlike sequences, positions do not wrap.
     position: u64,
     held: BTreeMap<u64, T>,
-    /// Where we were in an epoch that we left for an earlier one, which may prove a straggler's.
-    left_at: Option<Word>,
+    /// The epoch of the last message that led. None is still to come from an earlier one.
+    floor: Option<u32>,
+    /// An ended epoch in which a message has led.
+    suspect: Option<u32>,
 }
 
 impl<T> Default for Reorder<T> {
     fn default() -> Self {
-        Self { expected: None, position: 0, held: BTreeMap::new(), left_at: None }
+        Self { expected: None, position: 0, held: BTreeMap::new(), floor: None, suspect: None }
     }
 }
 
@@ -160,18 +160,23 @@ impl<T> Reorder<T> {
 
     /// Moves to the word's epoch, and returns what is expected there; `None` if it has ended.
     pub(crate) fn enter_epoch(&mut self, word: Word, released: &mut Vec<T>) -> Option<Word> {
-        let behind = self.expected.map(|now| now.epoch().wrapping_sub(word.epoch()) % EPOCHS);
-        let is_recent = match behind {
-            Some(0) => return self.expected,
-            behind => behind.is_some_and(|behind| behind <= RECENT_EPOCHS),
-        };
-        if is_recent && !word.leads() {
-            return None;
+        let epoch = word.epoch();
+        if let Some(current) = self.expected.map(Word::epoch) {
+            let behind = |epoch: u32| current.wrapping_sub(epoch) % EPOCHS;
+            let has_ended = (1..=self.floor.map_or(EPOCHS / 2, behind)).contains(&behind(epoch));
+            // Only one message that leads can straggle. A second is from a sender that has
+            // restarted with the same key.
+            if has_ended && !(word.leads() && self.suspect.replace(epoch) == Some(epoch)) {
+                return None;
+            }
         }
-        released.extend(std::mem::take(&mut self.held).into_values());
-        let resumed = self.left_at.filter(|left_at| left_at.epoch() == word.epoch());
-        self.left_at = self.expected.filter(|_| is_recent);
-        self.expected = resumed.or(Some(Word::new(word.epoch(), 0)));
+        if self.expected.map(Word::epoch) != Some(epoch) {
+            released.extend(std::mem::take(&mut self.held).into_values());
+            self.expected = Some(Word::new(epoch, 0));
+        }
+        if word.leads() {
+            (self.floor, self.suspect) = (Some(epoch), None);
+        }
         self.expected
     }
 

@@ -15,6 +15,7 @@ macro_rules! cases {
         }
     };
     (@transport rud) => { uenic::Transport::Rud };
+    (@transport rod) => { uenic::Transport::Rod };
     (@transport srd) => { uenic::Transport::Srd };
     ($attributes:tt $($transports:tt $topic:ident::$case:ident,)*) => {
         $(mod $case { cases!(@tests $attributes $transports $topic::$case); })*
@@ -68,6 +69,45 @@ macro_rules! everywhere {
             [rud] teardown::dropping_the_receiver_midway_fails_the_send,
             [rud srd] counters::contexts_close_when_idle_and_open_again,
             [rud srd] counters::counters_add_up_on_a_faulty_network,
+            [rud] tags::a_message_takes_the_oldest_receive_that_admits_it,
+            [rud rod] tags::messages_match_in_send_order_on_a_faulty_network,
+            [rud srd] payloads::writes_and_reads_take_chains,
+        }
+    };
+}
+
+/// These are about the host's share of the work, and some take seconds of the card's time, so the
+/// RTL leaves them out.
+macro_rules! on_the_host {
+    ($attributes:tt) => {
+        cases! {
+            $attributes
+            [rud] tags::a_failed_send_holds_up_no_later_message,
+            [rud] tags::a_message_that_never_comes_is_waited_for_only_so_long,
+            [rud] tags::a_sender_that_restarts_in_place_is_heard_in_order,
+            [rud] tags::a_short_receive_holds_the_start_and_tells_the_length,
+            [rud] tags::messages_can_be_peeked_claimed_and_discarded,
+            [rud] tags::a_cancelled_receive_comes_back_and_takes_nothing,
+            [rud] tags::one_buffer_takes_many_messages_and_can_be_rejoined,
+            [rud] tags::direct_and_matching_endpoints_understand_each_other,
+            [rud] tags::a_request_that_makes_no_sense_is_refused_with_its_buffer,
+            [rud] long_messages::long_messages_wait_at_the_sender_and_land_in_any_order,
+            [rud] long_messages::ends_with_different_eager_limits_understand_each_other,
+            [rud] long_messages::an_address_without_a_key_takes_long_messages_too,
+            [rud] long_messages::a_peer_that_does_not_poll_is_not_taken_for_dead,
+            [rud] long_messages::a_dead_peer_ends_the_wait_at_either_end,
+            [rud] long_messages::a_dropped_receiver_ends_the_send,
+            [rud] long_messages::a_dropped_sender_ends_the_receive,
+            [rud] long_messages::a_dropped_address_handle_ends_both,
+            [rud] long_messages::dropping_a_matching_endpoint_returns_every_buffer,
+            [rud] floods::the_last_of_very_many_unexpected_messages_can_be_received_first,
+            [rud] floods::a_flood_stops_at_the_limit_and_other_peers_go_on,
+            [rud] floods::a_sender_that_is_held_back_still_delivers_an_earlier_long_message,
+            [rud] floods::tiny_queues_carry_floods_from_all_sides,
+            [rud srd] payloads::inline_bytes_are_copied_when_they_are_posted,
+            [rud srd] payloads::a_message_is_gathered_and_scattered,
+            [rud srd] payloads::quiet_operations_are_counted_and_only_failures_complete,
+            [rud] payloads::a_target_counts_what_peers_do,
         }
     };
 }
@@ -81,6 +121,7 @@ macro_rules! in_real_time {
             [rud srd] waiting::tokio_tasks_play_ping_pong,
             [rud srd] waiting::queues_work_on_other_threads,
             [rud] waiting::dropping_an_endpoint_wakes_a_thread_that_waits,
+            [rud] long_messages::the_descriptor_wakes_a_sender_whose_receiver_has_gone,
         }
     };
 }

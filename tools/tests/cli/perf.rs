@@ -27,7 +27,7 @@ fn assert_close(a: f64, b: f64) {
 
 #[test]
 fn latency_has_its_percentiles_in_order() {
-    for transport in TRANSPORTS {
+    for transport in TRANSPORTS.into_iter().chain(["rod"]) {
         let report = measure("lat", transport, "");
         let percentiles = ["min_us", "p50_us", "p99_us", "max_us"].map(|key| number(&report, key));
         assert!(percentiles[0] > 0.0 && percentiles.is_sorted(), "{report}");

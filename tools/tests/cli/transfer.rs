@@ -24,7 +24,7 @@ pub fn send(folder: &Folder, args: &str) -> Running {
 
 #[test]
 fn a_file_crosses_udp_sockets_whatever_the_two_mtus() {
-    for transport in TRANSPORTS {
+    for transport in TRANSPORTS.into_iter().chain(["rod"]) {
         for (len, sender_mtu, receiver_mtu) in
             [(0, "4K", "4K"), (LONG_BYTES, "8K", "1K"), (3 << 20, "1024", "8KiB")]
         {

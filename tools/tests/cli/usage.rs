@@ -15,7 +15,7 @@ fn bad_usage_exits_2_says_why_and_makes_no_file() {
         ("info --job 16777216", "--job"),
         ("send in", "<IP>"),
         ("send in example", "IP or IP:PORT"),
-        ("recv out --transport tcp", "rud, srd"),
+        ("recv out --transport tcp", "rud, rod, srd"),
         ("recv out --timeout 0", "longer than zero"),
         ("recv out --timeout soon", "200ms"),
         ("recv out --index 4096", "--index"),

@@ -42,6 +42,15 @@ mod relay;
 #[allow(dead_code)]
 #[path = "../../../driver/tests/conformance/rig.rs"]
 mod rig;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/matched.rs"]
+mod matched;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/payloads.rs"]
+mod payloads;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/tags.rs"]
+mod tags;
 #[path = "../../../driver/tests/conformance/teardown.rs"]
 mod teardown;
 #[path = "../../../driver/tests/conformance/traffic.rs"]

@@ -1,9 +1,11 @@
 //! Counts what a send and its completion cost the host, with callgrind.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use super::{Report, Target, build_release, number};
 use crate::command::Run;
@@ -12,22 +14,10 @@ use crate::install;
 const ALLOCATORS: [&str; 5] = ["malloc", "calloc", "realloc", "posix_memalign", "free"];
 
 pub(super) fn run(report: &mut Report) -> Result<()> {
-    install::programs(&[("valgrind", "valgrind")])?;
-    let profile = tempfile::NamedTempFile::new()?;
-    let counts = Command::new("valgrind")
-        .args(["--quiet", "--tool=callgrind", "--collect-atstart=no", "--collect-systime=yes"])
-        .args([
-            "--toggle-collect=fast_path::post_batch",
-            "--toggle-collect=fast_path::collect_batch",
-        ])
-        .arg("--compress-strings=no")
-        .arg(format!("--callgrind-out-file={}", profile.path().display()))
-        .arg(build_release("--bench", "fast_path")?)
-        .read()?;
-    let counts = serde_json::from_str(&counts)?;
-    let profile = Profile::parse(&fs::read_to_string(profile.path())?)?;
+    let functions = ["fast_path::post_batch", "fast_path::collect_batch"];
+    let (profile, counts) =
+        Profile::take(&build_release("--bench", "fast_path")?, &[], &functions)?;
     let sends = number(&counts, "/sends")?;
-    ensure!(profile.instructions > sends, "callgrind did not find the functions to count");
 
     println!("Instruction counts; batches of 32, the simulated card's doorbell included");
     report.row(
@@ -44,13 +34,34 @@ pub(super) fn run(report: &mut Report) -> Result<()> {
 }
 
 #[derive(Debug, PartialEq)]
-struct Profile {
-    instructions: f64,
+pub(super) struct Profile {
+    pub(super) instructions: f64,
     system_calls: f64,
     in_allocator: f64,
 }
 
 impl Profile {
+    /// Counts what `program` does inside `functions`. Also returns the JSON that it prints.
+    pub(super) fn take(
+        program: &Path,
+        arguments: &[String],
+        functions: &[&str],
+    ) -> Result<(Self, Value)> {
+        install::programs(&[("valgrind", "valgrind")])?;
+        let file = tempfile::NamedTempFile::new()?;
+        let printed = Command::new("valgrind")
+            .args(["--quiet", "--tool=callgrind", "--collect-atstart=no", "--collect-systime=yes"])
+            .args(functions.iter().map(|function| format!("--toggle-collect={function}")))
+            .arg("--compress-strings=no")
+            .arg(format!("--callgrind-out-file={}", file.path().display()))
+            .arg(program)
+            .args(arguments)
+            .read()?;
+        let profile = Self::parse(&fs::read_to_string(file.path())?)?;
+        ensure!(profile.instructions > 0.0, "callgrind did not find the functions to count");
+        Ok((profile, serde_json::from_str(&printed)?))
+    }
+
     /// Reads callgrind's output, whose events are `Ir sysCount sysTime`; trailing zeros are left out.
     fn parse(text: &str) -> Result<Self> {
         let column = |line: &str, nth| {

@@ -3,6 +3,7 @@
 mod fallback;
 mod fast_path;
 mod image;
+mod operations;
 mod rtl;
 mod simulated;
 
@@ -21,6 +22,8 @@ pub enum Name {
     FastPath,
     /// Goodput and resends on the simulated fabric, clean, lossy and reordering
     Goodput,
+    /// The goodput of writes, reads and matched receives, and what matching costs the host
+    Operations,
     /// The RISC-V image's instructions for each packet, and its memory
     Firmware,
     /// The fallback's bulk rate against a bare UDP socket
@@ -43,6 +46,7 @@ pub fn run(names: &[Name]) -> Result<()> {
             match name {
                 Name::FastPath => fast_path::run(&mut report),
                 Name::Goodput => simulated::goodput(&mut report),
+                Name::Operations => operations::run(&mut report),
                 Name::Firmware => image::run(&mut report),
                 Name::Fallback => fallback::run(&mut report),
                 Name::Rtl => rtl::run(&mut report),
