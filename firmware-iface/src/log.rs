@@ -22,6 +22,8 @@ pub enum Form {
     Hex,
     /// As an IPv4 address, from a big-endian number.
     Ipv4,
+    /// As the last 96 bits of an IPv6 address: this argument and the next two, big-endian numbers.
+    Ipv6End,
     /// As a flash slot, numbered as in the `boot.STATE` register.
     Slot,
     /// As the `REASON` of the `boot.CAUSE` register.
@@ -86,6 +88,8 @@ events! {
     QueueBroken = 22 (doorbell: Number, index: Number),
     /// Sends to a peer failed.
     SendsFailed = 23 (peer: Ipv4, status: Status),
+    /// Sends to an IPv6 peer failed.
+    Ipv6SendsFailed = 40 (status: Status, peer: Ipv6End),
 }
 
 /// One entry.

@@ -7,7 +7,7 @@ use uenic_firmware_iface::log::{self as events, Event};
 use uenic_firmware_iface::queue::{CompletionEntry, ENTRIES_OFFSET, MAX_DEPTH_LOG2, phase_at};
 use uenic_firmware_iface::{Doorbell, Handle, Status};
 use uenic_transport::storage::Storage;
-use uenic_transport::wire::DATA_OVERHEAD_BYTES;
+use uenic_transport::wire::data_overhead_bytes;
 use uenic_transport::wire::envelope::HostAddress;
 use uenic_transport::wire::ses::{MAX_JOB, MAX_PID_OR_INDEX, ReturnCode};
 use uenic_transport::{Instant, Mailbox, Settings};
@@ -220,14 +220,16 @@ impl<S: Storage> Firmware<S> {
         unless_busy(!self.station.objects.endpoints.is_empty())?;
         let payload_mtu = command.payload_mtu.get();
         require(PAYLOAD_MTUS.contains(&payload_mtu))?;
-        require(payload_mtu as usize + DATA_OVERHEAD_BYTES <= datapath.port().mtu_bytes.into())?;
+        let link = Link::of(datapath, self.station.link.dscp());
+        let overhead_bytes = data_overhead_bytes(link.port.ip.is_ipv6());
+        require(payload_mtu as usize + overhead_bytes <= link.port.mtu_bytes.into())?;
         let settings = Settings {
             payload_mtu: payload_mtu as u16,
             window_bytes: self.sender.settings().window_bytes,
             unreachable_after_ns: command.unreachable_after_ns.get(),
             unresponsive_after_ns: command.unresponsive_after_ns.get(),
         };
-        self.station.link = Link::of(datapath, self.station.link.dscp());
+        self.station.link = link;
         self.sender.configure(&settings, command.seed.get());
         self.receiver.configure(&settings);
         Ok(())
@@ -293,8 +295,7 @@ impl<S: Storage> Firmware<S> {
         &mut self,
         command: &admin::CreateAddressHandle,
     ) -> Outcome {
-        let address = HostAddress::from_octets(command.ip, command.port.get())
-            .ok_or(AdminStatus::Unsupported)?;
+        let address = HostAddress::from_octets(command.ip, command.port.get());
         require(self.station.link.can_reach::<D>(address))?;
         let mailbox =
             checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;

@@ -1,11 +1,9 @@
 //! What the firmware needs from the hardware around it, or from the sockets that stand in for it.
 
-use core::net::Ipv4Addr;
-
 use bitfield::bitfield;
 use uenic_firmware_iface::retained;
 use uenic_transport::wire::envelope::PADDING_BYTES;
-use uenic_transport::wire::net::Mac;
+use uenic_transport::wire::net::{ETHERNET_BYTES, ETHERTYPE_IPV6, Ip, Mac};
 use uenic_transport::wire::{ByteOut, Out};
 use uenic_transport::{Instant, trace};
 
@@ -34,7 +32,7 @@ pub struct HostSpan {
 pub struct Frame {
     /// Its size, without the Ethernet FCS.
     pub len_bytes: usize,
-    /// It is a well-formed IPv4 UDP packet that ends in the right CRC-32C trailer.
+    /// It is a well-formed UDP packet that ends in the right CRC-32C trailer.
     pub crc_ok: bool,
     /// It is the copy of a frame that was sent; see [`Datapath::set_mirror`].
     pub is_mirrored: bool,
@@ -50,10 +48,12 @@ bitfield! {
     pub crc_ok, set_crc_ok: 16;
     /// [`Frame::is_mirrored`].
     pub is_mirrored, set_is_mirrored: 17;
+    /// Its CRC is right, and it goes over IPv6.
+    pub is_ipv6, set_is_ipv6: 18;
 }
 
 impl FrameWord {
-    /// Whether it is sealed, and from the wire.
+    /// Whether it is sealed, from the wire, and goes over IPv4.
     #[inline(always)]
     pub(crate) fn is_packet(self) -> bool {
         self.0 >> 16 == 1
@@ -105,12 +105,13 @@ impl Headers for [u8] {
 pub struct PortSettings {
     /// The link address.
     pub mac: Mac,
-    /// Unspecified when a card has none; on a routed datapath, when it has several.
-    pub ip: Ipv4Addr,
+    /// Unspecified when a card has none; on a routed datapath, when it has several. A card speaks
+    /// only this version of IP, and a routed datapath whichever a peer's address has.
+    pub ip: Ip,
     /// The length of the subnet's prefix.
     pub prefix_len: u8,
     /// The router for addresses outside the subnet. With none, all are taken to be on the link.
-    pub gateway: Option<Ipv4Addr>,
+    pub gateway: Option<Ip>,
     /// The longest IP packet that the link carries.
     pub mtu_bytes: u16,
     /// `None` for the standard port, 4793. Otherwise the first of this process's
@@ -139,7 +140,7 @@ pub const PORT_BLOCK_LEN: u16 = 16;
 /// A refused DMA access is not reported here: the hardware stops the firmware and tells the host.
 pub trait Datapath {
     /// Something below does the routing and filtering, as a kernel does for its sockets. The
-    /// firmware then sends no ARP, and checks no destination address.
+    /// firmware then asks for no neighbour's address, and checks no destination address.
     const ROUTED: bool = false;
 
     /// How many frames are taken, or sent, before the firmware looks at the clock and at its other
@@ -195,6 +196,8 @@ pub trait Datapath {
         word.set_len_bytes(frame.len_bytes.min(u16::MAX.into()) as u32);
         word.set_crc_ok(frame.crc_ok);
         word.set_is_mirrored(frame.is_mirrored);
+        let ethertype = buffer[(PADDING_BYTES + ETHERNET_BYTES) / 4 - 1] as u16;
+        word.set_is_ipv6(frame.crc_ok && ethertype == ETHERTYPE_IPV6);
         Some((word, buffer))
     }
 

@@ -294,11 +294,14 @@ impl<S: Storage> Firmware<S> {
             return status;
         };
         let peer = self.sender.address_of(objects.address_handles[to].peer);
-        let arguments = [peer.ip, status as u32, 0, 0];
+        let (event, arguments) = match (peer.ip.is_ipv6(), peer.ip.words()) {
+            (false, [.., ip]) => (Event::SendsFailed, [ip, status as u32, 0, 0]),
+            (true, [_, b, c, d]) => (Event::Ipv6SendsFailed, [status as u32, b, c, d]),
+        };
         let is_news = arguments != self.logged_failure.0 || now >= self.logged_failure.1;
         if is_news && status != Status::Deferred {
             self.logged_failure = (arguments, now.after(LOG_REPEAT_NS));
-            log(Event::SendsFailed, arguments, datapath);
+            log(event, arguments, datapath);
             if matches!(status, Status::Unresponsive | Status::Unreachable) {
                 self.station.raise(EventKind::PeerUnresponsive, Some(peer), None, datapath);
             }

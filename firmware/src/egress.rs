@@ -7,7 +7,7 @@ use uenic_transport::sender::{Bytes, Outbox, Route};
 use uenic_transport::storage::Storage;
 use uenic_transport::trace::{Event, Tracer};
 use uenic_transport::wire::envelope::HostAddress;
-use uenic_transport::wire::net::UDP_PAYLOAD_OFFSET;
+use uenic_transport::wire::net::ETHERNET_BYTES;
 use uenic_transport::wire::pds::{self, Header};
 use uenic_transport::wire::ses::{Heading, Part, Semantic};
 
@@ -22,7 +22,7 @@ impl<S: Storage> Station<S> {
     pub(crate) fn place(&self, address: u64, payload: Extent, datapath: &mut impl Datapath) {
         if payload.len_bytes > 0 {
             let to = HostSpan { address, len_bytes: payload.len_bytes };
-            datapath.place(UDP_PAYLOAD_OFFSET + payload.header_bytes as usize, to);
+            datapath.place(ETHERNET_BYTES + payload.header_bytes as usize, to);
         }
     }
 
@@ -42,7 +42,7 @@ impl<S: Storage> Station<S> {
             Some(payload) => datapath.transmit_words(&packet, payload, packet.egress::<D>()),
             None => datapath.reply_words(&packet, packet.egress::<D>()),
         }
-        count_frame_sent(&mut self.counters, packet.frame_bytes());
+        count_frame_sent(&mut self.counters, packet.frame_bytes::<D>());
     }
 }
 
@@ -63,10 +63,16 @@ impl<'a, S: Storage, D: Datapath> Wire<'a, S, D> {
     }
 
     #[inline(always)]
-    fn emit(&mut self, route: Route, pds: &Header, semantic: Semantic<'_>, payload: HostSpan) {
+    fn emit(
+        &mut self,
+        route: Route<&HostAddress>,
+        pds: &Header,
+        semantic: Semantic<'_>,
+        payload: HostSpan,
+    ) {
         let packet = self.station.link.packet::<D>(route, pds, semantic, payload.len_bytes);
         self.frames += 1;
-        self.bytes += packet.frame_bytes();
+        self.bytes += packet.frame_bytes::<D>();
         self.had_room = D::TAKES_TWO_FRAMES && self.datapath.can_transmit();
         self.datapath.transmit_words(&packet, payload, packet.egress::<D>());
     }
@@ -111,6 +117,7 @@ impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
             address: token.address + u64::from(offset_bytes),
             len_bytes,
         });
+        let route = Route { to: &route.to, mac: route.mac, entropy: route.entropy };
         self.emit(route, header, semantic, payload.unwrap_or_default());
     }
 
@@ -126,7 +133,7 @@ impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
     #[inline(always)]
     fn send_request(
         &mut self,
-        route: Route,
+        route: Route<&HostAddress>,
         header: pds::Request,
         heading: &Heading,
         part: Part,

@@ -241,8 +241,7 @@ impl<S: Storage> Firmware<S> {
 
     pub(crate) fn hold_back(&mut self, command: &admin::HoldBack) -> Outcome {
         let id = self.find_endpoint(command.handle)?;
-        let peer = HostAddress::from_octets(command.ip, command.port.get())
-            .ok_or(AdminStatus::IllegalParameter)?;
+        let peer = HostAddress::from_octets(command.ip, command.port.get());
         let from = Mailbox { pid: command.pid.get(), index: command.index.get(), key: 0 };
         let (flow, holds) = (Flow::new(peer, &from, id), &mut self.station.objects.holds);
         let hold = u8::try_from(command.hold.get()).ok().and_then(Hold::from_code);

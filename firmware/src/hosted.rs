@@ -3,7 +3,7 @@
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
 pub use uenic_transport::storage::Heap;
 use uenic_transport::wire::TRAILER_BYTES;
-use uenic_transport::wire::net::{self, CRC_PREFIX_BYTES, Content, Datagram, UDP_PAYLOAD_OFFSET};
+use uenic_transport::wire::net::{self, CRC_PREFIX_BYTES, Content, Datagram};
 
 use crate::datapath::HEAD_BYTES;
 
@@ -12,10 +12,11 @@ use crate::datapath::HEAD_BYTES;
 #[inline]
 pub fn trailer(datagram: &Datagram, head: &[u8], rest: &[u8]) -> [u8; TRAILER_BYTES] {
     // Each update costs as much as a few hundred bytes do, so the short parts go in one.
-    let (prefix, mut start) = (datagram.crc_prefix(), [0; CRC_PREFIX_BYTES + HEAD_BYTES]);
-    start[..CRC_PREFIX_BYTES].copy_from_slice(&prefix);
-    start[CRC_PREFIX_BYTES..][..head.len()].copy_from_slice(head);
-    let start = &start[..CRC_PREFIX_BYTES + head.len()];
+    let mut start = [0; CRC_PREFIX_BYTES + HEAD_BYTES];
+    let (room, after) = start.split_first_chunk_mut().expect("it is longer");
+    after[..head.len()].copy_from_slice(head);
+    let first = datagram.write_crc_prefix(room);
+    let start = &start[first..CRC_PREFIX_BYTES + head.len()];
     if rest.is_empty() {
         return crc32_iscsi(start).to_be_bytes();
     }
@@ -25,8 +26,8 @@ pub fn trailer(datagram: &Datagram, head: &[u8], rest: &[u8]) -> [u8; TRAILER_BY
     (digest.finalize() as u32).to_be_bytes()
 }
 
-/// Whether `covered`, which is a [`Datagram::crc_prefix`] and then that datagram's UDP payload,
-/// ends in the right trailer.
+/// Whether `covered`, which is a [CRC prefix](Datagram::write_crc_prefix) and then that datagram's
+/// UDP payload, ends in the right trailer.
 #[inline]
 pub fn is_sealed(covered: &[u8]) -> bool {
     covered
@@ -37,7 +38,7 @@ pub fn is_sealed(covered: &[u8]) -> bool {
 /// Whether `frame` is a UDP packet that ends in the right trailer.
 pub fn frame_is_sealed(frame: &[u8]) -> bool {
     let Ok((_, Content::Udp(datagram))) = net::parse(frame, frame.len()) else { return false };
-    let payload = &frame[UDP_PAYLOAD_OFFSET..][..datagram.payload_bytes.into()];
+    let payload = &frame[datagram.payload_offset()..][..datagram.payload_bytes.into()];
     payload.split_last_chunk().is_some_and(|(body, found)| trailer(&datagram, &[], body) == *found)
 }
 
@@ -45,7 +46,7 @@ pub fn frame_is_sealed(frame: &[u8]) -> bool {
 /// left as it is.
 pub fn seal_frame(frame: &mut [u8]) {
     if let Ok((_, Content::Udp(datagram))) = net::parse(frame, frame.len())
-        && let Some((body, end)) = frame[UDP_PAYLOAD_OFFSET..].split_last_chunk_mut()
+        && let Some((body, end)) = frame[datagram.payload_offset()..].split_last_chunk_mut()
     {
         *end = trailer(&datagram, &[], body);
     }

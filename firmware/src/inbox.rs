@@ -268,6 +268,6 @@ impl<S: Storage, D: Datapath> Inbox<Work> for Endpoints<'_, S, D> {
     fn acknowledge(&mut self, to: &Origin, header: &Header, response: &Response) {
         let packet = self.station.link.answer::<D>(to, header, Semantic::Response(response), 0);
         self.datapath.reply_words(&packet, packet.egress::<D>());
-        count_frame_sent(&mut self.station.counters, packet.frame_bytes());
+        count_frame_sent(&mut self.station.counters, packet.frame_bytes::<D>());
     }
 }

@@ -4,15 +4,14 @@ use uenic_transport::Instant;
 use uenic_transport::receiver::{Denial, Origin, Rejection, USUAL_WORDS};
 use uenic_transport::sender::{Stale, USUAL_ACK_WORDS};
 use uenic_transport::storage::{Id, Storage};
-use uenic_transport::wire::envelope::{self, Envelope, HostAddress, PADDING_BYTES};
-use uenic_transport::wire::net::{self, Arp, Content};
+use uenic_transport::wire::envelope::{Envelope, PADDING_BYTES};
+use uenic_transport::wire::net::{self, Content};
 use uenic_transport::wire::pds::Ack;
-use uenic_transport::wire::{ByteOut, Out, ParseError, TRAILER_BYTES, UDP_PORT};
+use uenic_transport::wire::{ByteOut, Out, ParseError, TRAILER_BYTES};
 
 use crate::datapath::{FrameWord, HEAD_BYTES, HeadWords, HostSpan};
 use crate::egress::Wire;
 use crate::inbox::Endpoints;
-use crate::link::is_unicast;
 use crate::objects::Endpoint;
 use crate::{Datapath, Firmware};
 
@@ -61,13 +60,6 @@ impl From<Stale> for Unhandled {
     }
 }
 
-/// A sealed frame's envelope, and the words after it.
-#[inline(always)]
-fn open(head: &HeadWords) -> (Envelope, &[u32]) {
-    let (envelope, packet) = head.split_first_chunk::<{ envelope::WORDS }>().expect("it is longer");
-    (Envelope::read(envelope), packet)
-}
-
 impl<S: Storage> Firmware<S> {
     #[inline(always)]
     pub(crate) fn receive<D: Datapath>(&mut self, now: Instant, datapath: &mut D) -> Pause {
@@ -91,7 +83,7 @@ impl<S: Storage> Firmware<S> {
         }
     }
 
-    /// The short way, for a sealed frame. Returns whether that was all it needed.
+    /// The short way, for a sealed frame over IPv4. Returns whether that was all it needed.
     #[inline(always)]
     fn handle_usual<D: Datapath>(
         &mut self,
@@ -99,7 +91,7 @@ impl<S: Storage> Firmware<S> {
         head: &HeadWords,
         datapath: &mut D,
     ) -> bool {
-        let (envelope, words) = open(head);
+        let (envelope, words) = Envelope::read(head, false);
         if Ack::is_usual(words[0]) {
             return self.handle_usual_ack(now, head, datapath);
         }
@@ -122,7 +114,7 @@ impl<S: Storage> Firmware<S> {
         head: &HeadWords,
         datapath: &mut D,
     ) -> bool {
-        let (envelope, words) = open(head);
+        let (envelope, words) = Envelope::read(head, false);
         if let Some(Origin { peer, .. }) = self.station.link.origin_of::<D>(&envelope)
             && envelope.payload_bytes as usize >= 4 * USUAL_ACK_WORDS + TRAILER_BYTES
             && let Some(words) = words.first_chunk()
@@ -154,7 +146,7 @@ impl<S: Storage> Firmware<S> {
         let outcome = match self.station.objects.raw {
             _ if frame.is_mirrored() => return true,
             Some(raw) => self.pass_to_host(raw, frame, datapath),
-            None if frame.crc_ok() => self.handle_sealed(now, head, datapath),
+            None if frame.crc_ok() => self.handle_sealed(now, head, frame, datapath),
             None => self.handle_unsealed(head, frame, datapath),
         };
         self.station.frame_has_waited = matches!(outcome, Err(Unhandled::AwaitingHost));
@@ -207,7 +199,7 @@ impl<S: Storage> Firmware<S> {
         }
     }
 
-    /// Answers ARP and ping, and says what is wrong with anything else.
+    /// Answers neighbours and ping, and says what is wrong with anything else.
     #[inline(never)]
     fn handle_unsealed<D: Datapath>(
         &mut self,
@@ -219,46 +211,30 @@ impl<S: Storage> Firmware<S> {
         ByteOut::fill(&mut bytes, |out| head.iter().for_each(|&word| out.put(word)));
         let bytes = &mut bytes[PADDING_BYTES..][..HEAD_BYTES.min(frame.len_bytes() as usize)];
         let (hop, content) = net::parse(bytes, frame.len_bytes() as usize)?;
-        let (link, counters) = (&self.station.link, &mut self.station.counters);
         match content {
             Content::Udp(datagram) => {
-                self.origin_of::<D>(&open(head).0)?;
+                self.origin_of::<D>(&Envelope::read(head, datagram.destination.is_ipv6()).0)?;
                 let has_trailer = usize::from(datagram.payload_bytes) >= TRAILER_BYTES;
                 Err(if has_trailer { Unhandled::BadCrc } else { Unhandled::Malformed })
             }
-            Content::Arp(arp) if link.handle_arp(&hop, &arp, counters, datapath) => {
-                self.learn_from(&arp);
-                Ok(())
-            }
-            Content::Arp(_) => Err(Unhandled::Foreign),
-            Content::EchoRequest(ping) => {
-                Ok(link.handle_ping(&hop, &ping, bytes, counters, datapath)?)
-            }
-        }
-    }
-
-    fn learn_from(&mut self, arp: &Arp) {
-        let (link, ip, mac) = (&mut self.station.link, arp.sender_ip.into(), arp.sender_mac.into());
-        if link.learn_gateway(arp.sender_ip, mac) {
-            self.sender.learn_router_mac(|peer| link.router_to(peer.ip).is_some(), mac);
-        }
-        if link.router_to(ip).is_none() {
-            self.sender.learn_mac(HostAddress { ip, port: UDP_PORT }, mac);
+            Content::Neighbour(message) => Ok(self.handle_neighbour(&hop, &message, datapath)?),
+            Content::EchoRequest(ping) => Ok(self.handle_ping(&hop, &ping, bytes, datapath)?),
         }
     }
 
     fn origin_of<D: Datapath>(&self, envelope: &Envelope) -> Result<Origin, Unhandled> {
         let origin = self.station.link.origin_of::<D>(envelope);
-        origin.filter(|origin| is_unicast(origin.peer.ip)).ok_or(Unhandled::Foreign)
+        origin.filter(|origin| origin.peer.ip.is_unicast()).ok_or(Unhandled::Foreign)
     }
 
     fn handle_sealed<D: Datapath>(
         &mut self,
         now: Instant,
         head: &HeadWords,
+        frame: FrameWord,
         datapath: &mut D,
     ) -> Result<(), Unhandled> {
-        let (envelope, words) = open(head);
+        let (envelope, words) = Envelope::read(head, frame.is_ipv6());
         let len_bytes = envelope.payload_bytes.saturating_sub(TRAILER_BYTES as u32);
         self.handle_packet(now, &self.origin_of::<D>(&envelope)?, (words, len_bytes), datapath)
     }

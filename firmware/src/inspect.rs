@@ -11,7 +11,6 @@ use zerocopy::{Immutable, IntoBytes};
 
 use crate::admin::{Outcome, require};
 use crate::datapath::PUBLISH_BYTES;
-use crate::tap::mapped;
 use crate::{Datapath, Firmware};
 
 const REPORT_AREA_BYTES: usize = admin::REPORT_BYTES;
@@ -58,7 +57,7 @@ fn initiator(now: Instant, paths: u16, context: &sender::ContextReport) -> Initi
         sender::Lane::Return => Lane::Return,
     };
     InitiatorReport {
-        ip: mapped(context.peer.ip),
+        ip: context.peer.octets(),
         port: context.peer.port.into(),
         id: context.id.into(),
         remote_id: context.target_id.unwrap_or(0).into(),
@@ -92,7 +91,7 @@ fn target(now: Instant, context: &receiver::ContextReport) -> TargetReport {
         (false, false) => Phase::Open,
     };
     TargetReport {
-        ip: mapped(context.peer.ip),
+        ip: context.peer.octets(),
         port: context.peer.port.into(),
         id: context.id.into(),
         remote_id: context.initiator_id.into(),
@@ -173,12 +172,12 @@ impl<S: Storage> Firmware<S> {
 
     fn neighbour(&self, peer: &sender::PeerReport) -> NeighbourReport {
         NeighbourReport {
-            ip: mapped(peer.address.ip),
+            ip: peer.address.octets(),
             port: peer.address.port.into(),
             mac: peer.mac.unwrap_or_default().into(),
             contexts: peer.contexts.into(),
             has_answered: peer.has_answered.into(),
-            is_routed: self.station.link.router_to(peer.address.ip).is_some().into(),
+            is_routed: self.station.link.router_to(&peer.address.ip).is_some().into(),
         }
     }
 }

@@ -20,6 +20,7 @@ mod inbox;
 mod ingress;
 mod inspect;
 mod link;
+mod neighbours;
 mod objects;
 mod one_sided;
 mod packets;

@@ -1,29 +1,30 @@
 //! The port: which packets are for it, and the headers of those that leave it.
 
-use core::net::Ipv4Addr;
-
 use uenic_firmware_iface::Counters;
 use uenic_transport::receiver::Origin;
 use uenic_transport::sender::Route;
 use uenic_transport::wire::envelope::{Envelope, HostAddress, Letterhead, LinkAddress};
-use uenic_transport::wire::net::{Arp, BROADCAST, EchoRequest, Hop, Mac, UDP_PAYLOAD_OFFSET};
+use uenic_transport::wire::net::{DSCP_SHIFT, Ip, udp_payload_offset};
 use uenic_transport::wire::pds::Header;
 use uenic_transport::wire::ses::Semantic;
-use uenic_transport::wire::{Out, ParseError, TRAILER_BYTES, UDP_PORT};
+use uenic_transport::wire::{Out, TRAILER_BYTES, UDP_PORT};
 
 use crate::Datapath;
-use crate::datapath::{Egress, HEAD_BYTES, Headers, PORT_BLOCK_LEN, PortSettings};
+use crate::datapath::{Egress, Headers, PORT_BLOCK_LEN, PortSettings};
 
 /// The owner of the standard port sends from here up: above the range that Linux hands out.
 const FIRST_ENTROPY_PORT: u16 = 0xF000;
 
 pub(crate) struct Link {
-    port: PortSettings,
+    pub(crate) port: PortSettings,
     /// The port's own addresses again, in the form that packets are compared with.
     mac: LinkAddress,
-    ip: u32,
-    is_routed: bool,
-    gateway_mac: Option<LinkAddress>,
+    /// Zero if it has none.
+    ipv4: u32,
+    /// [`outer_bytes`] of the port's own address.
+    outer_bytes: u32,
+    pub(crate) is_routed: bool,
+    pub(crate) gateway_mac: Option<LinkAddress>,
     /// Of data packets, and of all others.
     dscp: (u8, u8),
     data: Letterhead,
@@ -33,7 +34,7 @@ pub(crate) struct Link {
 /// All the headers of a packet.
 pub(crate) struct Packet<'a> {
     link: &'a Link,
-    route: Route,
+    route: Route<&'a HostAddress>,
     source_port: u16,
     payload_bytes: u32,
     pds: &'a Header,
@@ -43,14 +44,15 @@ pub(crate) struct Packet<'a> {
 impl Headers for Packet<'_> {
     #[inline(always)]
     fn len_bytes(&self) -> usize {
-        UDP_PAYLOAD_OFFSET + self.pds.len_bytes() + self.semantic.len_bytes()
+        udp_payload_offset(self.route.to.ip.is_ipv6()) + self.transport_bytes()
     }
 
     #[inline(always)]
     fn write(&self, out: &mut impl Out) {
         let Self { link, route, source_port, .. } = *self;
         let letterhead = if self.pds.is_data() { &link.data } else { &link.control };
-        let udp_payload_bytes = self.frame_bytes() - UDP_PAYLOAD_OFFSET as u32;
+        let udp_payload_bytes =
+            (self.transport_bytes() + TRAILER_BYTES) as u32 + self.payload_bytes;
         letterhead.write(source_port, route.mac, route.to, udp_payload_bytes, out);
         self.pds.write(out);
         self.semantic.write(out);
@@ -59,14 +61,29 @@ impl Headers for Packet<'_> {
 
 impl Packet<'_> {
     #[inline(always)]
-    pub(crate) fn frame_bytes(&self) -> u32 {
-        (self.len_bytes() + TRAILER_BYTES) as u32 + self.payload_bytes
+    fn transport_bytes(&self) -> usize {
+        self.pds.len_bytes() + self.semantic.len_bytes()
+    }
+
+    #[inline(always)]
+    pub(crate) fn frame_bytes<D: Datapath>(&self) -> u32 {
+        let outer_bytes = match D::ROUTED {
+            true => outer_bytes(&self.route.to.ip),
+            false => self.link.outer_bytes,
+        };
+        outer_bytes + self.transport_bytes() as u32 + self.payload_bytes
     }
 
     #[inline(always)]
     pub(crate) fn egress<D: Datapath>(&self) -> Egress {
-        Egress { seal: true, loop_back: !D::ROUTED && self.route.to.ip == self.link.ip }
+        Egress { seal: true, loop_back: !D::ROUTED && self.route.to.ip == self.link.port.ip }
     }
+}
+
+/// The size of a frame for `ip`, without what lies between its UDP header and its trailer.
+#[inline(always)]
+fn outer_bytes(ip: &Ip) -> u32 {
+    (udp_payload_offset(ip.is_ipv6()) + TRAILER_BYTES) as u32
 }
 
 #[inline(always)]
@@ -75,20 +92,25 @@ pub(crate) fn count_frame_sent(counters: &mut Counters, frame_bytes: u32) {
     counters.tx_bytes += u64::from(frame_bytes);
 }
 
-pub(crate) fn is_unicast(ip: impl Into<Ipv4Addr>) -> bool {
-    let ip = ip.into();
-    !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast())
-}
-
 impl Link {
     /// Reads the port's settings.
     #[inline(never)]
     pub(crate) fn of<D: Datapath>(datapath: &D, dscp: (u8, u8)) -> Self {
         let port = datapath.port();
-        let (mac, ip) = (port.mac.into(), port.ip.to_bits());
+        let (mac, ipv4) =
+            (port.mac.into(), if port.ip.is_ipv6() { 0 } else { port.ip.last_word() });
         let (data, control) = Default::default();
-        let mut link =
-            Self { port, mac, ip, is_routed: D::ROUTED, gateway_mac: None, dscp, data, control };
+        let mut link = Self {
+            port,
+            mac,
+            ipv4,
+            outer_bytes: outer_bytes(&port.ip),
+            is_routed: D::ROUTED,
+            gateway_mac: None,
+            dscp,
+            data,
+            control,
+        };
         link.set_dscp(dscp);
         link
     }
@@ -98,7 +120,7 @@ impl Link {
     }
 
     pub(crate) fn set_dscp(&mut self, dscp: (u8, u8)) {
-        let letterhead = |dscp| Letterhead::new(self.mac, self.ip, dscp);
+        let letterhead = |dscp| Letterhead::new(self.mac, &self.port.ip, dscp << DSCP_SHIFT);
         (self.data, self.control, self.dscp) = (letterhead(dscp.0), letterhead(dscp.1), dscp);
     }
 
@@ -116,29 +138,18 @@ impl Link {
     }
 
     pub(crate) fn can_reach<D: Datapath>(&self, peer: HostAddress) -> bool {
-        is_unicast(peer.ip) && peer.port == self.listening_port::<D>(peer.port)
-    }
-
-    /// The link address for `ip`, where none need be asked for.
-    pub(crate) fn known_mac(&self, ip: u32) -> Option<LinkAddress> {
-        let behind_gateway = self.gateway_mac.filter(|_| self.router_to(ip).is_some());
-        (self.is_routed || ip == self.ip).then_some(self.mac).or(behind_gateway)
-    }
-
-    /// The router that packets for `ip` go to, unless they go straight there.
-    pub(crate) fn router_to(&self, ip: u32) -> Option<Ipv4Addr> {
-        let is_outside = (ip ^ self.ip).leading_zeros() < self.port.prefix_len.min(32).into();
-        self.port.gateway.filter(|_| is_outside && !self.is_routed)
-    }
-
-    /// Takes note of a neighbour's address. Returns whether it is the gateway's, and news.
-    pub(crate) fn learn_gateway(&mut self, ip: Ipv4Addr, mac: LinkAddress) -> bool {
-        self.port.gateway == Some(ip) && self.gateway_mac.replace(mac) != Some(mac)
+        peer.ip.is_unicast()
+            && (D::ROUTED || peer.ip.is_ipv6() == self.port.ip.is_ipv6())
+            && peer.port == self.listening_port::<D>(peer.port)
     }
 
     #[inline(always)]
-    fn is_for_us(&self, mac: LinkAddress, ip: u32) -> bool {
-        mac == self.mac && ip == self.ip && ip != 0
+    fn is_for_us(&self, mac: LinkAddress, ip: Ip) -> bool {
+        mac == self.mac
+            && match ip.is_ipv6() {
+                true => ip == self.port.ip,
+                false => ip.last_word() == self.ipv4 && self.ipv4 != 0,
+            }
     }
 
     /// Where a datagram came from, if it is Ultra Ethernet for this port.
@@ -160,7 +171,7 @@ impl Link {
     #[inline(always)]
     pub(crate) fn packet<'a, D: Datapath>(
         &'a self,
-        route: Route,
+        route: Route<&'a HostAddress>,
         pds: &'a Header,
         semantic: Semantic<'a>,
         payload_bytes: u32,
@@ -176,87 +187,16 @@ impl Link {
     #[inline(always)]
     pub(crate) fn answer<'a, D: Datapath>(
         &'a self,
-        origin: &Origin,
+        origin: &'a Origin,
         pds: &'a Header,
         semantic: Semantic<'a>,
         payload_bytes: u32,
     ) -> Packet<'a> {
-        let route = Route { to: origin.peer, mac: origin.mac, entropy: origin.entropy };
+        let route = Route { to: &origin.peer, mac: origin.mac, entropy: origin.entropy };
         let mut packet = self.packet::<D>(route, pds, semantic, payload_bytes);
         if self.port_block::<D>().is_none() {
             packet.source_port = origin.entropy;
         }
         packet
-    }
-
-    fn send_arp(
-        &self,
-        target_ip: Ipv4Addr,
-        target_mac: Option<Mac>,
-        counters: &mut Counters,
-        datapath: &mut impl Datapath,
-    ) {
-        let arp = Arp {
-            is_request: target_mac.is_none(),
-            sender_mac: self.port.mac,
-            sender_ip: self.port.ip,
-            target_mac: target_mac.unwrap_or_default(),
-            target_ip,
-        };
-        let mut frame = [0; HEAD_BYTES];
-        let len = arp.emit(&mut frame);
-        count_frame_sent(counters, len as u32);
-        datapath.reply_words(&frame[..len], Egress::default());
-    }
-
-    /// Asks for the address of the next hop to `ip`.
-    pub(crate) fn ask_for_mac(
-        &self,
-        ip: u32,
-        counters: &mut Counters,
-        datapath: &mut impl Datapath,
-    ) {
-        if !self.is_routed && ip != self.ip {
-            self.send_arp(self.router_to(ip).unwrap_or(ip.into()), None, counters, datapath);
-        }
-    }
-
-    /// Answers a query for our address. Returns whether the packet was meant for us.
-    pub(crate) fn handle_arp(
-        &self,
-        hop: &Hop,
-        arp: &Arp,
-        counters: &mut Counters,
-        datapath: &mut impl Datapath,
-    ) -> bool {
-        let is_for_us = [BROADCAST, self.port.mac].contains(&hop.destination)
-            && arp.target_ip == self.port.ip
-            && !self.port.ip.is_unspecified()
-            && arp.sender_mac[0] & 1 == 0;
-        if is_for_us && arp.is_request {
-            self.send_arp(arp.sender_ip, Some(arp.sender_mac), counters, datapath);
-        }
-        is_for_us
-    }
-
-    /// Answers a ping that fits in `head`: the firmware sees no more of a frame than that.
-    pub(crate) fn handle_ping(
-        &self,
-        hop: &Hop,
-        ping: &EchoRequest,
-        head: &mut [u8],
-        counters: &mut Counters,
-        datapath: &mut impl Datapath,
-    ) -> Result<(), ParseError> {
-        if !self.is_for_us(hop.destination.into(), ping.destination.into())
-            || !is_unicast(ping.source)
-        {
-            return Err(ParseError::Foreign);
-        }
-        let len =
-            ping.answer_in_place(&Hop { source: self.port.mac, destination: hop.source }, head)?;
-        count_frame_sent(counters, len as u32);
-        datapath.reply_words(&head[..len], Egress::default());
-        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use uenic_transport::receiver::{Extent, Incoming, Origin};
 use uenic_transport::sender::RudiAnswer;
 use uenic_transport::storage::Storage;
 use uenic_transport::wire::ParseError;
+use uenic_transport::wire::net::{UDP_BYTES, ip_header_bytes};
 use uenic_transport::wire::pds::{Header, NextHeader};
 use uenic_transport::wire::ses::{self, DataResponse, Extension, Response};
 use uenic_transport::{Instant, Mode};
@@ -27,7 +28,11 @@ impl Body<'_> {
     /// The payload, which starts where `rest` does.
     fn payload(&self, rest: &[u32]) -> Extent {
         let header_bytes = 4 * (self.seen_words - rest.len()) as u32;
-        Extent { header_bytes, len_bytes: self.len_bytes - header_bytes }
+        let outer_bytes = (ip_header_bytes(self.origin.peer.ip.is_ipv6()) + UDP_BYTES) as u32;
+        Extent {
+            header_bytes: outer_bytes + header_bytes,
+            len_bytes: self.len_bytes - header_bytes,
+        }
     }
 
     #[inline(never)]

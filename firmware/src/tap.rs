@@ -1,6 +1,5 @@
 //! Streams a trace, or captured frames, into rings in host memory.
 
-use core::net::Ipv4Addr;
 use core::num::NonZeroU32;
 
 use uenic_firmware_iface::admin::{AdminStatus, PollTap, StartTap};
@@ -48,10 +47,6 @@ impl Ring {
 pub(crate) struct Taps {
     trace: Option<Ring>,
     capture: Option<Ring>,
-}
-
-pub(crate) fn mapped(ip: impl Into<Ipv4Addr>) -> [u8; 16] {
-    ip.into().to_ipv6_mapped().octets()
 }
 
 impl Taps {
@@ -151,8 +146,8 @@ fn record_of(now: Instant, event: &Event) -> TraceRecord {
     let (peer, state) = (event.peer, event.path);
     TraceRecord {
         time_ns: now.0.into(),
-        ip: mapped(*peer.ip()),
-        port: peer.port().into(),
+        ip: peer.octets(),
+        port: peer.port.into(),
         context: event.context.into(),
         psn: event.psn.0.into(),
         step: step as u8,

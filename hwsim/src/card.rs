@@ -90,7 +90,7 @@ pub(crate) struct Card {
 impl Card {
     /// One of `cards` cards, without power.
     pub(crate) fn new(id: CardId, cards: usize, spec: &CardSpec, seed: u64) -> Self {
-        let first_registers = Registers::at_power_on(id, cards);
+        let first_registers = Registers::at_power_on(id, cards, spec.is_ipv6);
         let hardware = Hardware {
             id,
             host: Host::default(),

@@ -2,6 +2,7 @@
 
 use uenic_firmware::Datapath;
 use uenic_firmware::datapath::{Egress, FETCH_SLOTS, HostSpan, PUBLISH_BYTES};
+use uenic_firmware::wire::net::{ETHERNET_BYTES, ETHERTYPE_IPV6};
 use uenic_regs::local::datapath::{
     self, DATA_TRIM, DOORBELL, FETCH, FRAME, INTERRUPT, MIRROR, PLACE, TRANSMIT,
 };
@@ -124,9 +125,14 @@ pub(crate) fn frame(hardware: &Hardware) -> u32 {
     oldest.map_or(0, |oldest| {
         (FRAME::BYTES.val(oldest.frame.len() as u32)
             + FRAME::SEALED.val(oldest.crc_ok.into())
+            + FRAME::IPV6.val((oldest.crc_ok && is_ipv6(&oldest.frame)).into())
             + FRAME::MIRRORED.val(oldest.is_mirrored.into()))
         .value
     })
+}
+
+fn is_ipv6(frame: &[u8]) -> bool {
+    frame[..ETHERNET_BYTES].ends_with(&ETHERTYPE_IPV6.to_be_bytes())
 }
 
 pub(crate) fn doorbell(hardware: &Hardware) -> u32 {

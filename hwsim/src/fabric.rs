@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 
-use uenic_firmware::wire::net::{self, Content, Mac};
+use uenic_firmware::wire::net::{self, Content, Ip, Mac};
 
 use crate::CardId;
 use crate::faults::{FabricStats, Fate, Injector};
@@ -186,7 +186,7 @@ fn path_delay_ns(frame: &[u8]) -> u64 {
         return SHORTEST_PATH_NS;
     };
     let hash = [datagram.source, datagram.destination].iter().fold(0, |hash: u64, end| {
-        let end = u64::from(end.ip().to_bits()) << u16::BITS | u64::from(end.port());
+        let end = u64::from(Ip::from(end.ip()).digest()) << u16::BITS | u64::from(end.port());
         (hash.rotate_left(u32::BITS) ^ end).wrapping_mul(SPREAD)
     });
     SHORTEST_PATH_NS + (hash >> (u64::BITS - PATHS.ilog2())) * PATH_STEP_NS

@@ -1,8 +1,8 @@
 //! Another implementation of the card, such as its RTL, in the place of a simulated one.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
-use uenic_regs::port;
+use uenic_regs::{ipv6, port};
 
 use crate::engine::News;
 use crate::fabric::{Fabric, Port};
@@ -29,8 +29,8 @@ pub trait Model: Send {
     fn next_event_ns(&self) -> Option<u64>;
     /// Does what is due. It is also called when bus mastering has changed.
     fn step(&mut self, shell: &mut Shell<'_>);
-    /// The MAC and IPv4 addresses in its registers.
-    fn addresses(&self) -> ([u8; 6], Ipv4Addr);
+    /// The MAC and IP addresses in its registers.
+    fn addresses(&self) -> ([u8; 6], IpAddr);
 }
 
 /// The host and the wire, as a [`Model`] reaches them.
@@ -115,7 +115,10 @@ impl Plugged {
         use port::{IPV4_OFFSET, LINK_OFFSET, MAC_HIGH_OFFSET, MAC_LOW_OFFSET};
         self.with(hardware, now_ns, |model, shell| {
             model.power_on(shell);
-            for offset in [MAC_LOW_OFFSET, MAC_HIGH_OFFSET, IPV4_OFFSET, LINK_OFFSET] {
+            let ipv6 = (ipv6::ADDRESS_0_OFFSET..=ipv6::PREFIX_OFFSET).step_by(4);
+            for offset in
+                [MAC_LOW_OFFSET, MAC_HIGH_OFFSET, IPV4_OFFSET, LINK_OFFSET].into_iter().chain(ipv6)
+            {
                 model.write32(offset, hardware.registers.get(offset), shell);
             }
         });
@@ -148,6 +151,6 @@ impl Plugged {
             registers.set(port::MAC_HIGH_OFFSET, u16::from_be_bytes([a, b]).into());
             registers.set(port::MAC_LOW_OFFSET, u32::from_be_bytes(low));
         }
-        registers.set(port::IPV4_OFFSET, ip.to_bits());
+        registers.set_ip(ip);
     }
 }

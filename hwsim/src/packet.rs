@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use uenic_firmware::wire::net::{self, Content, UDP_PAYLOAD_OFFSET};
+use uenic_firmware::wire::net::{self, Content};
 use uenic_firmware::wire::pds::{Header, Sequence};
 use uenic_firmware::wire::{TRAILER_BYTES, ses};
 
@@ -20,7 +20,7 @@ pub enum PacketKind {
     Nack,
     /// A control packet, such as one that closes a context.
     Control,
-    /// Anything else: ARP, ping, other protocols.
+    /// Anything else: ARP, neighbour discovery, ping, other protocols.
     Other,
 }
 
@@ -114,5 +114,5 @@ impl fmt::Debug for Packet<'_> {
 fn parse_pds(frame: &[u8]) -> Option<(Header, &[u8])> {
     let Ok((_, Content::Udp(datagram))) = net::parse(frame, frame.len()) else { return None };
     let body_bytes = usize::from(datagram.payload_bytes).checked_sub(TRAILER_BYTES)?;
-    Header::parse(frame.get(UDP_PAYLOAD_OFFSET..)?.get(..body_bytes)?).ok()
+    Header::parse(frame.get(datagram.payload_offset()..)?.get(..body_bytes)?).ok()
 }

@@ -42,6 +42,7 @@ pub struct CardSpec {
     pub(crate) rom: Option<Arc<[u32]>>,
     pub(crate) cells: Cells,
     pub(crate) otp: Otp,
+    pub(crate) is_ipv6: bool,
 }
 
 impl Default for CardSpec {
@@ -51,7 +52,13 @@ impl Default for CardSpec {
             factory_cells(&make::factory_image()).expect("the factory's image is an image")
         });
         let otp = make::factory_otp(make::SIMULATOR_BOARD);
-        Self { memory_bytes: DEFAULT_MEMORY_BYTES, rom: None, cells: FACTORY.clone(), otp }
+        Self {
+            memory_bytes: DEFAULT_MEMORY_BYTES,
+            rom: None,
+            cells: FACTORY.clone(),
+            otp,
+            is_ipv6: false,
+        }
     }
 }
 
@@ -61,6 +68,11 @@ impl CardSpec {
         let is_possible = (MIN_MEMORY_BYTES..=ram::BYTES).contains(&memory_bytes)
             && memory_bytes.is_multiple_of(4 << 10);
         is_possible.then_some(Self { memory_bytes, ..self }).ok_or(SpecError::Memory(memory_bytes))
+    }
+
+    /// With an IPv6 address at power-on, in place of an IPv4 one.
+    pub fn with_ipv6(self) -> Self {
+        Self { is_ipv6: true, ..self }
     }
 
     /// With this RV32 binary as its boot ROM.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -46,7 +46,8 @@ impl World {
     }
 
     /// Powers on a card for each of `specs`, with its bus mastering off. Card k is
-    /// 192.0.2.(k+1)/24; with more than 254, the addresses count on and the subnet is wider.
+    /// 192.0.2.(k+1)/24, or 2001:db8::(k+1)/64; with more than 254, the IPv4 addresses count on and
+    /// the subnet is wider.
     pub fn with_cards(seed: u64, specs: &[CardSpec]) -> Self {
         let mut world = Self::unpowered(seed, specs);
         (0..specs.len()).map(CardId).for_each(|card| world.revive(card));
@@ -193,8 +194,8 @@ impl World {
 /// What a test does behind the cards' backs.
 impl World {
     /// The address in the card's register, or the last one there if it has no power.
-    pub fn ip(&self, card: CardId) -> Ipv4Addr {
-        self.cards[card.0].hardware.registers.port().ip
+    pub fn ip(&self, card: CardId) -> IpAddr {
+        self.cards[card.0].hardware.registers.port().ip.into()
     }
 
     /// A number for a host to seed its own choices with. It follows from the world's seed.

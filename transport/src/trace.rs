@@ -1,9 +1,10 @@
 //! What happened to each data packet, for an engineer who asks why it was resent.
 
 use core::fmt;
-use core::net::SocketAddrV4;
+use core::net::SocketAddr;
 
 use crate::Psn;
+use crate::wire::envelope::HostAddress;
 
 /// Takes note of [`Event`]s.
 pub trait Tracer {
@@ -28,7 +29,7 @@ impl Tracer for () {
 #[non_exhaustive]
 pub struct Event {
     /// Where the packet was going.
-    pub peer: SocketAddrV4,
+    pub peer: HostAddress,
     /// The sender's id for the delivery context.
     pub context: u16,
     /// The packet.
@@ -110,7 +111,8 @@ impl fmt::Display for Event {
             Step::Acked => "ack",
             Step::Nacked { .. } => "nack",
         };
-        write!(f, "{verb} peer={} context={} psn={}", self.peer, self.context, self.psn)?;
+        let peer = SocketAddr::from(self.peer);
+        write!(f, "{verb} peer={peer} context={} psn={}", self.context, self.psn)?;
         match self.step {
             Step::Sent { entropy } => write!(f, " entropy={entropy}"),
             Step::Resent { entropy, reason } => write!(f, " entropy={entropy} reason={reason}"),

@@ -1,7 +1,6 @@
 //! Frames through a card's raw queue. To the card, this is an application like any other.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -105,14 +104,13 @@ impl Wire for RawQueue {
     fn settings(&self) -> PortSettings {
         // A card that does not answer gets no address, and is found out by the next `watch`.
         let port = self.card.nic.port().ok();
-        let ipv4 = |ip| if let IpAddr::V4(ip) = ip { Some(ip) } else { None };
         let port = port.as_ref();
         PortSettings {
             mac: port.and_then(|port| port.mac).unwrap_or_default(),
-            ip: port.and_then(|port| ipv4(port.ip)).unwrap_or(Ipv4Addr::UNSPECIFIED),
+            ip: port.map(|port| port.ip.into()).unwrap_or_default(),
             mtu_bytes: port.map_or(0, |port| port.mtu),
             prefix_len: port.map_or(0, |port| port.prefix_len),
-            gateway: port.and_then(|port| ipv4(port.gateway?)),
+            gateway: port.and_then(|port| port.gateway).map(Into::into),
             port_block: None,
         }
     }

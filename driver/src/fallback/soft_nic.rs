@@ -168,7 +168,7 @@ mod tests {
         fn settings(&self) -> PortSettings {
             PortSettings {
                 mac: [0; 6],
-                ip: Ipv4Addr::LOCALHOST,
+                ip: std::net::IpAddr::V4(Ipv4Addr::LOCALHOST).into(),
                 mtu_bytes: 9000,
                 prefix_len: 0,
                 gateway: None,

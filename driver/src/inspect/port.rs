@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use uenic_regs::ipv6::{
+    ADDRESS_0_OFFSET, ADDRESS_3_OFFSET, GATEWAY_0_OFFSET, GATEWAY_3_OFFSET, PREFIX_OFFSET,
+};
 use uenic_regs::port::{
     GATEWAY_OFFSET, GATEWAY_RESET, IPV4_OFFSET, LINK, LINK_OFFSET, LINK_RESET, MAC_HIGH_OFFSET,
     MAC_LOW_OFFSET, VLAN_OFFSET, VLAN_RESET,
@@ -12,11 +15,15 @@ use super::Lifetime;
 use crate::manage::Manager;
 use crate::{Error, Port, Result};
 
+/// That of nearly every IPv6 subnet.
+const USUAL_IPV6_PREFIX_LEN: u8 = 64;
+
 /// The settings to change. What is `None` stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PortChange {
-    /// See [`Port::ip`].
+    /// See [`Port::ip`]. One of the other version of IP removes the gateway, and the first IPv6
+    /// address has a prefix of 64 bits, unless these are given too.
     pub ip: Option<IpAddr>,
     /// See [`Port::prefix_len`].
     pub prefix_len: Option<u8>,
@@ -32,10 +39,15 @@ pub struct PortChange {
 
 impl PortChange {
     fn applied_to(&self, port: &Port) -> Port {
+        let ip = self.ip.unwrap_or(port.ip);
+        let turns_to_ipv6 = ip.is_ipv6() && port.ip.is_ipv4();
+        let prefix_len = if turns_to_ipv6 { USUAL_IPV6_PREFIX_LEN } else { port.prefix_len };
         Port {
-            ip: self.ip.unwrap_or(port.ip),
-            prefix_len: self.prefix_len.unwrap_or(port.prefix_len),
-            gateway: self.gateway.unwrap_or(port.gateway),
+            ip,
+            prefix_len: self.prefix_len.unwrap_or(prefix_len),
+            gateway: self
+                .gateway
+                .unwrap_or(port.gateway.filter(|old| old.is_ipv6() == ip.is_ipv6())),
             vlan: self.vlan.unwrap_or(port.vlan),
             mac: self.mac.or(port.mac),
             mtu: self.mtu.unwrap_or(port.mtu),
@@ -48,9 +60,11 @@ impl PortChange {
         let subnet =
             self.ip.is_some() || self.prefix_len.is_some() || self.gateway.flatten().is_some();
         match offset {
-            IPV4_OFFSET => subnet,
+            IPV4_OFFSET | ADDRESS_0_OFFSET..=ADDRESS_3_OFFSET | PREFIX_OFFSET => subnet,
             LINK_OFFSET => subnet || self.mtu.is_some(),
-            GATEWAY_OFFSET => self.gateway.is_some(),
+            GATEWAY_OFFSET | GATEWAY_0_OFFSET..=GATEWAY_3_OFFSET => {
+                subnet || self.gateway.is_some()
+            }
             VLAN_OFFSET => self.vlan.is_some(),
             MAC_HIGH_OFFSET | MAC_LOW_OFFSET => self.mac.is_some(),
             _ => false,
@@ -61,8 +75,13 @@ impl PortChange {
 /// The port after a power cycle. What the board fills in is taken to be as it is `now`.
 fn at_power_on(now: &Port, stored: &BTreeMap<u32, u32>) -> Result<Port> {
     let mut words: BTreeMap<u32, u32> = now.register_values()?.into_iter().collect();
-    let link = LINK::PREFIX_LEN.val(now.prefix_len.into()).modify(LINK_RESET);
+    let link = LINK::PREFIX_LEN.val(LINK::PREFIX_LEN.read(words[&LINK_OFFSET])).modify(LINK_RESET);
     words.extend([(LINK_OFFSET, link), (GATEWAY_OFFSET, GATEWAY_RESET), (VLAN_OFFSET, VLAN_RESET)]);
+    words.retain(|offset, _| match *offset {
+        GATEWAY_0_OFFSET..=GATEWAY_3_OFFSET => false,
+        ADDRESS_0_OFFSET..=ADDRESS_3_OFFSET => !stored.contains_key(&IPV4_OFFSET),
+        _ => true,
+    });
     words.extend(stored);
     let port = Port::from_registers(|offset| words.get(&offset).copied().unwrap_or(0));
     Ok(Port { link_up: now.link_up, speed_mbps: now.speed_mbps, ..port })

@@ -22,6 +22,7 @@ pub struct FabricBuilder {
     cards: usize,
     faults: Faults,
     is_live: bool,
+    is_ipv6: bool,
     memory_bytes: Option<u32>,
     rom: Option<Vec<u8>>,
     image: Option<Vec<u8>>,
@@ -46,6 +47,7 @@ impl Default for FabricBuilder {
             cards: 2,
             faults: Faults::default(),
             is_live: false,
+            is_ipv6: false,
             memory_bytes: None,
             rom: None,
             image: None,
@@ -74,6 +76,11 @@ impl FabricBuilder {
     /// fabric, or to wait with epoll or tokio. Such a run cannot be replayed.
     pub fn live(self) -> Self {
         Self { is_live: true, ..self }
+    }
+
+    /// Starts card k as 2001:db8::(k+1)/64, and not as 192.0.2.(k+1)/24.
+    pub fn ipv6(self) -> Self {
+        Self { is_ipv6: true, ..self }
     }
 
     /// Puts an image, such as the `uenic.img` of `cargo xtask firmware`, in each card's flash as the
@@ -127,6 +134,9 @@ impl FabricBuilder {
 
     fn specs(&self) -> Result<Vec<CardSpec>, SpecError> {
         let mut spec = CardSpec::default();
+        if self.is_ipv6 {
+            spec = spec.with_ipv6();
+        }
         if let Some(memory_bytes) = self.memory_bytes {
             spec = spec.with_memory(memory_bytes)?;
         }

@@ -75,7 +75,7 @@ impl Fabric {
 
     /// The card's IP address. Card k starts as 192.0.2.(k+1).
     pub fn ip(&self, card: usize) -> IpAddr {
-        self.with_card(card, |world, card| world.ip(card).into())
+        self.with_card(card, |world, card| world.ip(card))
     }
 
     /// Puts another implementation of the card, such as its RTL, in a card's place, and powers it

@@ -5,23 +5,21 @@ use std::time::Duration;
 
 use uenic::Offload;
 use uenic::inspect::{Lifetime, Parameter, Reason, Step};
-use uenic::sim::{Fabric, PacketKind};
+use uenic::sim::{Fabric, FabricBuilder, PacketKind};
 
+use crate::network::ipv6_peers_are_shown_whole;
 use crate::pair::{PACKET_BYTES, Pair, Wire};
 use crate::taps::{all, going};
 
-fn fabric_on(image: &str) -> Fabric {
+fn running(image: &str) -> FabricBuilder {
     let folder = std::env::var_os("UENIC_FIRMWARE_DIR").expect("UENIC_FIRMWARE_DIR is not set");
-    Fabric::builder()
-        .firmware(std::fs::read(Path::new(&folder).join(image)).unwrap())
-        .build()
-        .unwrap()
+    Fabric::builder().firmware(std::fs::read(Path::new(&folder).join(image)).unwrap())
 }
 
 #[test]
 #[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
 fn the_image_is_tuned_traced_and_captured() {
-    let fabric = fabric_on("uenic.img");
+    let fabric = running("uenic.img").build().unwrap();
     let (wire, mut pair) = (Wire::watch(&fabric), Pair::on_cards(&fabric, Offload::On));
     let manager = pair.sender.manager.clone();
     manager.set_parameter(Parameter::DataDscp, 26, Lifetime::Temporary).unwrap();
@@ -45,8 +43,14 @@ fn the_image_is_tuned_traced_and_captured() {
 
 #[test]
 #[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
+fn the_image_shows_ipv6_peers_whole() {
+    ipv6_peers_are_shown_whole(&running("uenic.img").ipv6().build().unwrap(), Offload::On);
+}
+
+#[test]
+#[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
 fn a_crashed_image_leaves_the_counters_and_the_port_readable() {
-    let fabric = fabric_on("test/panic.img");
+    let fabric = running("test/panic.img").build().unwrap();
     let manager = fabric.manage(0).unwrap();
     assert!(manager.stats().unwrap().stale_because.is_some());
     assert_eq!(manager.port().unwrap().ip, fabric.ip(0));

@@ -2,6 +2,7 @@
 #![cfg(feature = "sim")]
 
 mod image;
+mod network;
 mod pair;
 mod parameters;
 mod port;

@@ -37,7 +37,7 @@ impl Side {
         Self::new(Device::open("udp:127.0.0.1:0").unwrap())
     }
 
-    fn new(device: Device) -> Self {
+    pub fn new(device: Device) -> Self {
         let queue = device.completion_queue(64).unwrap();
         let endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
         Self { manager: device.manager(), device, queue, endpoint }

@@ -10,11 +10,11 @@ use uenic::{Address, Offload, Port};
 
 use crate::pair::{OFFLOADS, PACKET_BYTES, Pair, Side, Wire, assert_fails, fabric};
 
-fn ip(text: &str) -> IpAddr {
+pub fn ip(text: &str) -> IpAddr {
     text.parse().unwrap()
 }
 
-fn change(edit: impl FnOnce(&mut PortChange)) -> PortChange {
+pub fn change(edit: impl FnOnce(&mut PortChange)) -> PortChange {
     let mut change = PortChange::default();
     edit(&mut change);
     change

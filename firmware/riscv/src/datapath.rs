@@ -7,14 +7,15 @@ use uenic_firmware::datapath::{
 };
 use uenic_firmware::wire::Out;
 use uenic_firmware::wire::envelope::PADDING_BYTES;
+use uenic_firmware::wire::net::Ip;
 use uenic_firmware::{Datapath, Instant};
 use uenic_firmware_iface::retained;
 use uenic_regs::local::datapath::{DOORBELL, FRAME, PLACE, TRANSMIT};
 use uenic_regs::local::system::EVENTS;
-use uenic_regs::{Readable, port};
+use uenic_regs::{Bus, Readable, ipv6, port};
 use zerocopy::FromBytes;
 
-use crate::peripherals::{self, bar, datapath, system};
+use crate::peripherals::{self, Bar, bar, datapath, system};
 
 /// The hardware. There must be only one, as it lends out retained memory.
 pub struct Hardware;
@@ -63,12 +64,21 @@ impl Datapath for Hardware {
         let port = bar().port();
         let [_, _, a, b] = port.mac_high().get().to_be_bytes();
         let [c, d, e, f] = port.mac_low().get().to_be_bytes();
-        let (link, gateway) = (port.link().extract(), port.gateway().get());
+        let link = port.link().extract();
+        let ipv6_at = |at: u32| Ip::v6([0, 4, 8, 12].map(|offset| Bar.read32(at + offset)));
+        let (ip, prefix_len, gateway) = match ipv6_at(ipv6::ADDRESS_0_OFFSET) {
+            none if none.is_unspecified() => (
+                Ip::v4(port.ipv4().get()),
+                link.read(port::LINK::PREFIX_LEN),
+                Ip::v4(port.gateway().get()),
+            ),
+            ip => (ip, bar().ipv6().prefix().get(), ipv6_at(ipv6::GATEWAY_0_OFFSET)),
+        };
         PortSettings {
             mac: [a, b, c, d, e, f],
-            ip: port.ipv4().get().into(),
-            prefix_len: link.read(port::LINK::PREFIX_LEN) as u8,
-            gateway: (gateway != 0).then(|| gateway.into()),
+            ip,
+            prefix_len: prefix_len as u8,
+            gateway: (!gateway.is_unspecified()).then_some(gateway),
             mtu_bytes: link.read(port::LINK::MTU) as u16,
             port_block: None,
         }
@@ -138,7 +148,7 @@ impl Datapath for Hardware {
     #[inline(always)]
     #[allow(unsafe_code)]
     fn peek_words<'a>(&mut self, _: &'a mut HeadWords) -> Option<(FrameWord, &'a HeadWords)> {
-        const { assert!(FRAME::SEALED.shift == 16 && FRAME::MIRRORED.shift == 17) }
+        const { assert!(FRAME::SEALED.shift == 16 && FRAME::MIRRORED.shift == 17 && FRAME::IPV6.shift == 18) }
         let word = datapath().frame.read();
         compiler_fence(Ordering::Acquire);
         // SAFETY: there is a frame, and the firmware is done with its words when it releases it.

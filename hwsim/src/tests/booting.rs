@@ -118,7 +118,7 @@ fn counters_outlast_resets_and_reboots_but_not_the_power() {
 #[test]
 fn the_subnet_widens_to_hold_every_card() {
     for (cards, prefix_len) in [(254, 24), (255, 23), (510, 23), (511, 21)] {
-        let port = crate::registers::Registers::at_power_on(CardId(cards - 1), cards).port();
+        let port = crate::registers::Registers::at_power_on(CardId(cards - 1), cards, false).port();
         assert_eq!(port.prefix_len, prefix_len, "{cards} cards");
     }
     let mut world = World::new(0, 257);

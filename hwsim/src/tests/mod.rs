@@ -3,6 +3,7 @@
 mod booting;
 mod directory;
 mod dma;
+mod ipv6;
 mod network;
 mod ordering;
 mod processor;
@@ -10,7 +11,7 @@ mod program;
 mod registers;
 mod storage;
 
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use memmap2::{MmapMut, MmapRaw};
 use rustix::event::EventfdFlags;
 use uenic_firmware::Datapath;
 use uenic_firmware::datapath::{Egress, HEAD_BYTES, HostSpan};
-use uenic_firmware::wire::net::{Datagram, ETHERNET_BYTES, Hop, Mac, UDP_PAYLOAD_OFFSET};
+use uenic_firmware::wire::net::{Datagram, ETHERNET_BYTES, Hop, Mac, udp_payload_offset};
 use uenic_firmware::wire::{TRAILER_BYTES, UDP_PORT};
 use uenic_regs::LocalRegisterCopy;
 use uenic_regs::control::{self, STATUS};
@@ -28,6 +29,8 @@ use crate::datapath::Moment;
 use crate::iommu::Iommu;
 use crate::{CardId, CardSpec, World};
 
+/// Over IPv4.
+const UDP_PAYLOAD_OFFSET: usize = udp_payload_offset(false);
 const A: CardId = CardId(0);
 const B: CardId = CardId(1);
 const C: CardId = CardId(2);
@@ -125,12 +128,12 @@ impl Bench {
         payload_bytes: usize,
     ) -> Vec<u8> {
         let datagram = Datagram {
-            source: SocketAddrV4::new(self.world.ip(from), entropy),
-            destination: SocketAddrV4::new(self.world.ip(to), UDP_PORT),
+            source: SocketAddr::new(self.world.ip(from), entropy),
+            destination: SocketAddr::new(self.world.ip(to), UDP_PORT),
             payload_bytes: (payload_bytes + TRAILER_BYTES) as u16,
-            congestion_marked: false,
+            traffic_class: 0,
         };
-        let mut head = vec![0; UDP_PAYLOAD_OFFSET];
+        let mut head = vec![0; datagram.payload_offset()];
         datagram.emit(&Hop { source: self.mac(from), destination: self.mac(to) }, &mut head);
         head
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use uenic_firmware::wire::net::{Arp, BROADCAST};
+use uenic_firmware::wire::net::{BROADCAST, Neighbour};
 use uenic_regs::port::{self, LINK};
 
 use super::*;
@@ -191,10 +191,16 @@ fn corruption_flips_one_bit_anywhere_in_the_ip_packet() {
 fn arp_is_never_corrupted() {
     let mut bench = Bench::new();
     bench.world.set_faults(Faults { corrupt: 1.0, ..Faults::default() }).unwrap();
-    let (sender_ip, target_ip) = (bench.world.ip(A), bench.world.ip(B));
+    let (sender_ip, target_ip) = (bench.world.ip(A).into(), bench.world.ip(B).into());
     let mut frame = vec![0; 60];
-    Arp { is_request: true, sender_mac: bench.mac(A), sender_ip, target_mac: [0; 6], target_ip }
-        .emit(&mut frame);
+    Neighbour {
+        is_request: true,
+        sender_mac: bench.mac(A),
+        sender_ip,
+        target_mac: [0; 6],
+        target_ip,
+    }
+    .emit(&mut frame);
     bench.on(A, |datapath| datapath.reply(&frame, PLAIN));
     bench.run_for(SETTLE_NS);
     assert_eq!(bench.drain(B), [(frame, false)]);

@@ -30,7 +30,8 @@ pub enum PortCommand {
 #[derive(Args)]
 #[group(required = true)]
 pub struct Changes {
-    /// The address and prefix, such as 192.0.2.7/24; without a prefix, the present one stays
+    /// The address and prefix, such as 192.0.2.7/24 or 2001:db8::7/64; without a prefix, the
+    /// present one stays. The port speaks only that version of IP
     #[arg(long, value_name = "CIDR", value_parser = cidr)]
     ip: Option<(IpAddr, Option<u8>)>,
     /// The router for addresses outside the subnet, or `none`
@@ -55,14 +56,15 @@ fn cidr(text: &str) -> Result<(IpAddr, Option<u8>), String> {
         Some((ip, prefix_len)) => Some((ip.parse().ok()?, Some(prefix_len.parse().ok()?))),
         None => Some((text.parse().ok()?, None)),
     };
-    parse().ok_or_else(|| "write an address and its prefix as 192.0.2.7/24".into())
+    parse()
+        .ok_or_else(|| "write an address and its prefix as 192.0.2.7/24 or 2001:db8::7/64".into())
 }
 
 fn gateway(text: &str) -> Result<Option<IpAddr>, String> {
     match text.parse::<IpAddr>() {
         Ok(ip) => Ok(Some(ip).filter(|ip| !ip.is_unspecified())),
         Err(_) if text.eq_ignore_ascii_case("none") => Ok(None),
-        Err(_) => Err("write a gateway as 192.0.2.254, or none".into()),
+        Err(_) => Err("write a gateway as 192.0.2.254 or fe80::1, or none".into()),
     }
 }
 

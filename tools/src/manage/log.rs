@@ -82,8 +82,10 @@ impl Entry {
         const UNKNOWN: &[(&str, Form)] =
             &[("a", Form::Hex), ("b", Form::Hex), ("c", Form::Hex), ("d", Form::Hex)];
         let forms = self.event().map_or(UNKNOWN, Event::arguments).iter();
-        let shown = |(&(name, form), value): (&(&str, Form), u32)| (name.into(), show(form, value));
-        forms.zip(self.record.arguments).map(shown).collect()
+        let shown = |(at, &(name, form)): (usize, &(&str, Form))| {
+            (name.into(), show(form, &self.record.arguments[at..]))
+        };
+        forms.enumerate().map(shown).collect()
     }
 
     pub fn json(&self) -> Value {
@@ -110,12 +112,17 @@ impl Entry {
 }
 
 /// A code that this tool does not know is shown as its number.
-fn show(form: Form, value: u32) -> Value {
+fn show(form: Form, arguments: &[u32]) -> Value {
+    let value = arguments[0];
     let code = u8::try_from(value).ok();
     let text = match form {
         Form::Number => None,
         Form::Hex => Some(format!("{value:#010x}")),
         Form::Ipv4 => Some(Ipv4Addr::from(value).to_string()),
+        Form::Ipv6End => {
+            let groups = |word: &u32| format!(":{:x}:{:x}", word >> 16, word & 0xFFFF);
+            Some(format!("*:*{}", arguments.iter().map(groups).collect::<String>()))
+        }
         Form::Version => Some(Version::from_packed(value).to_string()),
         Form::Slot => code.and_then(Slot::from_code).map(|slot| slot.to_string()),
         Form::BootReason => code.and_then(BootReason::from_code).map(|reason| reason.to_string()),

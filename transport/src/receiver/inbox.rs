@@ -50,7 +50,7 @@ pub struct Delivery {
 /// Where a payload lies in its packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
-    /// The size of the PDS and SES headers before it.
+    /// The size of the headers before it, from the IP header on.
     pub header_bytes: u32,
     /// Its own.
     pub len_bytes: u32,

@@ -9,6 +9,7 @@ use super::context::Context;
 use super::request::{NOMINAL_OVERHEAD_BYTES, is_given_up, is_in_place};
 use super::{Delivery, Extent, Inbox, Incoming, Origin, Receiver};
 use crate::storage::{Id, Storage};
+use crate::wire::net::{IPV4_BYTES, UDP_BYTES};
 use crate::wire::pds::{self, NextHeader, Target};
 use crate::wire::ses::{self, Extension, Opcode, Position, Request};
 use crate::{Instant, Mode, Psn, Service, TARGET_ID_FLAG};
@@ -36,7 +37,7 @@ impl Headers<'_> {
 
 #[inline(always)]
 fn extent(len_bytes: u32) -> Extent {
-    Extent { header_bytes: 4 * USUAL_WORDS as u32, len_bytes }
+    Extent { header_bytes: (IPV4_BYTES + UDP_BYTES + 4 * USUAL_WORDS) as u32, len_bytes }
 }
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {

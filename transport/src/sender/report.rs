@@ -66,7 +66,7 @@ impl View<'_> {
     #[inline(never)]
     pub(super) fn event(&self, now: Instant, packet: &Packet, step: Step) -> Event {
         Event {
-            peer: self.peer.address.into(),
+            peer: self.peer.address,
             context: packet.context.number(),
             psn: packet.psn,
             step,

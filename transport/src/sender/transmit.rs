@@ -18,9 +18,9 @@ use crate::{Instant, Settings};
 
 /// Where a packet goes, and by which path.
 #[derive(Clone, Copy, Debug)]
-pub struct Route {
-    /// The peer.
-    pub to: HostAddress,
+pub struct Route<To = HostAddress> {
+    /// The peer. The short way lends it, so that only as much is read as its version of IP needs.
+    pub to: To,
     /// The next hop.
     pub mac: LinkAddress,
     /// Chooses the path: below [`Tuning::paths`](crate::Tuning::paths).
@@ -62,13 +62,13 @@ pub trait Outbox<T>: Tracer {
     /// Answers the packet being handled, once what has been placed has landed.
     fn reply(&mut self, to: &Origin, header: &Header, semantic: Semantic<'_>);
 
-    /// Fills bytes from the packet being handled, after its `header_bytes` of PDS and SES.
+    /// Fills bytes from the packet being handled, after its `header_bytes` from the IP header on.
     fn place(&mut self, to: Bytes<'_, T>, header_bytes: u32);
 
     /// The short way to send a new part of the plain message that was submitted with `token`.
     fn send_request(
         &mut self,
-        route: Route,
+        route: Route<&HostAddress>,
         header: pds::Request,
         heading: &Heading,
         part: Part,
@@ -222,7 +222,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             turn_ends = self.turn_bytes >= self.turn_limit_bytes && peer.paths.is_between_bursts();
             // With nothing to follow soon, the target should not hold its ACK back.
             let wants_ack = stalls || turn_ends && !is_alone;
-            let route = Route { to: peer.address, mac: peer.mac, entropy };
             let token = &self.tokens[message_id.index()];
             if PLAIN {
                 let sequence = context.sequence(id, psn, false, wants_ack);
@@ -231,11 +230,16 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                     pds::Request { sequence, next, clear },
                     Part { offset_bytes, len_bytes, last },
                 );
+                let route = Route { to: &peer.address, mac: peer.mac, entropy };
                 outbox.send_request(route, header, &message.heading, part, token);
             } else {
                 let (detail, mtu) = (&self.details[message_id.index()], settings.payload_mtu);
                 let outgoing = Outgoing { context, packet: &packet, message, detail, token, mtu };
-                outgoing.send(route, wants_ack, outbox);
+                outgoing.send(
+                    Route { to: peer.address, mac: peer.mac, entropy },
+                    wants_ack,
+                    outbox,
+                );
             }
             if last {
                 message.place = Place::Loose;

@@ -1,19 +1,23 @@
-//! The Ethernet, IPv4 and UDP headers of a well-formed packet, as words.
+//! The Ethernet, IP and UDP headers of a well-formed packet, as words.
 //!
 //! Two bytes of padding come first, which aligns everything from the IP header on.
 
-use core::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
+use core::net::SocketAddr;
 
+use super::net::ip::{IPV6_CLASS_SHIFT, IpStart, PROTOCOL_UDP};
 use super::net::{
-    DSCP_SHIFT, ECN_CONGESTION, ETHERTYPE_IPV4, Ipv4Start, Mac, PROTOCOL_UDP, UDP_BYTES,
-    UDP_PAYLOAD_OFFSET,
+    ECN_CONGESTION, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Ip, Mac, UDP_BYTES, udp_payload_offset,
 };
 use super::{Out, halves, word};
 
 /// The padding before the Ethernet header.
 pub const PADDING_BYTES: usize = 2;
+
 /// The size of an envelope, with its padding.
-pub const WORDS: usize = (PADDING_BYTES + UDP_PAYLOAD_OFFSET) / 4;
+#[inline(always)]
+const fn words(is_ipv6: bool) -> usize {
+    (PADDING_BYTES + udp_payload_offset(is_ipv6)) / 4
+}
 
 /// An Ethernet address, as numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,43 +40,43 @@ impl From<LinkAddress> for Mac {
     }
 }
 
-/// An IPv4 address and a UDP port, as numbers.
+/// An IP address and a UDP port, as numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HostAddress {
     /// The address.
-    pub ip: u32,
+    pub ip: Ip,
     /// The port.
     pub port: u16,
 }
 
 impl HostAddress {
-    /// From an IPv6 address, or an IPv4 address mapped into one. `None` if it is of a kind that is
-    /// not spoken here.
-    pub fn from_octets(ip: [u8; 16], port: u16) -> Option<Self> {
-        Some(Self { ip: Ipv6Addr::from(ip).to_ipv4_mapped()?.into(), port })
+    /// From an IPv6 address, or an IPv4 address mapped into one.
+    #[inline]
+    pub fn from_octets(ip: [u8; 16], port: u16) -> Self {
+        Self { ip: Ip::from_octets(&ip), port }
     }
 
     /// The inverse of [`from_octets`](Self::from_octets).
     #[inline(always)]
     pub fn octets(&self) -> [u8; 16] {
-        Ipv4Addr::from_bits(self.ip).to_ipv6_mapped().octets()
+        self.ip.octets()
     }
 
     /// A key for an [`Index`](crate::storage::Index).
     #[inline(always)]
     pub fn key(&self) -> u32 {
-        self.ip ^ u32::from(self.port) << 16
+        self.ip.digest() ^ u32::from(self.port) << 16
     }
 }
 
-impl From<SocketAddrV4> for HostAddress {
+impl From<SocketAddr> for HostAddress {
     #[inline]
-    fn from(address: SocketAddrV4) -> Self {
-        Self { ip: address.ip().to_bits(), port: address.port() }
+    fn from(address: SocketAddr) -> Self {
+        Self { ip: address.ip().into(), port: address.port() }
     }
 }
 
-impl From<HostAddress> for SocketAddrV4 {
+impl From<HostAddress> for SocketAddr {
     #[inline]
     fn from(address: HostAddress) -> Self {
         Self::new(address.ip.into(), address.port)
@@ -97,23 +101,27 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    /// Reads the headers of a frame that is known to be well-formed.
+    /// Reads the headers of a frame that is known to be well-formed, and returns the words after.
     #[inline(always)]
-    pub fn read(words: &[u32; WORDS]) -> Self {
-        let [to_high, to_low, from_high, from_low, ip_start, _, _, source, destination, ports, udp] =
-            *words;
-        let (source_port, destination_port) = halves(ports);
-        Self {
-            destination_mac: LinkAddress { high: halves(to_high).1, low: to_low },
-            source_mac: LinkAddress {
-                high: halves(from_high).0,
-                low: from_high << 16 | from_low >> 16,
-            },
+    pub fn read<const N: usize>(head: &[u32; N], is_ipv6: bool) -> (Self, &[u32]) {
+        const { assert!(N >= words(true)) }
+        let (source, destination, traffic_class) = if is_ipv6 {
+            let address = |at: usize| Ip::v6([head[at], head[at + 1], head[at + 2], head[at + 3]]);
+            (address(6), address(10), head[4] >> IPV6_CLASS_SHIFT)
+        } else {
+            (Ip::v4(head[7]), Ip::v4(head[8]), head[4] >> 16)
+        };
+        let end = words(is_ipv6);
+        let (source_port, destination_port) = halves(head[end - 2]);
+        let envelope = Self {
+            destination_mac: LinkAddress { high: halves(head[0]).1, low: head[1] },
+            source_mac: LinkAddress { high: halves(head[2]).0, low: head[2] << 16 | head[3] >> 16 },
             source: HostAddress { ip: source, port: source_port },
             destination: HostAddress { ip: destination, port: destination_port },
-            traffic_class: (ip_start >> 16) as u8,
-            payload_bytes: (udp >> 16).wrapping_sub(UDP_BYTES as u32),
-        }
+            traffic_class: traffic_class as u8,
+            payload_bytes: (head[end - 1] >> 16).wrapping_sub(UDP_BYTES as u32),
+        };
+        (envelope, &head[end..])
     }
 
     /// Whether a switch marked the packet with ECN.
@@ -127,24 +135,25 @@ impl Envelope {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Letterhead {
     mac_and_type: [u32; 2],
-    ip: Ipv4Start,
+    ip: IpStart,
 }
 
 impl Letterhead {
-    /// For a port's addresses, and a DSCP.
-    pub fn new(mac: LinkAddress, ip: u32, dscp: u8) -> Self {
+    /// For a port's addresses, and a traffic class.
+    pub fn new(mac: LinkAddress, ip: &Ip, traffic_class: u8) -> Self {
         let ((middle, low), high) = (halves(mac.low), mac.high);
         let mac_and_type = [word(high, middle), word(low, ETHERTYPE_IPV4)];
-        Self { mac_and_type, ip: Ipv4Start::new(ip, PROTOCOL_UDP, dscp << DSCP_SHIFT) }
+        Self { mac_and_type, ip: IpStart::new(ip, PROTOCOL_UDP, traffic_class) }
     }
 
-    /// Writes an envelope for `payload_bytes`, trailer included. The UDP checksum is zero.
+    /// Writes an envelope for `payload_bytes`, trailer included, in the version of IP that `to` has.
+    /// The UDP checksum is zero.
     #[inline(always)]
     pub fn write(
         &self,
         source_port: u16,
         mac: LinkAddress,
-        to: HostAddress,
+        to: &HostAddress,
         payload_bytes: u32,
         out: &mut impl Out,
     ) {
@@ -152,8 +161,14 @@ impl Letterhead {
         out.put(mac.high.into());
         out.put(mac.low);
         out.put(self.mac_and_type[0]);
-        out.put(self.mac_and_type[1]);
-        self.ip.write(to.ip, PROTOCOL_UDP, udp_bytes, out);
+        if to.ip.is_ipv6() {
+            core::hint::cold_path();
+            out.put(self.mac_and_type[1] ^ u32::from(ETHERTYPE_IPV4 ^ ETHERTYPE_IPV6));
+            self.ip.write_ipv6(&to.ip, PROTOCOL_UDP, udp_bytes, out);
+        } else {
+            out.put(self.mac_and_type[1]);
+            self.ip.write_ipv4(&to.ip, PROTOCOL_UDP, udp_bytes, out);
+        }
         out.put_halves(source_port, to.port);
         out.put(udp_bytes << 16);
     }

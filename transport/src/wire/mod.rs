@@ -1,7 +1,7 @@
 //! Byte layouts, apart from any protocol state. Everything is big-endian.
 //!
 //! ```text
-//! Ethernet | IPv4 | UDP | PDS | [SES] | [payload] | CRC-32C
+//! Ethernet | IP | UDP | PDS | [SES] | [payload] | CRC-32C
 //! ```
 //!
 //! Parsers check lengths once, ignore reserved bits, and return what follows the header.
@@ -19,9 +19,17 @@ pub mod ses;
 pub const UDP_PORT: u16 = 4793;
 /// The size of the CRC-32C trailer, which is sent most significant byte first.
 pub const TRAILER_BYTES: usize = 4;
-/// What a data packet adds to its payload, from the IP header on.
-pub const DATA_OVERHEAD_BYTES: usize =
-    net::IPV4_BYTES + net::UDP_BYTES + pds::REQUEST_BYTES + ses::REQUEST_BYTES + TRAILER_BYTES;
+/// What a data packet over IPv4 adds to its payload, from the IP header on.
+pub const DATA_OVERHEAD_BYTES: usize = data_overhead_bytes(false);
+
+/// The same for either version of IP.
+pub const fn data_overhead_bytes(is_ipv6: bool) -> usize {
+    net::ip_header_bytes(is_ipv6)
+        + net::UDP_BYTES
+        + pds::REQUEST_BYTES
+        + ses::REQUEST_BYTES
+        + TRAILER_BYTES
+}
 
 /// Why a header was not parsed.
 // A narrower one would share a word with the header in a `Result`, which is then loaded by bytes.

@@ -12,6 +12,7 @@ use uenic_transport::storage::{Heap, Id};
 use uenic_transport::trace::{Event, Tracer};
 use uenic_transport::wire::ByteOut;
 use uenic_transport::wire::envelope::HostAddress;
+use uenic_transport::wire::net::Ip;
 use uenic_transport::wire::pds::{self, Header, NextHeader};
 use uenic_transport::wire::ses::{self, Extension, Heading, Part, Response, ReturnCode, Semantic};
 use uenic_transport::{Action, Instant, Mailbox, Mode, Operation, Service, Settings, Tuning};
@@ -20,8 +21,8 @@ pub const MTU: u32 = 1024;
 pub const ONE_WAY_NS: u64 = 5_000;
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1_000_000_000;
-pub const NEAR: HostAddress = HostAddress { ip: 0xC000_0201, port: 4793 };
-pub const FAR: HostAddress = HostAddress { ip: 0xC000_0202, port: 4793 };
+pub const NEAR: HostAddress = HostAddress { ip: Ip::v4(0xC000_0201), port: 4793 };
+pub const FAR: HostAddress = HostAddress { ip: Ip::v4(0xC000_0202), port: 4793 };
 
 pub const TUNING: Tuning = Tuning {
     initial_timeout_ns: 200_000,
@@ -161,7 +162,7 @@ struct Departures {
 }
 
 impl Departures {
-    fn push(&mut self, route: Route, bytes: Vec<u8>, payload_bytes: u32, message: usize) {
+    fn push<To>(&mut self, route: Route<To>, bytes: Vec<u8>, payload_bytes: u32, message: usize) {
         let packet = Packet { to_receiver: true, bytes, payload_bytes, entropy: route.entropy };
         self.packets.push((packet, (payload_bytes > 0).then_some(message)));
     }
@@ -205,7 +206,7 @@ impl Outbox<usize> for Departures {
 
     fn send_request(
         &mut self,
-        route: Route,
+        route: Route<&HostAddress>,
         header: pds::Request,
         heading: &Heading,
         part: Part,

@@ -7,6 +7,7 @@ use uenic_transport::wire::pds::{self, Ack, Header, NextHeader, Sequence, Target
 use uenic_transport::wire::ses::{self, Opcode, Position};
 use uenic_transport::wire::{DATA_OVERHEAD_BYTES, TRAILER_BYTES, UDP_PORT};
 
+use crate::net::crc_prefix;
 use crate::{emitted, hex};
 
 const ROD_SEND: &str = "198c ffff 01020304 0011 0007
@@ -54,9 +55,9 @@ fn trailer(covered: &[&[u8]]) -> Vec<u8> {
 fn send_datagram() -> Datagram {
     Datagram {
         source: "10.0.0.1:48879".parse().unwrap(),
-        destination: std::net::SocketAddrV4::new([10, 0, 0, 2].into(), UDP_PORT),
+        destination: ([10, 0, 0, 2], UDP_PORT).into(),
         payload_bytes: (59 + TRAILER_BYTES) as u16,
-        congestion_marked: false,
+        traffic_class: 0,
     }
 }
 
@@ -90,14 +91,14 @@ fn the_trailer_is_crc32c_with_its_high_byte_first() {
 
 #[test]
 fn the_trailer_behind_udp_covers_both_addresses_and_the_udp_header() {
-    let prefix = send_datagram().crc_prefix();
+    let prefix = crc_prefix(&send_datagram());
     assert_eq!(prefix[..], hex("0a000001 0a000002 beef12b900470000"));
     assert_eq!(trailer(&[&prefix, &hex(ROD_SEND)]), hex("ffdd2762"));
 }
 
 #[test]
 fn the_trailer_behind_the_entropy_header_covers_the_same_addresses() {
-    let addresses = &send_datagram().crc_prefix()[..8];
+    let addresses = &crc_prefix(&send_datagram())[..8];
     assert_eq!(trailer(&[addresses, &hex("beef0000"), &hex(ROD_SEND)]), hex("835c1044"));
 }
 

@@ -1,5 +1,6 @@
 //! The codecs against known answers, bytes laid out by hand from UET's tables, and properties.
 
+mod ipv6;
 mod known_answers;
 mod net;
 mod pds;
@@ -27,7 +28,7 @@ fn hex(text: &str) -> Vec<u8> {
 /// What `emit` writes into a dirty buffer. It must touch nothing past the size that it returns.
 fn emitted(emit: impl FnOnce(&mut [u8]) -> usize) -> Vec<u8> {
     const DIRT: u8 = 0xA5;
-    let mut buffer = [DIRT; 64];
+    let mut buffer = [DIRT; 128];
     let size = emit(&mut buffer);
     assert!(buffer[size..].iter().all(|&byte| byte == DIRT));
     buffer[..size].to_vec()

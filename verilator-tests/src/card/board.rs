@@ -1,6 +1,6 @@
 //! The card on a board: its clock, its flash chip, and a model on each of its ports.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use oorandom::Rand64;
 
@@ -89,6 +89,7 @@ pub(super) struct Board {
     bus_master: Port,
     /// The registers `MAC_HIGH`, `MAC_LOW` and `IPV4`.
     addresses: [Port; 3],
+    ipv6_address: [Port; 4],
 }
 
 impl Board {
@@ -96,7 +97,7 @@ impl Board {
         let link_mbps = design.bits(design.port("s_axis_rx_tdata")) as u64 * 1000 / CYCLE_NS;
         design.set(design.port("link_up"), 1);
         design.set(design.port("link_mbps"), link_mbps);
-        let register = |name| design.port(&format!("uenic_card.bar.registers.port_{name}_value"));
+        let register = |name: &str| design.port(&format!("uenic_card.bar.registers.{name}_value"));
         Self {
             chip: SpiFlash::new(&design, flash),
             ports: Ports::new(&design, seed, stall_percent),
@@ -113,7 +114,8 @@ impl Board {
             skip_ns: design.port("skip_ns"),
             overdue_ns: design.port("uenic_card.system.overdue_ns"),
             bus_master: design.port("bus_master"),
-            addresses: ["mac_high", "mac_low", "ipv4"].map(register),
+            addresses: ["port_mac_high", "port_mac_low", "port_ipv4"].map(register),
+            ipv6_address: [0, 1, 2, 3].map(|word| register(&format!("ipv6_address_{word}"))),
             design,
         }
     }
@@ -210,9 +212,13 @@ impl Board {
         }
     }
 
-    pub(super) fn addresses(&self) -> ([u8; 6], Ipv4Addr) {
+    pub(super) fn addresses(&self) -> ([u8; 6], IpAddr) {
         let [high, low, ip] = self.addresses.map(|register| self.design.get(register));
         let [_, _, mac @ ..] = (high << u32::BITS | low).to_be_bytes();
-        (mac, Ipv4Addr::from_bits(ip as u32))
+        let join = |bits, &word| bits << u32::BITS | u128::from(self.design.get(word));
+        match self.ipv6_address.iter().fold(0, join) {
+            0 => (mac, Ipv4Addr::from_bits(ip as u32).into()),
+            bits => (mac, Ipv6Addr::from_bits(bits).into()),
+        }
     }
 }

@@ -4,7 +4,7 @@ mod board;
 mod build;
 mod profile;
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, thread};
@@ -153,7 +153,7 @@ impl Model for Card {
         }
     }
 
-    fn addresses(&self) -> ([u8; 6], Ipv4Addr) {
+    fn addresses(&self) -> ([u8; 6], IpAddr) {
         self.board().addresses()
     }
 }

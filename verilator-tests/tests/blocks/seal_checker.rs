@@ -1,11 +1,11 @@
-//! The CRC and the IPv4 and UDP checks, at 256 bits. The datapath's benches cover the other widths.
+//! The CRC and the IP and UDP checks, at 256 bits. The datapath's benches cover the other widths.
 
 use std::collections::VecDeque;
 
 use uenic_firmware::hosted::frame_is_sealed;
 
 use crate::dice::Dice;
-use crate::frames::{self, MIN_SEALED_BYTES};
+use crate::frames::{self, MIN_IPV6_BYTES, MIN_SEALED_BYTES};
 use crate::{Named, cleared};
 
 const BEAT_BYTES: usize = 32;
@@ -27,7 +27,9 @@ fn check(dice: &mut Dice, frames: &[Vec<u8>], stall_percent: u32) -> usize {
             assert_eq!(design.bytes(out_data)[..len], frame[at..][..len]);
             assert_eq!(design.is("out_last"), at + len == frame.len());
             if design.is("out_last") {
-                assert_eq!(design.is("out_sealed"), frame_is_sealed(frame), "{frame:02x?}");
+                let kind = if frames::is_ipv6(frame) { 0b11 } else { 0b01 };
+                let verdict = if frame_is_sealed(frame) { kind } else { 0 };
+                assert_eq!(design.read("out_sealed"), verdict, "{frame:02x?}");
                 sealed += usize::from(design.is("out_sealed"));
             }
         }
@@ -62,27 +64,31 @@ fn the_verdict_is_the_simulators_for_frames_that_are_nearly_right() {
 #[test]
 fn every_bit_of_the_headers_counts_as_it_does_in_the_simulator() {
     let mut dice = Dice::new(0);
-    let mut frames = Vec::new();
-    for bit in 0..8 * MIN_SEALED_BYTES {
-        let mut frame = frames::sealed(&mut dice, 80);
-        frame[bit / 8] ^= 1 << (bit % 8);
-        frames.push(frame.clone());
-        frames::mend(&mut frame);
-        frames.push(frame);
+    for is_ipv6 in [false, true] {
+        let mut frames = Vec::new();
+        for bit in 0..8 * MIN_IPV6_BYTES {
+            let mut frame = frames::sealed_over(is_ipv6, &mut dice, 80);
+            frame[bit / 8] ^= 1 << (bit % 8);
+            frames.push(frame.clone());
+            frames::mend(is_ipv6, &mut frame);
+            frames.push(frame);
+        }
+        assert!(check(&mut dice, &frames, 20) > 0);
     }
-    assert!(check(&mut dice, &frames, 20) > 0);
 }
 
 #[test]
 fn a_packet_too_short_for_a_trailer_is_not_sealed_though_its_last_bytes_are_a_crc() {
     let mut dice = Dice::new(0);
-    let shorten = |missing: u8| {
-        let mut frame = frames::sealed(&mut dice, MIN_SEALED_BYTES);
-        frame.truncate(MIN_SEALED_BYTES - usize::from(missing));
-        (frame[17], frame[39]) = (frame[17] - missing, frame[39] - missing);
-        frames::mend(&mut frame);
-        frames::padded(frame)
-    };
-    let frames = [0, 1, 2, 3, 4].map(shorten);
-    assert_eq!(check(&mut dice, &frames, 0), 1);
+    for (is_ipv6, len, lengths) in [(false, MIN_SEALED_BYTES, [17, 39]), (true, MIN_IPV6_BYTES, [19, 59])] {
+        let shorten = |missing: u8| {
+            let mut frame = frames::sealed_over(is_ipv6, &mut dice, len);
+            frame.truncate(len - usize::from(missing));
+            lengths.iter().for_each(|&at| frame[at] -= missing);
+            frames::mend(is_ipv6, &mut frame);
+            frames::padded(frame)
+        };
+        let frames = [0, 1, 2, 3, 4].map(shorten);
+        assert_eq!(check(&mut dice, &frames, 0), 1);
+    }
 }

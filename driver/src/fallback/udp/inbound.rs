@@ -4,9 +4,9 @@ use std::io::IoSliceMut;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 
-use quinn_udp::{EcnCodepoint, RecvMeta};
+use quinn_udp::RecvMeta;
 use uenic_firmware::hosted::is_sealed;
-use uenic_firmware::wire::net::{CRC_PREFIX_BYTES, Datagram, Hop, UDP_PAYLOAD_OFFSET};
+use uenic_firmware::wire::net::{CRC_PREFIX_BYTES, Datagram, Hop};
 
 use super::sockets::Sockets;
 
@@ -28,7 +28,7 @@ pub(super) struct Inbound {
     may_have_more: bool,
 }
 
-fn ipv4(ip: IpAddr) -> Ipv4Addr {
+pub(super) fn ipv4(ip: IpAddr) -> Ipv4Addr {
     if let IpAddr::V4(ip) = ip { ip } else { Ipv4Addr::UNSPECIFIED }
 }
 
@@ -72,18 +72,19 @@ impl Inbound {
         let received = self.received[..self.filled].get(self.slot)?;
         let payload = self.oldest_range();
         let datagram = Datagram {
-            source: SocketAddrV4::new(ipv4(received.addr.ip()), received.addr.port()),
+            source: SocketAddrV4::new(ipv4(received.addr.ip()), received.addr.port()).into(),
             destination: SocketAddrV4::new(
                 received.dst_ip.map_or(Ipv4Addr::UNSPECIFIED, ipv4),
                 listening_port,
-            ),
+            )
+            .into(),
             payload_bytes: payload.len() as u16,
-            congestion_marked: received.ecn == Some(EcnCodepoint::Ce),
+            traffic_class: received.ecn.map_or(0, |ecn| ecn as u8),
         };
         // What lies before it has been released, and one run of bytes is quicker to check than two.
         let covered = &mut self.bytes[payload.start - CRC_PREFIX_BYTES..payload.end];
-        covered[..CRC_PREFIX_BYTES].copy_from_slice(&datagram.crc_prefix());
-        Some((datagram, is_sealed(covered)))
+        let start = datagram.write_crc_prefix(covered.first_chunk_mut()?);
+        Some((datagram, is_sealed(&covered[start..])))
     }
 
     /// The oldest datagram with its headers put back, for a capture.
@@ -91,7 +92,7 @@ impl Inbound {
     pub(super) fn oldest_frame(&mut self, listening_port: u16) -> &[u8] {
         let Some((datagram, _)) = self.check_oldest(listening_port) else { return &[] };
         let payload = self.oldest_range();
-        let frame = &mut self.bytes[payload.start - UDP_PAYLOAD_OFFSET..payload.end];
+        let frame = &mut self.bytes[payload.start - datagram.payload_offset()..payload.end];
         datagram.emit(&Hop::default(), frame);
         frame
     }

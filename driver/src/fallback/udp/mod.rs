@@ -6,7 +6,7 @@ mod outbound;
 mod routes;
 mod sockets;
 
-use std::net::{IpAddr, SocketAddrV4};
+use std::net::{IpAddr, SocketAddr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,7 +18,7 @@ use sockets::Sockets;
 use uenic_firmware::Profile;
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
 use uenic_firmware::wire::UDP_PORT;
-use uenic_firmware::wire::net::{DSCP_SHIFT, Datagram, ETHERNET_BYTES, Hop, UDP_PAYLOAD_OFFSET};
+use uenic_firmware::wire::net::{Datagram, Hop, udp_payload_offset};
 
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
@@ -31,8 +31,7 @@ use crate::{Error, HostCounters, Port, Result};
 const LARGEST_WINDOW_BYTES: usize = 1 << 20;
 /// The kernel charges a datagram up to twice its size, and resends need room too.
 const BUFFER_PER_WINDOW: usize = 3;
-/// Where a frame has its DSCP and ECN bits.
-const TRAFFIC_CLASS_OFFSET: usize = ETHERNET_BYTES + 1;
+const UDP_PAYLOAD_OFFSET: usize = udp_payload_offset(false);
 
 /// Opens the fallback on `local`, and returns it with its name.
 pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)> {
@@ -59,10 +58,10 @@ pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)
     let wire = Udp {
         settings: PortSettings {
             mac: Default::default(),
-            ip,
+            ip: IpAddr::V4(ip).into(),
             mtu_bytes: interface.mtu,
             prefix_len: interface.prefix_len,
-            gateway,
+            gateway: gateway.map(|ip| IpAddr::V4(ip).into()),
             port_block,
         },
         local_addresses: LocalAddresses::new(ip),
@@ -77,6 +76,10 @@ pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)
 /// The default window. Peers are taken to have the socket buffer that this host gives.
 pub(crate) fn udp_window_bytes() -> Result<u32> {
     Ok(LARGEST_WINDOW_BYTES.min(sockets::receive_buffer_bytes()? / BUFFER_PER_WINDOW) as u32)
+}
+
+fn ipv4(address: SocketAddr) -> SocketAddrV4 {
+    SocketAddrV4::new(inbound::ipv4(address.ip()), address.port())
 }
 
 struct Udp {
@@ -119,7 +122,8 @@ impl Wire for Udp {
         let visible = payload.len().min(HEAD_BYTES - at);
         head[at..][..visible].copy_from_slice(&payload[..visible]);
         if crc_ok {
-            self.local_addresses.learn(*datagram.source.ip(), *datagram.destination.ip());
+            self.local_addresses
+                .learn(*ipv4(datagram.source).ip(), *ipv4(datagram.destination).ip());
         }
         Some(Frame { len_bytes: at + payload.len(), crc_ok, is_mirrored: false })
     }
@@ -137,18 +141,19 @@ impl Wire for Udp {
 
     fn transmit(&mut self, head: &[u8], payload: Lent, _egress: Egress) {
         // On a routed datapath the firmware sends nothing but sealed datagrams.
-        if let Ok(mut datagram) = Datagram::from_own_frame(head) {
-            datagram.source.set_ip(self.local_addresses.facing(datagram.destination));
-            let (traffic_class, head) = (head[TRAFFIC_CLASS_OFFSET], &head[UDP_PAYLOAD_OFFSET..]);
+        if let Ok(mut datagram) = Datagram::from_own_frame(head)
+            && datagram.destination.is_ipv4()
+        {
+            datagram.source.set_ip(self.local_addresses.facing(ipv4(datagram.destination)).into());
+            let (traffic_class, head) = (datagram.traffic_class, &head[UDP_PAYLOAD_OFFSET..]);
             self.outbound.push(&mut self.sockets, datagram, traffic_class, head, payload);
         }
     }
 
     fn address_as_sent(&mut self, frame: &mut [u8]) {
         if let Ok(datagram) = Datagram::from_own_frame(frame) {
-            let (source, dscp) =
-                (self.outbound.real_source(), frame[TRAFFIC_CLASS_OFFSET] >> DSCP_SHIFT);
-            Datagram { source, ..datagram }.emit_with_dscp(dscp, &Hop::default(), frame);
+            let source = self.outbound.real_source().into();
+            Datagram { source, ..datagram }.emit(&Hop::default(), frame);
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use uenic_firmware::hosted::trailer;
 use uenic_firmware::wire::net::Datagram;
 
+use super::ipv4;
 use super::sockets::Sockets;
 use crate::fallback::memory::Lent;
 
@@ -63,12 +64,12 @@ impl Outbound {
         payload: Lent,
     ) {
         let len_bytes = usize::from(datagram.payload_bytes);
-        let same_path = (datagram.source, datagram.destination, traffic_class)
+        let (source, destination) = (ipv4(datagram.source), ipv4(datagram.destination));
+        let same_path = (source, destination, traffic_class)
             == (self.source, self.destination, self.traffic_class);
         if self.room == 0 || !same_path || len_bytes > self.segment_bytes {
             self.flush(sockets);
-            (self.source, self.destination, self.segment_bytes) =
-                (datagram.source, datagram.destination, len_bytes);
+            (self.source, self.destination, self.segment_bytes) = (source, destination, len_bytes);
             self.traffic_class = traffic_class;
             self.source_port = sockets.source_port(datagram.source.port());
             self.room = sockets.max_segments().min(BATCH_BYTES / len_bytes);

@@ -26,7 +26,7 @@ fn store_at(rig: &mut Rig, address: u64, register: u32, value: u32) {
 #[test]
 fn an_impossible_command_faults_once_and_touches_nothing() {
     type Case = (&'static str, fn(&mut Rig));
-    let cases: [Case; 17] = [
+    let cases: [Case; 15] = [
         ("65 words of head", |rig| (0..65).for_each(|_| rig.store(HEAD_ADDRESS, 0))),
         ("fenced payload", |rig| transmit(rig, 62, TRANSMIT::FENCED::SET + TRANSMIT::BYTES.val(1))),
         ("trimmed payload", |rig| {
@@ -34,11 +34,9 @@ fn an_impossible_command_faults_once_and_touches_nothing() {
         }),
         ("seal without headers", |rig| transmit(rig, 38, TRANSMIT::SEAL::SET)),
         ("16 words of data", |rig| (0..16).for_each(|_| rig.store(DATA_ADDRESS, 0))),
-        ("odd publish", |rig| store_at(rig, 2, PUBLISH_ADDRESS, 0)),
-        ("odd fetch", |rig| store_at(rig, 1, FETCH_ADDRESS, 4)),
         ("empty fetch", |rig| store_at(rig, 0, FETCH_ADDRESS, 0)),
-        ("ragged fetch", |rig| store_at(rig, 0, FETCH_ADDRESS, 6)),
-        ("long fetch", |rig| store_at(rig, 0, FETCH_ADDRESS, 1028)),
+        ("long odd fetch", |rig| store_at(rig, 3, FETCH_ADDRESS, 1022)),
+        ("long fetch", |rig| store_at(rig, 0, FETCH_ADDRESS, 1025)),
         ("nothing fetched", |rig| rig.store(FETCH_TAKEN_ADDRESS, 0)),
         ("nothing to release", Rig::release),
         ("nothing to place", |rig| rig.place_at(0, 0, 1)),

@@ -30,9 +30,9 @@ fn a_place_writes_just_its_bytes_from_any_offset_to_any_alignment() {
 }
 
 #[test]
-fn publishes_of_every_size_land() {
+fn publishes_of_every_size_land_at_any_alignment() {
     on_every_rig(|rig| {
-        let all: Vec<_> = (0..160).map(|n| rig.dice.bytes(4 + n % 16 * 4)).collect();
+        let all: Vec<_> = (0..640).map(|n| rig.dice.bytes(1 + n % 64)).collect();
         let addresses: Vec<_> = all.iter().map(|bytes| rig.publish(bytes)).collect();
         rig.finish();
         for (bytes, address) in all.iter().zip(addresses) {
@@ -45,7 +45,7 @@ fn publishes_of_every_size_land() {
 fn eight_fetches_are_outstanding_at_once_and_finish_in_order() {
     on_every_rig(|rig| {
         for round in 0..6 {
-            let mut size = || if round == 0 { 1024 } else { 4 * rig.dice.size(1..=256) };
+            let mut size = || if round == 0 { 1024 } else { rig.dice.size(1..=1024) };
             let all = [(); 8].map(|()| size()).map(|len| rig.dice.bytes(len));
             rig.axi.is_paused = true;
             all.iter().for_each(|bytes| _ = rig.fetch(bytes));

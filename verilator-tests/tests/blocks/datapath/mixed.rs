@@ -88,7 +88,7 @@ impl Model {
                 self.arriving[0].push_back(frame);
             }
             4 => {
-                let len = 4 * rig.dice.within(1..=16);
+                let len = rig.dice.within(1..=64);
                 let bytes = rig.dice.bytes(len);
                 let address = rig.publish(&bytes);
                 self.commands.push(Command::Publish(address));
@@ -101,7 +101,7 @@ impl Model {
                 self.vectors.push(vector);
             }
             6 if self.fetches.len() < 8 => {
-                let len = 4 * rig.dice.size(1..=256);
+                let len = rig.dice.size(1..=1024);
                 let bytes = rig.dice.bytes(len);
                 self.commands.push(Command::Fetch(rig.fetch(&bytes)));
                 self.fetches.push_back(bytes);

@@ -27,6 +27,7 @@ pub struct Seen {
     pub len: usize,
     pub head: Vec<u8>,
     pub is_sealed: bool,
+    pub is_ipv6: bool,
     pub is_mirrored: bool,
 }
 
@@ -34,7 +35,8 @@ impl Seen {
     pub fn of(frame: &[u8], is_mirrored: bool) -> Self {
         let head = frame[..frame.len().min(MAX_HEAD_BYTES)].to_vec();
         let is_sealed = uenic_firmware::hosted::frame_is_sealed(frame);
-        Self { len: frame.len(), head, is_sealed, is_mirrored }
+        let is_ipv6 = is_sealed && crate::frames::is_ipv6(frame);
+        Self { len: frame.len(), head, is_sealed, is_ipv6, is_mirrored }
     }
 }
 
@@ -222,8 +224,13 @@ impl Rig {
     }
 
     pub fn publish(&mut self, bytes: &[u8]) -> u64 {
-        let address = self.lend(bytes.iter().map(|byte| !byte).collect(), 4, true);
+        let address = self.lend(bytes.iter().map(|byte| !byte).collect(), 1, true);
         self.aim(address);
+        let trim = bytes.len().next_multiple_of(4) - bytes.len();
+        if trim > 0 {
+            self.store(DATA_TRIM_ADDRESS, trim as u32);
+        }
+        let bytes = [bytes, &self.dice.bytes(trim)].concat();
         let (&last, words) = bytes.as_chunks().0.split_last().unwrap();
         words.iter().for_each(|&word| self.store(DATA_ADDRESS, u32::from_le_bytes(word)));
         self.store(PUBLISH_ADDRESS, u32::from_le_bytes(last));
@@ -231,7 +238,7 @@ impl Rig {
     }
 
     pub fn fetch(&mut self, bytes: &[u8]) -> u64 {
-        let address = self.lend(bytes.to_vec(), 4, false);
+        let address = self.lend(bytes.to_vec(), if bytes.len() + 3 > fetched::BYTES as usize { 4 } else { 1 }, false);
         self.aim(address);
         self.store(FETCH_ADDRESS, bytes.len() as u32);
         address
@@ -240,11 +247,11 @@ impl Rig {
     /// Waits for the oldest fetch, and takes it. The last word is read first, as it came last.
     pub fn take_fetched(&mut self, len: usize) -> Vec<u8> {
         self.run_until(|rig| rig.has_event(uenic_regs::local::system::EVENTS::FETCHED::SET));
-        let addresses = (fetched::ADDRESS..=u32::MAX).step_by(4).take(len / 4);
+        let addresses = (fetched::ADDRESS..=u32::MAX).step_by(4).take(len.div_ceil(4));
         let addresses: Vec<_> = addresses.collect();
         let words: Vec<_> = addresses.iter().rev().map(|&address| self.load(address)).collect();
         self.store(FETCH_TAKEN_ADDRESS, 0);
-        words.into_iter().rev().flat_map(u32::to_le_bytes).collect()
+        words.into_iter().rev().flat_map(u32::to_le_bytes).take(len).collect()
     }
 
     pub fn peek(&mut self) -> Option<Seen> {
@@ -255,7 +262,7 @@ impl Rig {
         let words = addresses.flat_map(|address| self.load(address).to_be_bytes());
         let head = words.collect::<Vec<_>>()[2..][..head_bytes].to_vec();
         let (is_sealed, is_mirrored) = (FRAME::SEALED.is_set(frame), FRAME::MIRRORED.is_set(frame));
-        Some(Seen { len, head, is_sealed, is_mirrored })
+        Some(Seen { len, head, is_sealed, is_ipv6: FRAME::IPV6.is_set(frame), is_mirrored })
     }
 
     #[track_caller]
