@@ -106,6 +106,11 @@ pub(crate) fn warn(message: &str) {
     log(FI_LOG_WARN, message);
 }
 
+/// Shown with `FI_LOG_LEVEL=trace`.
+pub(crate) fn trace(message: &str) {
+    log(FI_LOG_TRACE, message);
+}
+
 /// Shown with `FI_LOG_LEVEL=info`.
 pub(crate) fn inform(message: &str) {
     log(FI_LOG_INFO, message);
@@ -113,7 +118,8 @@ pub(crate) fn inform(message: &str) {
 
 fn log(level: u32, message: &str) {
     let (Some(library), Ok(message)) = (LIBRARY.get(), CString::new(message)) else { return };
-    let (provider, place, format) = (library.provider as Provider, c"".as_ptr(), c"%s\n".as_ptr());
+    let (provider, place, format) =
+        (library.provider as Provider, c"uenic".as_ptr(), c"%s\n".as_ptr());
     // SAFETY: the provider lives for good, and the format takes one string.
     unsafe {
         if (library.log_enabled)(provider, level, FI_LOG_CORE) != 0 {

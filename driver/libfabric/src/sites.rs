@@ -4,11 +4,13 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, Weak};
 
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::net::if_::InterfaceFlags;
 use parking_lot::Mutex;
 use uenic::{Address, Device};
 
 use crate::error::Result;
-use crate::library::inform;
+use crate::library::trace;
 use crate::naming::STANDARD_PORT;
 use crate::settings::{self, LARGEST_PAYLOAD_MTU, complain};
 
@@ -38,25 +40,31 @@ impl Site {
 
     fn interfaces() -> Vec<Self> {
         let wanted = settings::interface();
-        let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-        interfaces.retain(|interface| {
-            let needs_scope =
-                matches!(interface.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
-            interface.is_oper_up()
-                && !needs_scope
-                && wanted.as_ref().is_none_or(|name| *name == interface.name)
-        });
-        if let (Some(name), []) = (wanted, &interfaces[..]) {
+        let interfaces = getifaddrs().into_iter().flatten();
+        let mut sites: Vec<_> = interfaces.filter_map(Self::on_interface).collect();
+        sites.retain(|site| wanted.as_ref().is_none_or(|name| *name == site.name));
+        if let (Some(name), []) = (wanted, &sites[..]) {
             complain(format!(
                 "FI_UENIC_IFACE is {name:?}, but no such interface is up with an address"
             ));
         }
-        interfaces.sort_by_key(|interface| (interface.is_loopback(), interface.ip().is_ipv6()));
-        let site = |interface: if_addrs::Interface| Self {
-            local: Some(SocketAddr::new(interface.ip(), 0)),
-            name: interface.name,
+        sites.sort_by_key(|site| (site.ip().is_loopback(), site.ip().is_ipv6()));
+        sites
+    }
+
+    fn on_interface(interface: InterfaceAddress) -> Option<Self> {
+        let address = interface.address?;
+        let ip: IpAddr = match address.as_sockaddr_in() {
+            Some(address) => address.ip().into(),
+            // An address has no room for a link-local one's scope.
+            None => Some(address.as_sockaddr_in6()?.ip())
+                .filter(|ip| !ip.is_unicast_link_local())?
+                .into(),
         };
-        interfaces.into_iter().map(site).collect()
+        // `IFF_RUNNING` follows the carrier by up to a second.
+        let is_up =
+            interface.flags.intersects(InterfaceFlags::IFF_RUNNING | InterfaceFlags::IFF_LOWER_UP);
+        is_up.then(|| Self { name: interface.interface_name, local: Some(SocketAddr::new(ip, 0)) })
     }
 
     pub(crate) fn ip(&self) -> IpAddr {
@@ -103,7 +111,7 @@ impl Site {
         };
         let device = Arc::new(opened.inspect_err(|error| complain(error))?);
         let info = device.info();
-        inform(&format!("opened {}, with a payload MTU of {}", info.name, info.payload_mtu));
+        trace(&format!("opened {}, with a payload MTU of {}", info.name, info.payload_mtu));
         if local.is_none_or(|local| local.port() != 0) {
             shared.push((name, Arc::downgrade(&device)));
         }

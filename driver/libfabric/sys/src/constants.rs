@@ -116,6 +116,7 @@ constants! {
         FI_CNTR_EVENTS_COMP = 0,
         FI_HMEM_SYSTEM = 0,
         FI_LOG_WARN = 0,
+        FI_LOG_TRACE = 1,
         FI_LOG_INFO = 2,
         FI_LOG_CORE = 0,
         FI_PARAM_STRING = 0,

@@ -12,7 +12,7 @@ use super::stage::{LIMIT, Stage};
 use crate::net::namespace::Namespace;
 
 /// Makes the provider print the name of each device that it opens.
-pub const SAY_WHAT_OPENS: [(&str, &str); 2] = [("FI_LOG_LEVEL", "info"), ("FI_LOG_PROV", "uenic")];
+pub const SAY_WHAT_OPENS: [(&str, &str); 2] = [("FI_LOG_LEVEL", "trace"), ("FI_LOG_PROV", "uenic")];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mpi {
@@ -70,7 +70,7 @@ impl<'a> Job<'a> {
         // The launcher gives up first, so that it ends its ranks.
         let timeout = (LIMIT.as_secs() - 10).to_string();
         let settings = match self.mpi {
-            Mpi::OpenMpiMtl => "pml=cm mtl=ofi btl=self mtl_ofi_provider_include=uenic",
+            Mpi::OpenMpiMtl => "pml=cm mtl=ofi btl=self osc=pt2pt mtl_ofi_provider_include=uenic",
             Mpi::OpenMpiBtl => {
                 "pml=ob1 btl=self,ofi btl_ofi_mode=2 osc=rdma btl_ofi_provider_include=uenic"
             }
@@ -122,14 +122,12 @@ impl<'a> Job<'a> {
     pub fn check_provider(&self, output: &str) -> Result<()> {
         let opened = output.matches(" opened ").count();
         ensure!(opened >= self.ranks, "only {opened} ranks opened a device:\n{output}");
-        expect(
-            output,
-            match self.mpi {
-                Mpi::OpenMpiMtl => "mtl:ofi:prov: uenic",
-                Mpi::OpenMpiBtl => "btl:ofi: \"uenic\"",
-                Mpi::Mpich => "provider: uenic",
-            },
-        )
+        match self.mpi {
+            Mpi::OpenMpiMtl => expect(output, "mtl:ofi:prov: uenic"),
+            // It names only the providers that it passes over.
+            Mpi::OpenMpiBtl => expect(output, "\"tcp;ofi_rxm\" not in include list"),
+            Mpi::Mpich => expect(output, "provider: uenic"),
+        }
     }
 
     pub fn check_parts(&self, output: &str, parts: &[&str]) -> Result<()> {

@@ -23,7 +23,6 @@ use crate::workspace;
 pub const AS_ROOT: &str = "mpi-as-root";
 
 const LOSS: f64 = 0.01;
-const MESSAGES: &[&str] = &["point-to-point", "probes", "collectives"];
 const EVERYTHING: &[&str] = &["point-to-point", "probes", "collectives", "one-sided"];
 
 /// Builds as the caller, so that root owns nothing under `target`, and then tests as root.
@@ -60,8 +59,7 @@ pub fn run_as_root(stage: &Path, filter: &str) -> Result<()> {
     for (mtu, loss) in [(9000, 0.0), (1500, LOSS)] {
         for mpi in [Mpi::OpenMpiMtl, Mpi::OpenMpiBtl, Mpi::Mpich] {
             case(&format!("{mpi} at MTU {mtu} and {}% loss", loss * 100.0), &|| {
-                let parts = if mpi == Mpi::OpenMpiMtl { MESSAGES } else { EVERYTHING };
-                Cluster::new(mtu, loss)?.run_parts(&Job::new(stage, mpi, HOSTS), parts)
+                Cluster::new(mtu, loss)?.run_parts(&Job::new(stage, mpi, HOSTS), EVERYTHING)
             });
         }
     }
@@ -151,9 +149,9 @@ fn on_simulated_cards(stage: &Stage) -> Result<()> {
     let choose = format!("UENIC_DEVICE={} exec \"$0\" \"$@\"", card("$OMPI_COMM_WORLD_RANK"));
     let job = Job::new(stage, Mpi::OpenMpiMtl, HOSTS);
     let mut launcher = job.on_one_host(&namespace);
-    launcher.args(["sh", "-c", &choose]).arg(job.program()).args(MESSAGES);
+    launcher.args(["sh", "-c", &choose]).arg(job.program()).args(EVERYTHING);
     let output = launcher.start(LIMIT)?.finish()?;
-    job.check_parts(&output, MESSAGES)?;
+    job.check_parts(&output, EVERYTHING)?;
     for rank in 0..HOSTS {
         expect(&output, &format!("opened {}", card(&rank.to_string())))?;
     }
