@@ -38,11 +38,7 @@ impl<S: Storage> Station<S> {
     ) {
         let packet =
             self.link.answer::<D>(to, header, semantic, payload.unwrap_or_default().len_bytes);
-        match payload {
-            Some(payload) => datapath.transmit_words(&packet, payload, packet.egress::<D>()),
-            None => datapath.reply_words(&packet, packet.egress::<D>()),
-        }
-        count_frame_sent(&mut self.counters, packet.frame_bytes::<D>());
+        count_frame_sent(&mut self.counters, packet.send(payload, datapath));
     }
 }
 
@@ -62,19 +58,11 @@ impl<'a, S: Storage, D: Datapath> Wire<'a, S, D> {
         Self { station, datapath, frames: 0, bytes: 0, had_room: false }
     }
 
+    /// Call it before a frame is queued.
     #[inline(always)]
-    fn emit(
-        &mut self,
-        route: Route<&HostAddress>,
-        pds: &Header,
-        semantic: Semantic<'_>,
-        payload: HostSpan,
-    ) {
-        let packet = self.station.link.packet::<D>(route, pds, semantic, payload.len_bytes);
+    fn note_frame(&mut self) {
         self.frames += 1;
-        self.bytes += packet.frame_bytes::<D>();
         self.had_room = D::TAKES_TWO_FRAMES && self.datapath.can_transmit();
-        self.datapath.transmit_words(&packet, payload, packet.egress::<D>());
     }
 }
 
@@ -118,7 +106,10 @@ impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
             len_bytes,
         });
         let route = Route { to: &route.to, mac: route.mac, entropy: route.entropy };
-        self.emit(route, header, semantic, payload.unwrap_or_default());
+        let payload = payload.unwrap_or_default();
+        self.note_frame();
+        let packet = self.station.link.packet::<D>(route, header, semantic, payload.len_bytes);
+        self.bytes += packet.send(Some(payload), self.datapath);
     }
 
     fn reply(&mut self, to: &Origin, header: &Header, semantic: Semantic<'_>) {
@@ -141,7 +132,11 @@ impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
     ) {
         let address = work.address + u64::from(part.offset_bytes);
         let payload = HostSpan { address, len_bytes: part.len_bytes };
-        self.emit(route, &Header::Request(header), Semantic::Request(heading, part), payload);
+        let (header, semantic) = (Header::Request(header), Semantic::Request(heading, part));
+        self.note_frame();
+        let packet = self.station.link.packet::<D>(route, &header, semantic, payload.len_bytes);
+        self.bytes += packet.frame_bytes::<D>();
+        self.datapath.transmit_words(&packet, payload, packet.egress::<D>());
     }
 }
 

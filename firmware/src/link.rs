@@ -10,7 +10,7 @@ use uenic_transport::wire::ses::Semantic;
 use uenic_transport::wire::{Out, TRAILER_BYTES, UDP_PORT};
 
 use crate::Datapath;
-use crate::datapath::{Egress, Headers, PORT_BLOCK_LEN, PortSettings};
+use crate::datapath::{Egress, Headers, HostSpan, PORT_BLOCK_LEN, PortSettings};
 
 /// The owner of the standard port sends from here up: above the range that Linux hands out.
 const FIRST_ENTROPY_PORT: u16 = 0xF000;
@@ -59,7 +59,33 @@ impl Headers for Packet<'_> {
     }
 }
 
+/// A packet that is written by one copy of the code, wherever it is sent from.
+struct AnyPacket<'a>(&'a Packet<'a>);
+
+impl Headers for AnyPacket<'_> {
+    #[inline(never)]
+    fn len_bytes(&self) -> usize {
+        self.0.len_bytes()
+    }
+
+    #[inline(never)]
+    fn write(&self, out: &mut impl Out) {
+        self.0.write(out);
+    }
+}
+
 impl Packet<'_> {
+    /// Sends it the general way, and returns the frame's size. Without a payload it is fenced.
+    #[inline(never)]
+    pub(crate) fn send<D: Datapath>(&self, payload: Option<HostSpan>, datapath: &mut D) -> u32 {
+        let (head, egress) = (AnyPacket(self), self.egress::<D>());
+        match payload {
+            Some(payload) => datapath.transmit_words(&head, payload, egress),
+            None => datapath.reply_words(&head, egress),
+        }
+        (head.len_bytes() + TRAILER_BYTES) as u32 + self.payload_bytes
+    }
+
     #[inline(always)]
     fn transport_bytes(&self) -> usize {
         self.pds.len_bytes() + self.semantic.len_bytes()

@@ -21,6 +21,13 @@ pub struct Ip {
     last: u32,
 }
 
+/// A card's core takes a dozen instructions for this.
+#[cfg_attr(target_arch = "riscv32", cold, inline(never))]
+#[cfg_attr(not(target_arch = "riscv32"), inline)]
+fn in_network_order(word: u32) -> u32 {
+    word.to_be()
+}
+
 impl PartialEq for Ip {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
@@ -92,12 +99,11 @@ impl Ip {
     /// The inverse of [`from_octets`](Self::from_octets).
     #[inline]
     pub fn octets(&self) -> [u8; 16] {
-        let [a, b, c, d] = self.words();
         let start = match self.is_ipv6() {
-            true => [a.to_be(), b.to_be(), c.to_be()],
+            true => [!self.head, self.middle[0], self.middle[1]].map(in_network_order),
             false => [0, 0, MAPPED.to_be()],
         };
-        zerocopy::transmute!([start[0], start[1], start[2], d.to_be()])
+        zerocopy::transmute!([start[0], start[1], start[2], self.last.to_be()])
     }
 
     /// All its words in one. That of an IPv4 address is the address.
