@@ -7,9 +7,9 @@ crate::codes! {
         /// Nothing. What it holds or is given completes as flushed.
         #[default]
         Reset = 0,
-        /// It takes receives, but peers cannot reach it. Sends complete as flushed.
+        /// It takes receives, but peers cannot reach it. Sends fail as `Internal`.
         Init = 1,
-        /// Peers reach it. Sends complete as flushed.
+        /// Peers reach it. Sends fail as `Internal`.
         ReadyToReceive = 2,
         /// It sends too.
         ReadyToSend = 3,

@@ -70,7 +70,10 @@ pub(crate) struct Native {
 
 impl Native {
     pub(crate) fn start(raw_only: bool, moment: Moment<'_>) -> Self {
-        let profile = Profile { raw_only, ..Profile::CARD };
+        // As many contexts as the image would have, so that a crowded card can be tried without one.
+        let contexts = Profile::for_core(moment.hardware.memory_bytes).sender.contexts;
+        let mut profile = Profile { raw_only, ..Profile::CARD };
+        (profile.sender.contexts, profile.receiver.contexts) = (contexts, contexts);
         let counters = retained::saved_counters(&moment.hardware.retained);
         let firmware = Firmware::new(&mut Heap, &profile, counters, &moment);
         let major = INTERFACE::MAJOR.val(iface::VERSION_MAJOR.into());

@@ -174,13 +174,15 @@ impl State {
 
 fn describe(body: &[u8], time: Duration) -> Seen<'_> {
     let kind = match body[0] >> 3 {
-        2 => PacketKind::Data,
-        7..=9 => PacketKind::Ack,
+        2..=4 | 6 => PacketKind::Data,
+        // A RUDI response, with data or without.
+        5 if body[1] & 0x80 != 0 || body[0] & 1 != 0 => PacketKind::Data,
+        5 | 7..=9 => PacketKind::Ack,
         10 => PacketKind::Nack,
         11 => PacketKind::Control,
         _ => PacketKind::Other,
     };
     let is_resend = matches!(kind, PacketKind::Data | PacketKind::Control) && body[1] & 0x10 != 0;
-    let payload = if kind == PacketKind::Data { &body[DATA_HEADER_BYTES..] } else { &[] };
-    Seen { kind, is_resend, payload, time }
+    let payload = body.get(DATA_HEADER_BYTES..).filter(|_| kind == PacketKind::Data).unwrap_or_default();
+    Seen { kind, is_resend, payload, frame_bytes: body.len(), time }
 }

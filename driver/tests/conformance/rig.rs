@@ -69,6 +69,8 @@ pub struct Seen<'a> {
     pub kind: PacketKind,
     pub is_resend: bool,
     pub payload: &'a [u8],
+    /// Give or take the headers below UDP.
+    pub frame_bytes: usize,
     pub time: Duration,
 }
 
@@ -220,6 +222,7 @@ impl Rig {
                     kind: packet.kind(),
                     is_resend: packet.is_resend(),
                     payload: packet.payload(),
+frame_bytes: packet.frame().len(),
                     time: packet.time(),
                 })
             }),

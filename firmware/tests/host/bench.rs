@@ -24,10 +24,10 @@ pub const OTHER_JOB: u32 = 2;
 const JOB: u32 = 1;
 const DEPTH_LOG2: u8 = 5;
 const ADMIN: usize = 0x1000;
-const COMPLETIONS: usize = 0x2000;
-const SENDS: usize = 0x3000;
-const RECEIVES: usize = 0x4000;
-const RINGS_END: usize = 0x5000;
+const COMPLETIONS: usize = ADMIN + admin::BLOCK_BYTES;
+const SENDS: usize = COMPLETIONS + 0x1000;
+const RECEIVES: usize = SENDS + 0x1000;
+const RINGS_END: usize = RECEIVES + 0x1000;
 const REGION_ADDRESS: u64 = 1 << 32;
 
 struct Host {
@@ -173,6 +173,10 @@ impl Host {
 
 impl Bench {
     pub fn with_endpoint() -> Self {
+        Self::with_service(admin::Service::Rud)
+    }
+
+    pub fn with_service(service: admin::Service) -> Self {
         let host = Host::new();
         let firmware = Firmware::new(&mut Heap, &Profile::CARD, Counters::default(), &host);
         let mut bench = Self { firmware, host, commands: 0, sends: 0, completions: 0 };
@@ -188,7 +192,7 @@ impl Bench {
             send_address: (SENDS as u64).into(),
             receive_address: (RECEIVES as u64).into(),
             job: JOB.into(),
-            service: admin::Service::Rud as u8,
+            service: service as u8,
             send_depth_log2: DEPTH_LOG2,
             ..FromZeros::new_zeroed()
         };
@@ -289,6 +293,30 @@ impl Bench {
     pub fn post_receive_without_doorbell(&mut self, descriptor: Descriptor) {
         self.write(RECEIVES + ENTRIES_OFFSET, &descriptor);
         self.write(RECEIVES, &1u32.to_le());
+    }
+
+    /// The receive queue holds just one.
+    pub fn post_receive(&mut self, descriptor: Descriptor) {
+        self.post_receive_without_doorbell(descriptor);
+        self.publish_receives(1);
+    }
+
+    pub fn publish_receives(&mut self, host_index: u32) {
+        self.ring(RECEIVES, host_index, Doorbell::Receive(ENDPOINT.index() as u8));
+    }
+
+    pub fn mend_send_index(&mut self) {
+        self.write(SENDS, &self.sends.to_le());
+    }
+
+    pub fn state(&mut self) -> admin::EndpointState {
+        self.command(&admin::QueryEndpoint { handle: ENDPOINT }).unwrap();
+        let at = entry::<Reply>(ADMIN + admin::REPLIES_OFFSET, self.commands - 1, admin::DEPTH_LOG2);
+        admin::EndpointState::from_code(self.read(at)).unwrap()
+    }
+
+    pub fn first_event(&self) -> uenic_firmware::iface::event::Event {
+        self.read(ADMIN + admin::EVENTS_OFFSET)
     }
 
     /// Hands the firmware the last packet that it sent, which has no payload.

@@ -1,6 +1,9 @@
 //! The firmware under a host that writes what the driver never would.
 
 mod bench;
+mod srd;
+#[path = "../../../driver/tests/tables/mod.rs"]
+mod tables;
 
 use bench::{Bench, ENDPOINT, OTHER_JOB, PEER, REGION, REGION_BYTES};
 use proptest::prelude::*;
