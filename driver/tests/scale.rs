@@ -10,7 +10,7 @@ use uenic::{
     Options, Request, Transport, Window,
 };
 
-const CONTEXTS: u16 = 64;
+const CONTEXTS: usize = 64;
 const SECOND: Duration = Duration::from_secs(1);
 
 struct Host {
@@ -79,7 +79,7 @@ fn a_million_fetch_and_adds_from_four_initiators_return_each_value_once() {
 fn crowd(peers: usize) -> (Fabric, Host, Vec<Host>) {
     let fabric = Fabric::builder().seed(2).cards(1 + peers).memory_bytes(256 << 10).build().unwrap();
     let shared = Host::new(&fabric, 0, 4096);
-    assert_eq!(shared.device.info().max_contexts, CONTEXTS.into());
+    assert_eq!(shared.device.info().max_contexts, CONTEXTS);
     let peers = (1..=peers).map(|card| Host::new(&fabric, card, 8)).collect();
     (fabric, shared, peers)
 }
@@ -123,7 +123,7 @@ fn a_thousand_peers_share_64_contexts_fairly_in_both_directions() {
 
 #[test]
 fn dead_peers_that_hold_every_context_keep_a_live_one_out_only_for_a_time() {
-    let (fabric, mut shared, mut peers) = crowd(usize::from(CONTEXTS) + 1);
+    let (fabric, mut shared, mut peers) = crowd(CONTEXTS + 1);
     let mut live = peers.pop().unwrap();
     let handles: Vec<_> = peers.iter().map(|peer| [peer.handle_for(&shared), shared.handle_for(peer)]).collect();
     for (peer, [to_shared, to_peer]) in peers.iter_mut().zip(&handles) {
@@ -174,7 +174,7 @@ fn a_flood_of_syns_fills_only_its_share_and_established_peers_go_on() {
     }
     assert_eq!(established.device.counters().unwrap().contexts_opened, 1);
     let (counters, contexts) = (shared.device.counters().unwrap(), shared.device.manager().contexts().unwrap());
-    assert!(counters.tx_nacks > 15_000 && contexts.targets.len() <= CONTEXTS.into(), "{counters:?}");
+    assert!(counters.tx_nacks > 15_000 && contexts.targets.len() <= CONTEXTS, "{counters:?}");
 }
 
 /// Another context's first packet.

@@ -99,7 +99,7 @@ impl Pair {
                 let crc = checksum(CrcAlgorithm::Crc32Iscsi, &frame[SOURCE_ADDRESS..]) as u32;
                 self.fabric.inject(&[&frame[..], &crc.to_be_bytes()].concat());
             }
-            if let Some(completion) = self.a.queue.wait(SECOND / 100).unwrap().next() {
+            if let Some(completion) = self.a.queue.wait(SECOND / 2000).unwrap().next() {
                 return completion.result;
             }
         }

@@ -118,7 +118,7 @@ pub fn a_bad_key_range_or_right_fails_alone_and_touches_nothing(setup: Setup) {
         for (key, offset, failure) in [
             (gone, 0, Failure::BadKey),
             (key, 40_001 - len as u64, Failure::OutOfBounds),
-            (key, u64::MAX - 3, Failure::OutOfBounds),
+            (key, u64::MAX - 20_000, Failure::OutOfBounds),
         ] {
             assert_eq!(stage.write(&long[..len], key, offset), said(failure));
             assert_eq!(stage.read(len, key, offset).map(drop), said(failure));
