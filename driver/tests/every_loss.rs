@@ -77,7 +77,8 @@ impl Exchange<'_> {
 
     fn write(&mut self, data: Option<u64>) {
         let (key, bytes) = (self.window.key(), &self.bytes[..]);
-        self.a.post(|to, _| data.into_iter().fold(Request::write(to, bytes, key, 0), Request::data));
+        self.a
+            .post(|to, _| data.into_iter().fold(Request::write(to, bytes, key, 0), Request::data));
         let (written, told) = self.finish(data.iter().len());
         assert_eq!((written.result, self.memory()), (Ok(()), self.bytes.clone()));
         assert!(told.iter().all(|it| (it.operation, it.data) == (Operation::RemoteWrite, data)));
@@ -142,7 +143,8 @@ fn with_every_loss(config: &EndpointConfig, exchange: impl Fn(&mut Exchange<'_>)
         exchange(&mut Exchange { fabric: &fabric, a: &mut a, b: &mut b, window: &window, bytes });
         fabric.run_for(Duration::from_secs(3));
         for end in [&mut a, &mut b] {
-            let (contexts, counters) = (end.device.manager().contexts().unwrap(), end.device.counters().unwrap());
+            let (contexts, counters) =
+                (end.device.manager().contexts().unwrap(), end.device.counters().unwrap());
             assert!(contexts.initiators.is_empty() && contexts.targets.is_empty(), "{contexts:?}");
             assert_eq!(counters.contexts_opened, counters.contexts_closed);
             assert!(end.queue.poll().unwrap().next().is_none(), "it completed twice");

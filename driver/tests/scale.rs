@@ -1,4 +1,4 @@
-//! Many operations and many peers. 
+//! Many operations and many peers.
 #![cfg(feature = "sim")]
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +22,8 @@ struct Host {
 
 impl Host {
     fn new(fabric: &Fabric, card: usize, depth: usize) -> Self {
-        let options = Options::default().unreachable_after(10 * SECOND).unresponsive_after(60 * SECOND);
+        let options =
+            Options::default().unreachable_after(10 * SECOND).unresponsive_after(60 * SECOND);
         let device = fabric.open_with(card, &options).unwrap();
         let queue = device.completion_queue(depth).unwrap();
         let config = EndpointConfig::new(Transport::Rud).depth(depth, 1);
@@ -35,7 +36,9 @@ impl Host {
     }
 
     fn write(&mut self, to: &AddressHandle, target: &Host, len: usize, id: u64) {
-        self.endpoint.post(Request::write(to, &vec![1; len][..], target.window.key(), 0), id).unwrap();
+        self.endpoint
+            .post(Request::write(to, &vec![1; len][..], target.window.key(), 0), id)
+            .unwrap();
     }
 
     fn result(&mut self) -> Result<(), Failure> {
@@ -58,7 +61,13 @@ fn a_million_fetch_and_adds_from_four_initiators_return_each_value_once() {
         for (nth, host) in initiators.iter_mut().enumerate() {
             let mut batch = host.endpoint.batch();
             while posted[nth] < EACH.min(done[nth] + DEPTH) {
-                let add = Request::fetch_atomic(&handles[nth], AtomicOp::Sum, &1u64, target.window.key(), 0);
+                let add = Request::fetch_atomic(
+                    &handles[nth],
+                    AtomicOp::Sum,
+                    &1u64,
+                    target.window.key(),
+                    0,
+                );
                 batch.post(add, 0).unwrap();
                 posted[nth] += 1;
             }
@@ -77,7 +86,8 @@ fn a_million_fetch_and_adds_from_four_initiators_return_each_value_once() {
 
 /// Card 0, which is shared, and its peers.
 fn crowd(peers: usize) -> (Fabric, Host, Vec<Host>) {
-    let fabric = Fabric::builder().seed(2).cards(1 + peers).memory_bytes(256 << 10).build().unwrap();
+    let fabric =
+        Fabric::builder().seed(2).cards(1 + peers).memory_bytes(256 << 10).build().unwrap();
     let shared = Host::new(&fabric, 0, 4096);
     assert_eq!(shared.device.info().max_contexts, CONTEXTS);
     let peers = (1..=peers).map(|card| Host::new(&fabric, card, 8)).collect();
@@ -86,7 +96,8 @@ fn crowd(peers: usize) -> (Fabric, Host, Vec<Host>) {
 
 #[track_caller]
 fn assert_fair(what: &str, times: &[Duration]) {
-    let (slowest, mean) = (*times.iter().max().unwrap(), times.iter().sum::<Duration>() / times.len() as u32);
+    let (slowest, mean) =
+        (*times.iter().max().unwrap(), times.iter().sum::<Duration>() / times.len() as u32);
     println!("{what}: slowest {slowest:?}, mean {mean:?}");
     assert!(slowest <= 3 * mean, "{what}: the slowest took {slowest:?}, and the mean is {mean:?}");
 }
@@ -94,7 +105,8 @@ fn assert_fair(what: &str, times: &[Duration]) {
 #[test]
 fn a_thousand_peers_share_64_contexts_fairly_in_both_directions() {
     let (fabric, mut shared, mut peers) = crowd(1000);
-    let handles: Vec<_> = peers.iter().map(|peer| [peer.handle_for(&shared), shared.handle_for(peer)]).collect();
+    let handles: Vec<_> =
+        peers.iter().map(|peer| [peer.handle_for(&shared), shared.handle_for(peer)]).collect();
     for len in [64, 32 << 10] {
         let (before, start) = (shared.device.counters().unwrap().write_recv_bytes, fabric.now());
         for (peer, [to_shared, _]) in peers.iter_mut().zip(&handles) {
@@ -125,7 +137,8 @@ fn a_thousand_peers_share_64_contexts_fairly_in_both_directions() {
 fn dead_peers_that_hold_every_context_keep_a_live_one_out_only_for_a_time() {
     let (fabric, mut shared, mut peers) = crowd(CONTEXTS + 1);
     let mut live = peers.pop().unwrap();
-    let handles: Vec<_> = peers.iter().map(|peer| [peer.handle_for(&shared), shared.handle_for(peer)]).collect();
+    let handles: Vec<_> =
+        peers.iter().map(|peer| [peer.handle_for(&shared), shared.handle_for(peer)]).collect();
     for (peer, [to_shared, to_peer]) in peers.iter_mut().zip(&handles) {
         peer.write(to_shared, &shared, 8, 0);
         shared.write(to_peer, peer, 8, 0);
@@ -144,7 +157,11 @@ fn dead_peers_that_hold_every_context_keep_a_live_one_out_only_for_a_time() {
     let to_live = shared.handle_for(&live);
     shared.write(&to_live, &live, 8, 1);
     let failures = std::iter::repeat_with(|| shared.result()).take_while(Result::is_err).count();
-    assert!(failures <= peers.len() && fabric.now() - start < 61 * SECOND, "{:?}", fabric.now() - start);
+    assert!(
+        failures <= peers.len() && fabric.now() - start < 61 * SECOND,
+        "{:?}",
+        fabric.now() - start
+    );
 }
 
 #[test]
@@ -173,7 +190,8 @@ fn a_flood_of_syns_fills_only_its_share_and_established_peers_go_on() {
         assert!(fabric.now() - start < Duration::from_micros(100));
     }
     assert_eq!(established.device.counters().unwrap().contexts_opened, 1);
-    let (counters, contexts) = (shared.device.counters().unwrap(), shared.device.manager().contexts().unwrap());
+    let (counters, contexts) =
+        (shared.device.counters().unwrap(), shared.device.manager().contexts().unwrap());
     assert!(counters.tx_nacks > 15_000 && contexts.targets.len() <= CONTEXTS, "{counters:?}");
 }
 
@@ -183,6 +201,7 @@ fn with_psn(frame: &[u8], psn: u32) -> Vec<u8> {
     const PSN: usize = 46;
     let mut frame = frame[..frame.len() - 4].to_vec();
     frame[PSN..PSN + 4].copy_from_slice(&psn.to_be_bytes());
-    let crc = crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, &frame[SOURCE_ADDRESS..]) as u32;
+    let crc =
+        crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, &frame[SOURCE_ADDRESS..]) as u32;
     [&frame[..], &crc.to_be_bytes()].concat()
 }

@@ -89,7 +89,9 @@ impl Pair {
     fn send_with_answers(&mut self, change: impl Fn(&mut Vec<u8>)) -> Result<(), Failure> {
         let (frames, acks) = mpsc::channel();
         self.fabric.drop_if(move |packet| {
-            packet.kind() == PacketKind::Ack && packet.from().is_some() && frames.send(packet.frame().to_vec()).is_ok()
+            packet.kind() == PacketKind::Ack
+                && packet.from().is_some()
+                && frames.send(packet.frame().to_vec()).is_ok()
         });
         self.post(8);
         loop {
@@ -152,7 +154,10 @@ impl Pair {
                 }
                 self.fabric.kill(1);
                 let (start, result) = (self.fabric.now(), self.send(8));
-                assert_eq!((self.fabric.now() - start).as_secs(), if code == "13" { 60 } else { 10 });
+                assert_eq!(
+                    (self.fabric.now() - start).as_secs(),
+                    if code == "13" { 60 } else { 10 }
+                );
                 result
             }
             "14" => {
@@ -162,15 +167,21 @@ impl Pair {
             "18" => self.send_with_answers(|ack| ack[RETURN_CODE] = 0x06),
             // A NACK for the same packet, which says that there is no context to spare.
             "32" => self.send_with_answers(|ack| {
-                let psn = u32::from_be_bytes(*ack[PDS + 4..].first_chunk().unwrap()).wrapping_add(1);
-                ack[PDS..][..10].copy_from_slice(&[&[0x50, 0, 4, 0], &psn.to_be_bytes()[..], &[0, 0]].concat());
+                let psn =
+                    u32::from_be_bytes(*ack[PDS + 4..].first_chunk().unwrap()).wrapping_add(1);
+                ack[PDS..][..10]
+                    .copy_from_slice(&[&[0x50, 0, 4, 0], &psn.to_be_bytes()[..], &[0, 0]].concat());
             }),
             "33" => {
                 // Ordered flows keep their contexts for as long as their receivers are not ready.
                 let rod = EndpointConfig::new(Transport::Rod);
-                let targets = [(); 60].map(|()| self.b.device.endpoint(&self.b.queue, &rod).unwrap());
-                let mut sources = [(); 2].map(|()| self.a.device.endpoint(&self.a.queue, &rod).unwrap());
-                let handles = targets.each_ref().map(|it| self.a.device.address_handle(it.address()).unwrap());
+                let targets =
+                    [(); 60].map(|()| self.b.device.endpoint(&self.b.queue, &rod).unwrap());
+                let mut sources =
+                    [(); 2].map(|()| self.a.device.endpoint(&self.a.queue, &rod).unwrap());
+                let handles = targets
+                    .each_ref()
+                    .map(|it| self.a.device.address_handle(it.address()).unwrap());
                 for (source, to) in handles.iter().flat_map(|to| [(0, to), (1, to)]) {
                     sources[source].post(Request::send(to, b"x"), 1).unwrap();
                 }
@@ -195,7 +206,8 @@ fn each_status_has_the_cause_and_meaning_that_its_row_says() {
     for row in rows.iter().filter(|row| row[3] != "Firmware's host") {
         let result = Pair::new(&srd()).bring_about(&row[0]);
         let name = result.err().map_or(String::new(), |failure| format!("{failure:?}"));
-        let done = result.map_or_else(|it| if it.outcome_is_unknown() { "Perhaps" } else { "No" }, |()| "Yes");
+        let done = result
+            .map_or_else(|it| if it.outcome_is_unknown() { "Perhaps" } else { "No" }, |()| "Yes");
         assert_eq!((&name, done), (&row[2], row[4].as_str()), "status {}", row[0]);
     }
 }
@@ -252,7 +264,10 @@ fn a_write_with_data_takes_a_receive_and_gives_it_back_if_it_is_given_up() {
     let _to_a = pair.b.device.address_handle(pair.a.endpoint.address()).unwrap();
     let (window, bytes) = (pair.b.device.window(9000, Access::new().write()).unwrap(), [1; 9000]);
     let write = |pair: &mut Pair| {
-        pair.a.endpoint.post(Request::write(&pair.to_b, &bytes, window.key(), 0).data(5), 0).unwrap();
+        pair.a
+            .endpoint
+            .post(Request::write(&pair.to_b, &bytes, window.key(), 0).data(5), 0)
+            .unwrap();
     };
     write(&mut pair);
     assert_eq!(pair.a.next().result, Err(Failure::ReceiverNotReady));
@@ -260,7 +275,10 @@ fn a_write_with_data_takes_a_receive_and_gives_it_back_if_it_is_given_up() {
     pair.b.receive(8);
     write(&mut pair);
     let Completion { operation, result, data, message_len, buffer, .. } = pair.b.next();
-    assert_eq!((operation, result, data, message_len), (Operation::RemoteWrite, Ok(()), Some(5), 9000));
+    assert_eq!(
+        (operation, result, data, message_len),
+        (Operation::RemoteWrite, Ok(()), Some(5), 9000)
+    );
     assert_eq!((buffer.len(), buffer.capacity(), pair.a.next().result), (0, 8, Ok(())));
 
     pair.b.receive(8);

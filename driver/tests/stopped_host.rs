@@ -32,7 +32,8 @@ fn be_the_host(socket: &str) {
     let device = Device::open(&format!("vfio-user:{socket}")).unwrap();
     let mut queue = device.completion_queue(QUEUE_DEPTH as usize).unwrap();
     let endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
-    let _window = device.window(WINDOW_BYTES, Access::new().read().write().atomic().key(KEY)).unwrap();
+    let _window =
+        device.window(WINDOW_BYTES, Access::new().read().write().atomic().key(KEY)).unwrap();
     eprintln!("{}", endpoint.address());
     std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
     let mut next = || queue.wait(PATIENCE).unwrap().next().unwrap().data.unwrap();
@@ -53,7 +54,9 @@ fn a_stopped_host_still_serves_and_its_full_queue_pushes_back() {
     let _server = fabric.serve(0, &socket).unwrap();
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", TEST, "--nocapture"]).env(SOCKET_VARIABLE, &socket);
-    let mut host = Host(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+    let mut host = Host(
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap(),
+    );
     let mut lines = BufReader::new(host.0.stderr.take().unwrap()).lines().map(Result::unwrap);
     let (address, pid) = (lines.next().unwrap().parse().unwrap(), Pid::from_child(&host.0));
     kill_process(pid, Signal::STOP).unwrap();
@@ -63,7 +66,8 @@ fn a_stopped_host_still_serves_and_its_full_queue_pushes_back() {
     let mut queue = device.completion_queue(64).unwrap();
     let mut endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
     let to = device.address_handle(address).unwrap();
-    let mut next = |timeout| queue.wait(timeout).unwrap().next().inspect(|it| assert_eq!(it.result, Ok(())));
+    let mut next =
+        |timeout| queue.wait(timeout).unwrap().next().inspect(|it| assert_eq!(it.result, Ok(())));
     let bytes: Vec<u8> = (0..WINDOW_BYTES - 8).map(|nth| (nth % 251) as u8).collect();
     endpoint.post(Request::write(&to, &bytes[..], key, 8), 0).unwrap();
     next(PATIENCE).unwrap();

@@ -153,6 +153,9 @@ impl<S: Storage> Firmware<S> {
         let code = Code::from_code(descriptor.operation);
         let taken = match code {
             Some(Code::Extend) => return endpoint.extension = zerocopy::transmute!(descriptor),
+            _ if matches!(endpoint.state, EndpointState::Init | EndpointState::ReadyToReceive) => {
+                Err(Status::Internal)
+            }
             _ if !may_send => Err(Status::Flushed),
             Some(Code::Send) if endpoint.service.is_none() => self.take_frame(id, &descriptor),
             Some(Code::Reserve) => self.reserve(id, &descriptor),

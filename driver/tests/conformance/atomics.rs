@@ -36,8 +36,14 @@ pub fn each_kind_of_atomic_changes_just_its_elements(setup: Setup) {
     window.write(0, &[0x11; 16]).unwrap();
     let old = a.run(Request::fetch_atomic(to_b, AtomicOp::Difference, &0x12u8, key, 3));
     assert_eq!(old.fetched(), Some(0x11u8));
-    assert_eq!(a.run(Request::atomic(to_b, AtomicOp::Min, &[-2i16, 0x7000], key, 6)).result, Ok(()));
-    assert_eq!(bytes_of(window)[..10], [0x11, 0x11, 0x11, 0xFF, 0x11, 0x11, 0xFE, 0xFF, 0x11, 0x11]);
+    assert_eq!(
+        a.run(Request::atomic(to_b, AtomicOp::Min, &[-2i16, 0x7000], key, 6)).result,
+        Ok(())
+    );
+    assert_eq!(
+        bytes_of(window)[..10],
+        [0x11, 0x11, 0x11, 0xFF, 0x11, 0x11, 0xFE, 0xFF, 0x11, 0x11]
+    );
 
     for (compare, old) in [(5u32, 0x1111_1111u32), (0x1111_1111, 0x1111_1111), (0x1111_1111, 42)] {
         let swap = Request::compare_atomic(to_b, AtomicOp::SwapIfEqual, &compare, &42u32, key, 12);
@@ -46,17 +52,32 @@ pub fn each_kind_of_atomic_changes_just_its_elements(setup: Setup) {
 
     let gradient: Vec<f32> = (0..250).map(|nth| nth as f32 / 8.0).collect();
     for _ in 0..3 {
-        assert_eq!(a.run(Request::atomic(to_b, AtomicOp::Sum, &gradient[..], key, 100)).result, Ok(()));
+        assert_eq!(
+            a.run(Request::atomic(to_b, AtomicOp::Sum, &gradient[..], key, 100)).result,
+            Ok(())
+        );
     }
     let sums: Vec<u8> = gradient.iter().flat_map(|part| (3.0 * part).to_le_bytes()).collect();
     assert!(bytes_of(window)[96..1104] == [&[0; 4], &sums[..], &[0; 4]].concat());
 
-    for (op, operand, old) in [(AtomicOp::Write, 1.5, 0.0), (AtomicOp::Product, -4.0, 1.5), (AtomicOp::Read, 9.0, -6.0f64)] {
-        assert_eq!(a.run(Request::fetch_atomic(to_b, op, &operand, key, 2040)).fetched(), Some(old));
+    for (op, operand, old) in [
+        (AtomicOp::Write, 1.5, 0.0),
+        (AtomicOp::Product, -4.0, 1.5),
+        (AtomicOp::Read, 9.0, -6.0f64),
+    ] {
+        assert_eq!(
+            a.run(Request::fetch_atomic(to_b, op, &operand, key, 2040)).fetched(),
+            Some(old)
+        );
     }
     let (one, two) = (Bf16(0x3F80), Bf16(0x4000));
-    (0..2).for_each(|_| assert_eq!(a.run(Request::atomic(to_b, AtomicOp::Sum, &one, key, 2000)).result, Ok(())));
-    assert_eq!(a.run(Request::fetch_atomic(to_b, AtomicOp::Read, &one, key, 2000)).fetched(), Some(two));
+    (0..2).for_each(|_| {
+        assert_eq!(a.run(Request::atomic(to_b, AtomicOp::Sum, &one, key, 2000)).result, Ok(()))
+    });
+    assert_eq!(
+        a.run(Request::fetch_atomic(to_b, AtomicOp::Read, &one, key, 2000)).fetched(),
+        Some(two)
+    );
 }
 
 pub fn a_bad_atomic_fails_alone_and_touches_nothing(setup: Setup) {
@@ -73,9 +94,15 @@ pub fn a_bad_atomic_fails_alone_and_touches_nothing(setup: Setup) {
         let add = Request::fetch_atomic(to_b, AtomicOp::Sum, &1u64, key, offset);
         assert_eq!(a.run(add).result, Err(failure));
     }
-    assert_eq!(a.run(Request::atomic(to_b, AtomicOp::Sum, &[1u64; 3], *key, 48)).result, Err(Failure::OutOfBounds));
+    assert_eq!(
+        a.run(Request::atomic(to_b, AtomicOp::Sum, &[1u64; 3], *key, 48)).result,
+        Err(Failure::OutOfBounds)
+    );
     for window in [&*window, &not_atomic, &unreadable] {
         assert_eq!(bytes_of(window), [0; 64]);
     }
-    assert_eq!(a.run(Request::atomic(to_b, AtomicOp::Sum, &1u64, unreadable.key(), 0)).result, Ok(()));
+    assert_eq!(
+        a.run(Request::atomic(to_b, AtomicOp::Sum, &1u64, unreadable.key(), 0)).result,
+        Ok(())
+    );
 }

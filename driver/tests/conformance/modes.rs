@@ -31,7 +31,8 @@ pub fn each_operation_sees_the_writes_and_atomics_before_it(setup: Setup) {
     let Stage { a, to_b, key, .. } = &mut Stage::new(&rig, 6000);
     rig.set_faults(FAULTY);
     for round in 0..20 / SCALE {
-        let (noise, buffer, mut expected) = (content(99, 6000), a.buffer(6000), content(round, 6000));
+        let (noise, buffer, mut expected) =
+            (content(99, 6000), a.buffer(6000), content(round, 6000));
         let requests = [
             Request::write(to_b, &noise[..], *key, 0),
             Request::atomic(to_b, AtomicOp::Sum, &5u64, *key, 0),

@@ -72,7 +72,8 @@ pub fn writes_and_reads_land_intact_on_a_faulty_network(setup: Setup) {
     let long = 100 / SCALE as usize * mtu + 3;
     let sizes = [0, 1, 16, 17, 1000, mtu - 1, mtu, mtu + 1, 3 * mtu, long, 5, long];
     // A byte between each two shows an overrun, and makes the addresses odd.
-    let offsets = sizes.iter().scan(1, |next, size| Some(std::mem::replace(next, *next + size + 1)));
+    let offsets =
+        sizes.iter().scan(1, |next, size| Some(std::mem::replace(next, *next + size + 1)));
     let parts: Vec<_> = offsets.zip(sizes).collect();
     let mut stage = Stage::between((a, b), sizes.iter().sum::<usize>() + sizes.len() + 1);
     let Stage { a, b, to_b, window, key, .. } = &mut stage;
@@ -113,7 +114,9 @@ pub fn a_bad_key_range_or_right_fails_alone_and_touches_nothing(setup: Setup) {
     let window = |access: Access| stage.b.device.window(20_000, access.idempotent()).unwrap();
     let (read_only, write_only) = (window(Access::new().read()), window(Access::new().write()));
     let gone = window(all_rights()).key();
-    let said = |failure| Err(if setup.transport == Transport::Srd { Failure::RemoteAccess } else { failure });
+    let said = |failure| {
+        Err(if setup.transport == Transport::Srd { Failure::RemoteAccess } else { failure })
+    };
     for len in [8, long.len()] {
         for (key, offset, failure) in [
             (gone, 0, Failure::BadKey),
@@ -148,15 +151,19 @@ pub fn memory_that_is_taken_back_midway_fails_what_uses_it(setup: Setup) {
             is_long && !count.count_if(count.get() < 3)
         });
         let buffer = a.message(1, 200_000);
-        let request =
-            if is_read { Request::read(&to_b, buffer, key, 0) } else { Request::write(&to_b, buffer, key, 0) };
+        let request = if is_read {
+            Request::read(&to_b, buffer, key, 0)
+        } else {
+            Request::write(&to_b, buffer, key, 0)
+        };
         a.endpoint.post(request, 1).unwrap();
         rig.until("it has begun", || passed.get() == 3);
         rig.pause(Duration::from_micros(30));
         // The simulated IOMMU would stop a card that still touched it.
         drop(window);
         rig.drop_if(|_| false);
-        let expected = if setup.transport == Transport::Srd { Failure::RemoteAccess } else { Failure::BadKey };
+        let expected =
+            if setup.transport == Transport::Srd { Failure::RemoteAccess } else { Failure::BadKey };
         assert_eq!(a.next().result, Err(expected));
         a.deliver(&mut b, 2, 100);
         rig.assert_quiet([&mut a, &mut b]);
@@ -170,7 +177,8 @@ pub fn a_write_with_data_is_told_once_it_has_landed_and_a_full_queue_pushes_back
     let Stage { a, b, window, key, .. } = &mut stage;
     let mut notices = b.device.completion_queue(4).unwrap();
     let config = rig.config().notice_id(9);
-    let config = if setup.transport == Transport::Srd { config.unsolicited_writes() } else { config };
+    let config =
+        if setup.transport == Transport::Srd { config.unsolicited_writes() } else { config };
     let target = b.device.endpoint(&notices, &config).unwrap();
     let mut address = target.address();
     address.ip = b.address().ip;
@@ -179,17 +187,25 @@ pub fn a_write_with_data_is_told_once_it_has_landed_and_a_full_queue_pushes_back
     let len_of = |number| if number % 2 == 0 { 6000 } else { 10 };
     for number in 0..WRITES {
         let buffer = a.message(number, len_of(number));
-        a.endpoint.post(Request::write(&to, buffer, *key, number * 6000).data(number), number).unwrap();
+        a.endpoint
+            .post(Request::write(&to, buffer, *key, number * 6000).data(number), number)
+            .unwrap();
     }
     (0..4).for_each(|_| assert_eq!(a.next().result, Ok(())));
-    rig.until("the rest is pushed back", || b.counters().rx_not_ready + a.counters().rnr_retries > 0);
+    rig.until("the rest is pushed back", || {
+        b.counters().rx_not_ready + a.counters().rnr_retries > 0
+    });
     rig.assert_quiet([a]);
 
     let mut told = Vec::new();
     for _ in 0..WRITES {
-        let Completion { id, operation, data, message_len, offset, .. } = crate::node::next(&mut notices);
+        let Completion { id, operation, data, message_len, offset, .. } =
+            crate::node::next(&mut notices);
         let number = data.unwrap();
-        assert_eq!((id, operation, message_len, offset), (9, Operation::RemoteWrite, len_of(number), number * 6000));
+        assert_eq!(
+            (id, operation, message_len, offset),
+            (9, Operation::RemoteWrite, len_of(number), number * 6000)
+        );
         assert!(bytes_of(window)[offset as usize..][..message_len] == content(number, message_len));
         told.push(number);
     }
@@ -205,7 +221,8 @@ pub fn a_target_can_count_what_peers_do(setup: Setup) {
     let rig = Rig::new(setup);
     let (writes, reads) = (Counter::new(), Counter::new());
     let config = rig.config().count_remote_writes(&writes).count_remote_reads(&reads);
-    let mut stage = Stage::between((rig.node(0), rig.node_with(1, Options::default(), &config)), 20_000);
+    let mut stage =
+        Stage::between((rig.node(0), rig.node_with(1, Options::default(), &config)), 20_000);
     for len in [8, 100, 20_000] {
         assert_eq!(stage.write(&content(1, len), stage.key, 0), Ok(()));
         assert!(stage.read(len, stage.key, 0).is_ok());
@@ -218,7 +235,9 @@ pub fn a_target_can_count_what_peers_do(setup: Setup) {
 pub fn ends_with_different_mtus_read_from_each_other(setup: Setup) {
     let rig = Rig::new(setup);
     for mtus in [[1024, 4096], [4096, 1024]] {
-        let node = |host: usize| rig.node_with(host, Options::default().payload_mtu(mtus[host]), &rig.config());
+        let node = |host: usize| {
+            rig.node_with(host, Options::default().payload_mtu(mtus[host]), &rig.config())
+        };
         let (mut stage, bytes) = (Stage::between((node(0), node(1)), 30_001), content(3, 30_001));
         assert_eq!(stage.write(&bytes, stage.key, 0), Ok(()));
         assert!(stage.read(bytes.len(), stage.key, 0) == Ok(bytes));
@@ -254,5 +273,8 @@ pub fn an_absolute_endpoint_serves_other_jobs_only_with_memory_that_allows_it(se
     assert!(b.expect_message(1, 8).source.unwrap().is_absolute);
     let mut relative = b.address();
     relative.is_absolute = false;
-    assert_eq!(a.try_send(&a.device.address_handle(relative).unwrap(), 2, 8), Err(Failure::EndpointGone));
+    assert_eq!(
+        a.try_send(&a.device.address_handle(relative).unwrap(), 2, 8),
+        Err(Failure::EndpointGone)
+    );
 }

@@ -183,6 +183,7 @@ fn describe(body: &[u8], time: Duration) -> Seen<'_> {
         _ => PacketKind::Other,
     };
     let is_resend = matches!(kind, PacketKind::Data | PacketKind::Control) && body[1] & 0x10 != 0;
-    let payload = body.get(DATA_HEADER_BYTES..).filter(|_| kind == PacketKind::Data).unwrap_or_default();
+    let payload =
+        body.get(DATA_HEADER_BYTES..).filter(|_| kind == PacketKind::Data).unwrap_or_default();
     Seen { kind, is_resend, payload, frame_bytes: body.len(), time }
 }

@@ -222,7 +222,7 @@ impl Rig {
                     kind: packet.kind(),
                     is_resend: packet.is_resend(),
                     payload: packet.payload(),
-frame_bytes: packet.frame().len(),
+                    frame_bytes: packet.frame().len(),
                     time: packet.time(),
                 })
             }),

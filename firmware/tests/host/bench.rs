@@ -1,7 +1,7 @@
 //! A host's memory and a silent wire around the firmware. Every access is checked.
 
 use std::collections::VecDeque;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, HostSpan, PortSettings};
 use uenic_firmware::hosted::Heap;
@@ -52,7 +52,7 @@ impl Datapath for Host {
     fn port(&self) -> PortSettings {
         PortSettings {
             mac: [2; 6],
-            ip: Ipv4Addr::new(192, 0, 2, 1),
+            ip: IpAddr::from([192, 0, 2, 1]).into(),
             mtu_bytes: 9000,
             prefix_len: 0,
             gateway: None,
@@ -311,7 +311,8 @@ impl Bench {
 
     pub fn state(&mut self) -> admin::EndpointState {
         self.command(&admin::QueryEndpoint { handle: ENDPOINT }).unwrap();
-        let at = entry::<Reply>(ADMIN + admin::REPLIES_OFFSET, self.commands - 1, admin::DEPTH_LOG2);
+        let at =
+            entry::<Reply>(ADMIN + admin::REPLIES_OFFSET, self.commands - 1, admin::DEPTH_LOG2);
         admin::EndpointState::from_code(self.read(at)).unwrap()
     }
 

@@ -17,7 +17,9 @@ fn state_named(name: &str) -> EndpointState {
 }
 
 fn try_move(bench: &mut Bench, state: EndpointState) -> bool {
-    bench.command(&ModifyEndpoint { handle: ENDPOINT, state: state as u8, reserved: [0; 3] }).is_ok()
+    bench
+        .command(&ModifyEndpoint { handle: ENDPOINT, state: state as u8, reserved: [0; 3] })
+        .is_ok()
 }
 
 /// Its last packet is an empty message to itself, which has been flushed.
@@ -45,12 +47,17 @@ fn each_state_allows_the_moves_of_its_row_and_no_others() {
     let rows = tables::rows(PAGE, "States");
     assert_eq!(rows.len(), EndpointState::ALL.len());
     for row in rows {
-        let (from, allowed) = (state_named(&row[0]), Vec::from_iter(row[5].split(", ").map(state_named)));
+        let (from, allowed) =
+            (state_named(&row[0]), Vec::from_iter(row[5].split(", ").map(state_named)));
         for &to in EndpointState::ALL {
             let mut bench = bench_in(from);
             bench.mend_send_index();
             let moved = try_move(&mut bench, to);
-            assert_eq!((moved, bench.state()), if allowed.contains(&to) { (true, to) } else { (false, from) }, "{from:?}");
+            assert_eq!(
+                (moved, bench.state()),
+                if allowed.contains(&to) { (true, to) } else { (false, from) },
+                "{from:?}"
+            );
         }
     }
 }
@@ -76,7 +83,12 @@ fn each_state_treats_sends_receives_and_peers_as_its_row_says() {
         bench.post(send(0, 8));
         let sent = match (&bench.completions()[..], bench.frames_sent() - frames) {
             ([], 1) => "Sent",
-            ([], 0) if try_move(&mut bench, EndpointState::ReadyToSend) && bench.frames_sent() > frames => "Queued",
+            ([], 0)
+                if try_move(&mut bench, EndpointState::ReadyToSend)
+                    && bench.frames_sent() > frames =>
+            {
+                "Queued"
+            }
             ([Status::Flushed], 0) => "Flushed",
             ([Status::Internal], 0) => "Refused",
             other => panic!("{other:?}"),

@@ -1,11 +1,11 @@
-//! More initiators than contexts: the least recently used are asked to close, and closed ones are
+//! More initiators than contexts: idle ones are asked to close, and busy ones in turn, and closed ones are
 //! remembered in little room.
 
 use super::Receiver;
 use crate::Instant;
 use crate::storage::{Id, Storage};
 
-/// How many contexts are compared each time that one is wanted. A full scan would let a flood of
+/// How many contexts are looked at each time that one is wanted. A full scan would let a flood of
 /// SYNs take all of the firmware's time.
 const SAMPLE: usize = 8;
 /// A busy context keeps its place until it has brought this much, so that opening it was worth while.
@@ -50,31 +50,27 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         id.inspect(|&id| self.tombstone_index.insert(key, id)).is_some()
     }
 
-    /// A SYN has found the table full, so this asks one initiator to close.
+    /// A SYN has found the table full, so this asks some initiators to close. If it were just one,
+    /// every second SYN of a crowd would be refused, and a few of them very often.
     #[cold]
     pub(super) fn make_room(&mut self, now: Instant) {
         let capacity = self.contexts.capacity();
         // SYNs are cheap to send, so they can push no established peer out of half of the table.
         let spares_established = self.unconfirmed_contexts >= capacity / 2;
-        let idle_ns = 2 * u64::from(self.tuning.ack_delay_ns);
-        let mut oldest = None;
+        let idle_ns = u64::from(self.tuning.ack_delay_ns);
+        let mut most_busy = 1;
         for _ in 0..SAMPLE.min(capacity) {
             self.hand = (self.hand + 1) % capacity;
             let id = Id::at(self.hand as u16);
-            let context = &self.contexts[id];
-            let has_had_turn =
-                now >= context.heard_at + idle_ns || context.received_bytes >= TURN_BYTES;
+            let context = &mut self.contexts[id];
+            let is_idle = now >= context.heard_at + idle_ns;
+            let has_had_turn = is_idle || most_busy > 0 && context.received_bytes >= TURN_BYTES;
             let is_spared = spares_established && context.last_syn_by.is_some();
-            if has_had_turn
-                && !(context.retired || context.is_unwanted || is_spared)
-                && oldest.is_none_or(|(_, heard_at)| context.heard_at < heard_at)
-            {
-                oldest = Some((id, context.heard_at));
+            if has_had_turn && !(context.retired || context.is_unwanted || is_spared) {
+                context.is_unwanted = true;
+                most_busy -= i32::from(!is_idle);
+                self.wake_by(id, now);
             }
-        }
-        if let Some((id, _)) = oldest {
-            self.contexts[id].is_unwanted = true;
-            self.wake_by(id, now);
         }
     }
 }
