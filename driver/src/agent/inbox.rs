@@ -1,5 +1,5 @@
 //! The receives of a matching endpoint. Every message lands in an overflow buffer, is copied to its
-//! receive or set aside, and the buffer goes straight back to the device.
+//! receive or set aside, and the buffer goes back to the device.
 
 use foldhash::HashMap;
 use uenic_firmware_iface::queue::Arrival;
@@ -183,6 +183,10 @@ impl Agent {
         let Some(inbox) = self.inbox.as_mut().filter(|inbox| !inbox.senders.is_full()) else {
             return;
         };
+        // In runs, since each may cost a doorbell.
+        if inbox.idle_buffers.len() < (inbox.buffer_count / 8).min(32) {
+            return;
+        }
         while let Some(buffer) = inbox.idle_buffers.pop() {
             let work = Work::receive(&buffer);
             self.steps.post(pending, Step::Overflow(buffer), work);

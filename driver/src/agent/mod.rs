@@ -114,6 +114,11 @@ impl Agent {
             Some(RemoteCount { counter: counter.clone()?, offset, seen: 0 })
         });
         let (shared, job) = (&device.shared, device.job());
+        let mut peers = Peers::new(shared, job, address.port);
+        if inbox.is_some() {
+            // Keeps one place in the table, however many handles the application makes.
+            peers.handle_for(*address)?;
+        }
         Ok(Self {
             handle,
             is_listed: false,
@@ -125,7 +130,7 @@ impl Agent {
             messages: Messages::new(&shared.limits, address.key, seed),
             inbox: inbox.transpose()?,
             pulls: Pulls::new(&shared.limits, seed),
-            peers: Peers::new(shared, job, address.port),
+            peers,
             staging: Staging::new(shared, job),
             remote_counts: remote_counts.collect(),
             ticks: 0,
@@ -207,7 +212,10 @@ impl Agent {
             }
             Step::Overflow(buffer) => return self.end_overflow(pending, buffer, report),
             Step::Pull(slot, step) => return self.end_pull_step(pending, slot, step, report),
-            Step::Note(handle) => self.peers.end_note(handle),
+            Step::Note(handle) => {
+                self.peers.end_note(handle);
+                self.start_pulls(pending);
+            }
         }
         Some(())
     }

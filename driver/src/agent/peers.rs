@@ -76,6 +76,10 @@ impl Peers {
         idle.and_then(|index| self.handles.remove(index)).is_some()
     }
 
+    pub(super) fn has_notes(&self) -> bool {
+        self.notes > 0
+    }
+
     pub(super) fn end_note(&mut self, _handle: Arc<AddressHandle>) {
         self.notes -= 1;
     }

@@ -11,7 +11,7 @@ use super::job::Job;
 use super::steps::{Step, Work};
 use super::{Agent, Report};
 use crate::pending::Pending;
-use crate::{Address, AddressHandle, Buffer, Envelope, Failure, Result};
+use crate::{Address, AddressHandle, Buffer, Envelope, Error, Failure, Result};
 
 const MOST_SLOTS: usize = 32;
 /// A slot has at most one of each [`PullStep`] outstanding.
@@ -162,13 +162,17 @@ impl Agent {
         }
     }
 
-    fn start_pulls(&mut self, pending: &mut Pending) {
+    pub(super) fn start_pulls(&mut self, pending: &mut Pending) {
         while !self.is_closing
             && !self.pulls.waiting.is_empty()
             && let Some((slot, pull)) = self.pulls.next()
         {
             match self.equip(&pull) {
                 Ok((handle, staged)) => self.start_pull(pending, slot, pull, handle, staged),
+                // What is outstanding will give back what it has.
+                Err(Error::Full { .. }) if self.pulls.any() || self.peers.has_notes() => {
+                    return self.pulls.waiting.push_front(pull);
+                }
                 Err(_) => {
                     pull.job.into_iter().for_each(|job| job.fail(pending, Failure::NoResources))
                 }

@@ -6,6 +6,8 @@ mod posted;
 mod tests;
 mod unexpected;
 
+use std::hash::{Hash, Hasher};
+
 pub(crate) use order::{Numbering, Reorder, Turn, Word};
 pub(crate) use posted::Posted;
 use uenic_firmware_iface::Handle;
@@ -22,13 +24,22 @@ use crate::address::Place;
 /// let selector = uenic::Selector::tag(0x100).ignoring(0xFF).sent_by(peer);
 /// # Ok::<(), uenic::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Selector {
     /// Its ignored bits are zero.
     tag: Option<u64>,
     ignored: u64,
     sender: Option<Place>,
+}
+
+/// Fewer words than a derived one, since each message is hashed three times.
+impl Hash for Selector {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(u128::from(self.tag.unwrap_or(0)) << 64 | u128::from(self.ignored));
+        self.sender.iter().for_each(|sender| sender.hash(state));
+    }
 }
 
 impl Selector {

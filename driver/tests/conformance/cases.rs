@@ -92,6 +92,7 @@ macro_rules! on_the_host {
             [rud] tags::direct_and_matching_endpoints_understand_each_other,
             [rud] tags::a_request_that_makes_no_sense_is_refused_with_its_buffer,
             [rud] long_messages::long_messages_wait_at_the_sender_and_land_in_any_order,
+            [rud] long_messages::long_messages_arrive_when_the_application_has_every_address_handle,
             [rud] long_messages::ends_with_different_eager_limits_understand_each_other,
             [rud] long_messages::an_address_without_a_key_takes_long_messages_too,
             [rud] long_messages::a_peer_that_does_not_poll_is_not_taken_for_dead,

@@ -40,6 +40,20 @@ pub fn long_messages_wait_at_the_sender_and_land_in_any_order(setup: Setup) {
     a.expect_all_sent(&mut b, count as usize);
 }
 
+pub fn long_messages_arrive_when_the_application_has_every_address_handle(setup: Setup) {
+    let rig = Rig::new(setup);
+    let (mut a, mut b) = rig.matching_pair();
+    let mut other = a.neighbour(&rig.matching());
+    let to_b = a.handle_for(&b);
+    let _all: Vec<_> = std::iter::from_fn(|| b.device.address_handle(a.address()).ok()).collect();
+    a.send_tagged(&to_b, 1, 1, LONG);
+    other.send_tagged(&to_b, 2, 2, LONG);
+    [1, 2].into_iter().for_each(|tag| b.await_tag(tag));
+    [1, 2].into_iter().for_each(|tag| b.receive_matching(tag, Selector::tag(tag), LONG));
+    assert_holds(&b.next_beside(&mut a), 1, LONG);
+    assert_holds(&b.next_beside(&mut other), 2, LONG);
+}
+
 pub fn ends_with_different_eager_limits_understand_each_other(setup: Setup) {
     let rig = Rig::new(setup);
     let mut a = rig.matching_node(0, limits().eager_limit(2 * LONG));
