@@ -74,13 +74,13 @@ impl<T: Default, S: Storage> Table<T, S> {
     pub(crate) fn insert(&mut self, handle: Handle, object: T) -> Result<Id<T>, AdminStatus> {
         self.check_free(handle)?;
         let (id, generation) = (Id::at(handle.index()), handle.generation());
-        self.slots[id.index()] = Slot { generation, id: Some(id), was_used: true, object };
+        *id.of_mut(&mut self.slots) = Slot { generation, id: Some(id), was_used: true, object };
         self.live += 1;
         Ok(id)
     }
 
     pub(crate) fn remove(&mut self, id: Id<T>) {
-        self.slots[id.index()].id = None;
+        id.of_mut(&mut self.slots).id = None;
         self.live -= 1;
     }
 }
@@ -90,13 +90,13 @@ impl<T, S: Storage> IndexOp<Id<T>> for Table<T, S> {
 
     #[inline(always)]
     fn index(&self, id: Id<T>) -> &T {
-        &self.slots[id.index()].object
+        &id.of(&self.slots).object
     }
 }
 
 impl<T, S: Storage> IndexMut<Id<T>> for Table<T, S> {
     #[inline(always)]
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
-        &mut self.slots[id.index()].object
+        &mut id.of_mut(&mut self.slots).object
     }
 }

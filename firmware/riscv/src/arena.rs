@@ -19,19 +19,17 @@ static mut TAKEN_BYTES: usize = 0;
 /// Gives arrays that are never freed.
 pub struct Arena;
 
-impl Arena {
-    fn take<T>(len: usize) -> &'static mut [MaybeUninit<T>] {
-        let base = (&raw const __arena_start).addr();
-        // SAFETY: there is one thread, and the crash handler never returns to it.
-        let start = (base + unsafe { TAKEN_BYTES }).next_multiple_of(align_of::<T>());
-        let end = start.saturating_add(size_of::<T>().saturating_mul(len));
-        assert!(end <= peripherals::memory_end(), "the tables do not fit the core's memory");
-        // SAFETY: as above. The range is aligned, in memory, and beyond all that was given before.
-        unsafe {
-            TAKEN_BYTES = end - base;
-            slice::from_raw_parts_mut(with_exposed_provenance_mut(start), len)
-        }
-    }
+/// The address of the next `len_bytes`, at a multiple of `alignment`.
+#[inline(never)]
+fn take(len_bytes: usize, alignment: usize) -> usize {
+    let base = (&raw const __arena_start).addr();
+    // SAFETY: there is one thread, and the crash handler never returns to it.
+    let start = (base + unsafe { TAKEN_BYTES }).next_multiple_of(alignment);
+    let end = start.saturating_add(len_bytes);
+    assert!(end <= peripherals::memory_end(), "the tables do not fit the core's memory");
+    // SAFETY: as above.
+    unsafe { TAKEN_BYTES = end - base };
+    start
 }
 
 impl Storage for Arena {
@@ -44,7 +42,10 @@ impl Storage for Arena {
         len: usize,
         mut element: impl FnMut(usize) -> T,
     ) -> Self::Array<T> {
-        let slots = Self::take(len);
+        let start = take(size_of::<T>().saturating_mul(len), align_of::<T>());
+        // SAFETY: the range is aligned, in memory, and beyond all that was given before.
+        let slots: &mut [MaybeUninit<T>] =
+            unsafe { slice::from_raw_parts_mut(with_exposed_provenance_mut(start), len) };
         for (index, slot) in slots.iter_mut().enumerate() {
             slot.write(element(index));
         }

@@ -1,24 +1,31 @@
 //! Finds a table's records by key.
 
+use core::marker::PhantomData;
+
 use super::{Id, Storage, entry, entry_mut};
 
 /// A chained hash table that holds only ids: the keys stay in the records, so it costs four to six
 /// bytes for each.
 pub struct Index<T: 'static, S: Storage> {
-    buckets: S::Array<Option<Id<T>>>,
-    next: S::Array<Option<Id<T>>>,
+    chains: Chains<S>,
+    records: PhantomData<Id<T>>,
+}
+
+/// The same for every type of record, so that they all share its code.
+struct Chains<S: Storage> {
+    buckets: S::Array<Option<Id<()>>>,
+    next: S::Array<Option<Id<()>>>,
     shift: u32,
 }
 
-impl<T, S: Storage> Index<T, S> {
-    /// An empty index for a table of `capacity` records.
-    pub fn new(storage: &mut S, capacity: u16) -> Self {
-        let buckets = usize::from(capacity).next_power_of_two().max(2);
-        Self {
-            buckets: storage.array(buckets, |_| None),
-            next: storage.array(capacity.into(), |_| None),
-            shift: u32::BITS - buckets.ilog2(),
+impl<S: Storage> Chains<S> {
+    fn new(storage: &mut S, capacity: u16) -> Self {
+        let (mut buckets, mut shift) = (2, u32::BITS - 1);
+        while buckets < usize::from(capacity) {
+            (buckets, shift) = (2 * buckets, shift - 1);
         }
+        let [buckets, next] = [buckets, capacity.into()].map(|len| storage.array(len, |_| None));
+        Self { buckets, next, shift }
     }
 
     /// Fibonacci hashing, which spreads consecutive keys evenly.
@@ -27,26 +34,19 @@ impl<T, S: Storage> Index<T, S> {
         (key.wrapping_mul(0x9E37_79B9) >> self.shift) as usize
     }
 
-    /// Files `id` under `key`, which need not be unique.
-    #[inline(always)]
-    pub fn insert(&mut self, key: u32, id: Id<T>) {
+    #[inline]
+    fn first(&self, key: u32) -> Option<Id<()>> {
+        *entry(&self.buckets, self.bucket(key))
+    }
+
+    #[inline]
+    fn insert(&mut self, key: u32, id: Id<()>) {
         let bucket = self.bucket(key);
         *id.of_mut(&mut self.next) = entry_mut(&mut self.buckets, bucket).replace(id);
     }
 
-    /// The newest record filed under `key` that `matches` accepts. It may be shown others too.
-    #[inline(always)]
-    pub fn find(&self, key: u32, mut matches: impl FnMut(Id<T>) -> bool) -> Option<Id<T>> {
-        let mut id = (*entry(&self.buckets, self.bucket(key)))?;
-        while !matches(id) {
-            id = (*id.of(&self.next))?;
-        }
-        Some(id)
-    }
-
-    /// Takes `id` out, if it is filed under `key`.
-    #[inline(always)]
-    pub fn remove(&mut self, key: u32, id: Id<T>) {
+    #[inline(never)]
+    fn remove(&mut self, key: u32, id: Id<()>) {
         let (bucket, next) = (self.bucket(key), &mut *self.next);
         let after = *id.of(next);
         let mut link = entry_mut(&mut self.buckets, bucket);
@@ -56,5 +56,35 @@ impl<T, S: Storage> Index<T, S> {
             }
             link = other.of_mut(next);
         }
+    }
+}
+
+impl<T, S: Storage> Index<T, S> {
+    /// An empty index for a table of `capacity` records.
+    #[inline(always)]
+    pub fn new(storage: &mut S, capacity: u16) -> Self {
+        Self { chains: Chains::new(storage, capacity), records: PhantomData }
+    }
+
+    /// Files `id` under `key`, which need not be unique.
+    #[inline(always)]
+    pub fn insert(&mut self, key: u32, id: Id<T>) {
+        self.chains.insert(key, id.cast());
+    }
+
+    /// The newest record filed under `key` that `matches` accepts. It may be shown others too.
+    #[inline(always)]
+    pub fn find(&self, key: u32, mut matches: impl FnMut(Id<T>) -> bool) -> Option<Id<T>> {
+        let mut id = self.chains.first(key)?;
+        while !matches(id.cast()) {
+            id = (*id.of(&self.chains.next))?;
+        }
+        Some(id.cast())
+    }
+
+    /// Takes `id` out, if it is filed under `key`.
+    #[inline(always)]
+    pub fn remove(&mut self, key: u32, id: Id<T>) {
+        self.chains.remove(key, id.cast());
     }
 }

@@ -29,6 +29,12 @@ impl<T> Id<T> {
         self.0.get()
     }
 
+    /// The same place in a table of another type.
+    #[inline(always)]
+    pub(super) const fn cast<U>(self) -> Id<U> {
+        Id(self.0, PhantomData)
+    }
+
     /// Its entry in `table`.
     #[inline(always)]
     pub fn of<E>(self, table: &[E]) -> &E {
@@ -122,14 +128,16 @@ pub struct Pool<T: 'static, S: Storage> {
 impl<T: Default, S: Storage> Pool<T, S> {
     /// A pool of `capacity` free records.
     pub fn new(storage: &mut S, capacity: u16) -> Self {
-        let slot = |_| Slot { record: T::default(), previous: None, next: None, in_use: false };
-        let mut pool = Self {
-            slots: storage.array(capacity.into(), slot),
-            free: List::default(),
-            free_count: 0,
+        let id = |index: usize| (index < capacity.into()).then(|| Id::at(index as u16));
+        let slot = |index| Slot {
+            record: T::default(),
+            previous: None,
+            next: id(index + 1),
+            in_use: false,
         };
-        (0..capacity).for_each(|index| pool.retire(Id::at(index)));
-        pool
+        let free =
+            List { first: id(0), last: NonZeroU16::new(capacity).map(|n| Id(n, PhantomData)) };
+        Self { slots: storage.array(capacity.into(), slot), free, free_count: capacity.into() }
     }
 }
 
@@ -245,13 +253,19 @@ impl<T, S: Storage> Pool<T, S> {
 
     /// The first record in use after `previous`. It scans, so it is not for per-packet work.
     pub fn next_in_use(&self, previous: Option<Id<T>>) -> Option<Id<T>> {
-        self.in_use_from(previous.map_or(0, |id| id.index() + 1)).next()
+        self.first_in_use(previous.map_or(0, |id| id.index() + 1))
+    }
+
+    fn first_in_use(&self, mut index: usize) -> Option<Id<T>> {
+        while !self.slots.get(index)?.in_use {
+            index += 1;
+        }
+        Some(Id::at(index as u16))
     }
 
     /// The records in use, from `index` on. It scans, so it is not for per-packet work.
     pub fn in_use_from(&self, index: usize) -> impl Iterator<Item = Id<T>> {
-        let slots = self.slots.iter().enumerate().skip(index);
-        slots.filter(|(_, slot)| slot.in_use).map(|(index, _)| Id::at(index as u16))
+        core::iter::successors(self.first_in_use(index), |&id| self.next_in_use(Some(id)))
     }
 
     /// The record before `id` on its list.
