@@ -4,6 +4,9 @@
 //! an instruction tells where its caller's address is, and the stale addresses below are passed
 //! over. The size of a frame of over 6 KiB is not decoded; there the search goes on upward, and may
 //! meet a stale one.
+//!
+//! Functions share *pieces* of code, prologues among them, which they call with the return address
+//! in `t0`. A piece calls nothing, and counts as a part of its caller.
 #![allow(unsafe_code)]
 
 use core::iter;
@@ -21,6 +24,11 @@ const SEARCH_BYTES: u32 = 32 << 10;
 const KIND_MASK: u32 = 0xFFF;
 const JAL_RA: u32 = 0x0EF;
 const JALR_RA: u32 = 0x0E7;
+const JAL_T0: u32 = 0x2EF;
+/// `jr t0`.
+const LEAVE_PIECE: u32 = 0x0002_8067;
+/// `sw ra, -4(sp)`, with which a shared prologue saves it before it moves `sp`.
+const SAVE_RA_BELOW: u32 = 0xFE11_2E23;
 /// `sw ra, N(sp)`, less N.
 const SAVE_RA: u32 = 0x0011_2023;
 const SAVE_MASK: u32 = 0x01FF_F07F;
@@ -31,6 +39,34 @@ const GROW_MASK: u32 = 0x800F_FFFF;
 unsafe extern "C" {
     static __text_start: u8;
     static __text_end: u8;
+}
+
+/// `pc`, or if that is in a piece, the place in its caller that has the same frame.
+pub fn outside_pieces(pc: u32, t0: u32) -> u32 {
+    let call = t0.wrapping_sub(4);
+    match piece_called_at(call) {
+        Some(piece) if piece.contains(&pc) || piece.end == pc => {
+            let grows = |at| read(at, &text()).is_some_and(|word| word & GROW_MASK == GROW_STACK);
+            if (piece.start..pc).step_by(4).any(grows) { t0 } else { call }
+        }
+        _ => pc,
+    }
+}
+
+/// Its instructions, but for its return.
+fn piece_called_at(address: u32) -> Option<Range<u32>> {
+    let call = read(address, &text()).filter(|call| call & KIND_MASK == JAL_T0)?;
+    let start = jump_target(address, call);
+    let mut end = start;
+    while read(end, &text())? != LEAVE_PIECE {
+        end += 4;
+    }
+    Some(start..end)
+}
+
+fn jump_target(address: u32, jal: u32) -> u32 {
+    let sign = (jal as i32 >> 31 << 20) as u32;
+    address.wrapping_add(sign | jal & 0xF_F000 | jal >> 9 & 0x800 | jal >> 20 & 0x7FE)
 }
 
 /// Return addresses, innermost first. `pc` is zero if the program called the handler.
@@ -69,10 +105,13 @@ fn follows_call(address: u32) -> bool {
 
 /// How far above the stack pointer `ra` is after `code`, going by the last prologue that saves it.
 fn saved_offset(code: Range<u32>) -> Option<u32> {
-    let (mut frame_bytes, mut saved_at) = (0, None);
-    for address in code.step_by(4).rev() {
+    let (mut frame_bytes, mut saved_at) = (0u32, None);
+    let with_piece = |at| piece_called_at(at).unwrap_or(at..at + 4).step_by(4).rev();
+    for address in code.step_by(4).rev().flat_map(with_piece) {
         let instruction = read(address, &text())?;
-        if instruction & SAVE_MASK == SAVE_RA {
+        if instruction == SAVE_RA_BELOW {
+            return frame_bytes.checked_sub(4);
+        } else if instruction & SAVE_MASK == SAVE_RA {
             saved_at = Some(instruction >> 25 << 5 | instruction >> 7 & 0x1F);
         } else if instruction & GROW_MASK == GROW_STACK {
             let step_bytes = (instruction as i32 >> 20).unsigned_abs();
@@ -99,9 +138,7 @@ fn called(return_address: u32) -> Option<u32> {
     let at = return_address.checked_sub(4)?;
     let call = read(at, &text())?;
     if call & KIND_MASK == JAL_RA {
-        let sign = (call as i32 >> 31 << 20) as u32;
-        let offset = sign | call & 0xF_F000 | call >> 9 & 0x800 | call >> 20 & 0x7FE;
-        return Some(at.wrapping_add(offset));
+        return Some(jump_target(at, call));
     }
     let at = at.checked_sub(4)?;
     let upper = read(at, &text()).filter(|upper| upper & KIND_MASK == AUIPC_RA)?;

@@ -1,6 +1,6 @@
-//! `memcpy`, for code that is built for size and so calls it to move any record.
+//! `memcpy` and `memmove`, for code that is built for size and so calls them to move any record.
 //!
-//! The library's own prepares for long, unaligned copies, which takes longer than most of these do.
+//! The library's own prepare for long, unaligned copies, which takes longer than most of these do.
 #![allow(unsafe_code)]
 
 use core::arch::naked_asm;
@@ -41,5 +41,28 @@ unsafe extern "C" fn memcpy(to: *mut c_void, from: *const c_void, len_bytes: usi
         "addi a3, a3, 1",
         "bne a1, a4, 4b",
         "5: ret",
+    )
+}
+
+// SAFETY: as above, for `memmove`. `memcpy` copies upward, and reads each word before it writes one.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memmove(
+    to: *mut c_void,
+    from: *const c_void,
+    len_bytes: usize,
+) -> *mut c_void {
+    naked_asm!(
+        "sub a3, a0, a1",
+        "bltu a3, a2, 1f",
+        "tail {memcpy}",
+        "1: addi a2, a2, -1",
+        "add a3, a1, a2",
+        "lbu a4, (a3)",
+        "add a3, a0, a2",
+        "sb a4, (a3)",
+        "bnez a2, 1b",
+        "ret",
+        memcpy = sym memcpy,
     )
 }

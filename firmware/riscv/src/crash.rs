@@ -68,7 +68,7 @@ fn panicked(info: &PanicInfo) -> ! {
     enter(Some(info), CrashKind::Panic, 0, 0, 0)
 }
 
-/// Moves to the handler's stack, and calls [`record`] with `ra` and `sp` as they were.
+/// Moves to the handler's stack, and calls [`record`] with `ra`, `sp` and `t0` as they were.
 // SAFETY: it never returns, and nothing else uses the end of memory.
 #[unsafe(naked)]
 extern "C" fn enter(panic: Option<&PanicInfo>, kind: CrashKind, cause: u32, pc: u32, at: u32) -> ! {
@@ -77,6 +77,7 @@ extern "C" fn enter(panic: Option<&PanicInfo>, kind: CrashKind, cause: u32, pc: 
         "mv tp, a1",
         "mv a5, ra",
         "mv a6, sp",
+        "mv a7, t0",
         "li t0, {MEMORY}",
         "lw t0, (t0)",
         "li sp, {RAM}",
@@ -105,7 +106,9 @@ extern "C" fn record(
     value: u32,
     return_address: u32,
     stack_pointer: u32,
+    t0: u32,
 ) {
+    let pc = backtrace::outside_pieces(pc, t0);
     let time_ns = system().now_ns();
     // SAFETY: whatever held it before never runs again.
     let memory = unsafe { peripherals::retained() };
@@ -131,7 +134,9 @@ extern "C" fn record(
         let mut text = Text(&mut crash.message);
         // An error only means that the text was cut short.
         if let Some(place) = panic.location() {
-            let _ = write!(text, "{place}: ");
+            // Formatting a string would bring in 1 KiB of code to pad it.
+            let _ = text.write_str(place.file());
+            let _ = write!(text, ":{}:{}: ", place.line(), place.column());
         }
         let _ = write!(text, "{}", panic.message());
     }

@@ -6,6 +6,7 @@ mod backtrace;
 mod copy;
 pub mod crash;
 mod datapath;
+mod frames;
 pub mod peripherals;
 pub mod run;
 pub mod start;

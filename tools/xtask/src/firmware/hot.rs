@@ -40,10 +40,6 @@ pub fn flags(rustc: &OsStr, arguments: &[OsString]) -> Result<Vec<String>> {
     let mut words = arguments.iter().filter_map(|argument| argument.to_str());
     let name = words.clone().skip_while(|&word| word != "--crate-name").nth(1).unwrap_or_default();
     let mut options = Vec::new();
-    // Shared pieces of prologues would save 4% of the code, but backtraces cannot follow them.
-    if name != "rom" {
-        options.push("-enable-machine-outliner=never".to_owned());
-    }
     if LIBRARIES.contains(&name) {
         let list = words.find_map(|word| word.strip_prefix(FLAG)).context("no hot functions")?;
         let is_hot = |symbol: &String| {

@@ -61,10 +61,8 @@ pub fn build(options: &Options) -> Result<PathBuf> {
     for (name, bytes) in files.iter().filter(|(name, _)| !name.starts_with("test/")) {
         eprintln!("  {name:<10} {:>9} bytes", bytes.len());
     }
-    match firmware_in(&folder)?.check_stack() {
-        Ok(bytes) => eprintln!("The firmware's deepest calls take {bytes} bytes of stack"),
-        Err(error) => eprintln!("warning: the firmware's stack may be too small: {error}"),
-    }
+    let stack_bytes = firmware_in(&folder)?.check_stack()?;
+    eprintln!("The firmware's deepest calls take {stack_bytes} bytes of stack");
     Ok(folder)
 }
 

@@ -17,9 +17,9 @@ use super::hot;
 /// Holds the root of the source, when xtask is run as this wrapper.
 const ROOT_VARIABLE: &str = "UENIC_XTASK_WRAPS_RUSTC";
 
-/// Lets the linker make a call one instruction in place of two. rustc would warn for each crate that
-/// the feature's name is not stable; other warnings are clippy's to give.
-const RELAX: [&str; 2] = ["-Ctarget-feature=+relax", "-Awarnings"];
+/// The linker may make a call one instruction in place of two, and functions share their prologues.
+/// rustc would warn for each crate that these names are not stable; other warnings are clippy's.
+const SMALL_CODE: [&str; 2] = ["-Ctarget-feature=+relax,+save-restore", "-Awarnings"];
 
 /// Makes `cargo` use the wrapper, for the source in `root`.
 pub fn wrap(cargo: &mut Command, root: &Path) -> Result<()> {
@@ -56,7 +56,7 @@ pub fn exec_if_wrapping() -> Result<()> {
         for part in ["src", "test-images"] {
             arguments.push(format!("--remap-path-prefix={part}={name}/{part}").into());
         }
-        arguments.extend(RELAX.map(OsString::from));
+        arguments.extend(SMALL_CODE.map(OsString::from));
         arguments.extend(hot::flags(&rustc, &arguments)?.into_iter().map(OsString::from));
     }
     Err(Command::new(rustc).args(arguments).exec()).context("cannot start rustc")

@@ -11,16 +11,19 @@ const CRASH_ENTRY: &str = "uenic_riscv::crash::enter";
 
 const ZERO: usize = 0;
 const SP: usize = 2;
+const T0: usize = 5;
 
 /// What one function does with the stack.
 struct Frame {
     bytes: u32,
     /// Where it calls or jumps to, outside itself.
     callees: Vec<u32>,
+    /// Shared pieces of code that it calls through `t0`. What they add to the stack stays.
+    pieces: Vec<u32>,
 }
 
 fn frame_of(function: &Function) -> Result<Frame> {
-    let mut frame = Frame { bytes: 0, callees: Vec::new() };
+    let mut frame = Frame { bytes: 0, callees: Vec::new(), pieces: Vec::new() };
     // The constant that each register was last given.
     let mut known = [None; 32];
     for (at, &word) in (function.address..).step_by(4).zip(&function.code) {
@@ -60,7 +63,11 @@ fn frame_of(function: &Function) -> Result<Frame> {
             _ => {}
         }
         let leaves = |target: &u32| to != ZERO || !function.holds(*target);
-        frame.callees.extend(target.filter(leaves));
+        let list = if to == T0 { &mut frame.pieces } else { &mut frame.callees };
+        list.extend(target.filter(leaves));
+        if target.is_some() {
+            known = [None; 32];
+        }
         (known[to], known[ZERO]) = (value, Some(0));
     }
     Ok(frame)
@@ -106,7 +113,10 @@ fn visit(functions: &[Function], visits: &mut [Visit], address: u32) -> Result<C
     }
     ensure!(matches!(visits[index], Visit::Never), "{} is recursive", function.name);
     visits[index] = Visit::UnderWay;
-    let (frame, mut chain) = (frame_of(function)?, Chain::default());
+    let (mut frame, mut chain) = (frame_of(function)?, Chain::default());
+    for piece in frame.pieces {
+        frame.bytes += visit(functions, visits, piece)?.bytes();
+    }
     for callee in frame.callees {
         let below = visit(functions, visits, callee)?;
         chain = std::cmp::max_by_key(below, chain, Chain::bytes);
@@ -142,6 +152,15 @@ mod tests {
         let large = [GROW_16, 0x0000_2537, 0xFF05_0513, 0x40A1_0133, RETURN];
         assert_eq!(depth_of(&[&caller, &[GROW_16, RETURN], &large]).unwrap(), 16 + 8192);
         assert_eq!(depth_of(&[&caller, &[GROW_16, RETURN], &[RETURN]]).unwrap(), 32);
+    }
+
+    #[test]
+    fn a_shared_prologue_adds_to_its_callers_frame() {
+        // jal t0, 0x100; jal 0x200
+        let caller = [0x1000_02EF, 0x1FC0_00EF];
+        // jr t0
+        let prologue = [GROW_16, 0x0002_8067];
+        assert_eq!(depth_of(&[&caller, &prologue, &[GROW_16, RETURN]]).unwrap(), 32);
     }
 
     #[test]
