@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use uenic::inspect::Lifetime::{Permanent, Temporary};
 use uenic::sim::{Fabric, FabricBuilder, PacketKind};
-use uenic::{Address, Offload, Options};
+use uenic::{Address, Failure, Offload, Options};
 use uenic_firmware::hosted::frame_is_sealed;
+use uenic_firmware::iface::Status;
+use uenic_firmware::iface::log::{self, Event};
 use uenic_firmware::wire::net::{self, Content, Ip, Neighbour};
 
-use crate::pair::{OFFLOADS, PACKET_BYTES, Pair, Side, Wire, assert_fails};
+use crate::pair::{OFFLOADS, PACKET_BYTES, PATIENCE, Pair, Side, Wire, assert_fails};
 use crate::port::{change, ip};
 use crate::taps::{all, going};
 
@@ -201,6 +203,21 @@ fn ipv6_peers_are_shown_whole_on_the_native_firmware() {
     for offload in OFFLOADS {
         ipv6_peers_are_shown_whole(&builder(true).build().unwrap(), offload);
     }
+}
+
+#[test]
+fn an_ipv6_peer_that_no_query_finds_is_unreachable_and_is_logged() {
+    let fabric = builder(true).build().unwrap();
+    let mut side = Side::on_card(&fabric, 0, Offload::On);
+    let nobody = side.device.address_handle(Address::new(ip("2001:db8:1:2:3:4:5:6"))).unwrap();
+    side.post(&nobody, 100);
+    let sent = side.queue.wait(PATIENCE).unwrap().next().unwrap();
+    assert_eq!(sent.result, Err(Failure::Unreachable));
+
+    let health = side.manager.health().unwrap();
+    let record = log::records(health.retained().unwrap()).last().unwrap();
+    assert_eq!(record.code, Event::Ipv6SendsFailed as u32);
+    assert_eq!(record.arguments, [Status::Unreachable as u32, 0x1_0002, 0x3_0004, 0x5_0006]);
 }
 
 #[test]

@@ -154,6 +154,8 @@ mod tests {
 
     #[test]
     fn arguments_are_named_and_what_is_unknown_is_shown_as_numbers() {
+        let over_ipv6 = entry(0, Event::Ipv6SendsFailed as u32, [6, 0xA_0000, 0, 0xBC_0007]);
+        assert_eq!(over_ipv6.arguments()["peer"], "*:*:a:0:0:0:bc:7");
         let failed = entry(0, Event::SendsFailed as u32, [0xC000_0207, 6, 0, 0]);
         assert_eq!(
             failed.line(),

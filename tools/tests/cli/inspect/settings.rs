@@ -37,6 +37,20 @@ fn port_settings_last_from_one_command_to_the_next() {
 }
 
 #[test]
+fn cards_that_are_given_ipv6_addresses_reach_each_other_and_no_ipv4_host() {
+    let cards = Cards::new();
+    cards.run(0, "port set --ip 2001:db8::a").succeeds();
+    let port = cards.run(1, "port set --ip 2001:DB8::0b/112 --gateway fe80::1 --json").json();
+    assert_eq!([&port["ip"], &port["gateway"]], ["2001:db8::b", "fe80::1"]);
+    assert_eq!(port["prefix_len"], 112);
+    cards.run(1, "port set --ip 2001:db8::b/129").exits(2, "at most 128 bits");
+
+    let _listener = cards.serve(1, "ping --listen");
+    cards.run(0, "ping 2001:db8::b --count 1").succeeds();
+    cards.run(0, "ping 192.0.2.2 --count 1").exits(2, "speaks IPv6");
+}
+
+#[test]
 fn a_card_that_vanishes_while_its_port_is_shown_gives_an_error() {
     let show_after = |accesses| {
         let cards = Cards::new();
