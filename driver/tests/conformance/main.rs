@@ -35,12 +35,28 @@ const SCALE: u64 = 1;
 /// Is shown each fabric in virtual time. The RTL's run of this suite replaces the cards here.
 fn prepare(_fabric: &uenic::sim::Fabric) {}
 
+/// A few cases, for a back end that differs from another only in its packets' outer headers.
+macro_rules! in_brief {
+    ($attributes:tt) => {
+        cases! {
+            $attributes
+            [rud srd] delivery::each_message_arrives_once_on_a_faulty_network,
+            [rud] delivery::sizes_over_the_mtu_arrive_intact,
+            [rud srd] addressing::one_endpoint_reaches_several_peers_and_itself,
+            [rud srd] addressing::the_source_of_a_message_takes_a_reply,
+            [rud] deadlines::a_peer_that_never_answered_is_unreachable,
+        }
+    };
+}
+
 backends! {
     {}
     sim: Sim => everywhere on_the_host on_the_simulator with_offload;
     sim_offload_off: SimOffloadOff => everywhere on_the_host on_the_simulator;
     sim_card_to_host: SimCardToHost => everywhere on_the_host on_the_simulator;
     sim_host_to_card: SimHostToCard => everywhere on_the_simulator;
+    sim_ipv6: SimIpv6 => everywhere on_the_host;
+    sim_ipv6_offload_off: SimIpv6OffloadOff => in_brief;
     live_offload_off: LiveOffloadOff => in_real_time on_live_cards;
     vfio_user: VfioUser => everywhere on_the_host in_real_time on_live_cards with_offload;
     udp_standard: UdpStandard => everywhere in_real_time;
@@ -51,5 +67,6 @@ backends! {
     { #[ignore = "needs the RISC-V image; run by cargo xtask test firmware"] }
     image: Image => everywhere on_the_simulator with_offload;
     image_in_256_kib: SmallImage => everywhere on_the_host on_the_simulator with_offload;
+    image_ipv6: ImageIpv6 => in_brief;
     image_to_host: ImageToHost => everywhere on_the_simulator;
 }

@@ -26,6 +26,12 @@ pub enum Backend {
     SimCardToHost,
     /// The reverse.
     SimHostToCard,
+    /// Like `Sim`, over IPv6.
+    SimIpv6,
+    /// Like `SimOffloadOff`, over IPv6.
+    SimIpv6OffloadOff,
+    /// Like `Image`, over IPv6.
+    ImageIpv6,
     /// Each card executes the RISC-V image.
     Image,
     /// The same, in the least memory that the image runs in.
@@ -49,6 +55,7 @@ impl Backend {
     fn offload(self, host: usize) -> Offload {
         match (self, host) {
             (Self::Sim | Self::Image | Self::SmallImage | Self::VfioUser, _) => Offload::On,
+            (Self::SimIpv6 | Self::ImageIpv6, _) => Offload::On,
             (Self::SimCardToHost | Self::ImageToHost, 0) | (Self::SimHostToCard, 1..) => {
                 Offload::On
             }
@@ -141,6 +148,8 @@ impl Rig {
             Backend::LiveOffloadOff => Network::Fabric(builder.live().build().unwrap()),
             Backend::Image | Backend::ImageToHost => stepped(builder.firmware(image())),
             Backend::SmallImage => stepped(builder.firmware(image()).memory_bytes(256 << 10)),
+            Backend::SimIpv6 | Backend::SimIpv6OffloadOff => stepped(builder.ipv6()),
+            Backend::ImageIpv6 => stepped(builder.firmware(image()).ipv6()),
             _ => stepped(builder),
         };
         Self { setup, seed, network, ports: Default::default(), started: Instant::now() }

@@ -80,7 +80,9 @@ fn every_bit_of_the_headers_counts_as_it_does_in_the_simulator() {
 #[test]
 fn a_packet_too_short_for_a_trailer_is_not_sealed_though_its_last_bytes_are_a_crc() {
     let mut dice = Dice::new(0);
-    for (is_ipv6, len, lengths) in [(false, MIN_SEALED_BYTES, [17, 39]), (true, MIN_IPV6_BYTES, [19, 59])] {
+    for (is_ipv6, len, lengths) in
+        [(false, MIN_SEALED_BYTES, [17, 39]), (true, MIN_IPV6_BYTES, [19, 59])]
+    {
         let shorten = |missing: u8| {
             let mut frame = frames::sealed_over(is_ipv6, &mut dice, len);
             frame.truncate(len - usize::from(missing));

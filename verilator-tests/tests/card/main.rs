@@ -30,8 +30,14 @@ mod limits;
 #[allow(dead_code)]
 #[path = "../../../driver/tests/loopback/mod.rs"]
 mod loopback;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/matched.rs"]
+mod matched;
 #[path = "../../../driver/tests/conformance/node.rs"]
 mod node;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/payloads.rs"]
+mod payloads;
 #[path = "../../../driver/tests/conformance/races.rs"]
 mod races;
 #[path = "../../../driver/tests/conformance/receives.rs"]
@@ -42,12 +48,6 @@ mod relay;
 #[allow(dead_code)]
 #[path = "../../../driver/tests/conformance/rig.rs"]
 mod rig;
-#[allow(dead_code)]
-#[path = "../../../driver/tests/conformance/matched.rs"]
-mod matched;
-#[allow(dead_code)]
-#[path = "../../../driver/tests/conformance/payloads.rs"]
-mod payloads;
 #[allow(dead_code)]
 #[path = "../../../driver/tests/conformance/tags.rs"]
 mod tags;

@@ -66,6 +66,17 @@ fn talks_to_hwsim_over_a_lossy_wire_by_srd() {
 }
 
 #[test]
+fn talks_to_hwsim_over_ipv6() {
+    let rig = Rig::new(Setup { backend: Backend::SimIpv6, transport: Transport::Rud });
+    let (mut rtl, mut simulated) = (rig.node(0), rig.node(SIMULATED));
+    assert!(rtl.address().ip.is_ipv6());
+    rig.fabric().drop_next(PacketKind::Data);
+    rtl.deliver(&mut simulated, 1, 20_001);
+    simulated.deliver(&mut rtl, 2, 20_002);
+    assert_eq!((rtl.counters().rx_drops, simulated.counters().rx_drops), (0, 0));
+}
+
+#[test]
 fn the_fallback_runs_over_the_raw_queue() {
     let rig = Rig::new(Setup { backend: Backend::Sim, transport: Transport::Rud });
     let device = rig.fabric().open_with(0, &Options::default().offload(Offload::Off)).unwrap();

@@ -238,7 +238,11 @@ impl Rig {
     }
 
     pub fn fetch(&mut self, bytes: &[u8]) -> u64 {
-        let address = self.lend(bytes.to_vec(), if bytes.len() + 3 > fetched::BYTES as usize { 4 } else { 1 }, false);
+        let address = self.lend(
+            bytes.to_vec(),
+            if bytes.len() + 3 > fetched::BYTES as usize { 4 } else { 1 },
+            false,
+        );
         self.aim(address);
         self.store(FETCH_ADDRESS, bytes.len() as u32);
         address
