@@ -1,6 +1,6 @@
 //! From a device's name to an open device.
 
-use std::net::SocketAddrV4;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use uenic_firmware_iface::admin::Service;
@@ -24,6 +24,7 @@ impl Device {
     /// | `sim:DIR` | the same, which keeps its flash and its log in that folder |
     /// | `udp:IP` | the software fallback on port 4793 of that local address; `0.0.0.0` for all |
     /// | `udp:IP:PORT` | the same with 16 ports of its own from `PORT` on; 0 for any |
+    /// | `udp:[IP]:PORT` | the same for an IPv6 address |
     ///
     /// A device that is named outright is never replaced by another. While it is open, a thread
     /// lets a [`Manager`](crate::manage::Manager) of the same user, or root, look into it.
@@ -62,7 +63,7 @@ impl Device {
         Ok(device)
     }
 
-    pub(crate) fn on_sockets(local: SocketAddrV4, reason: &str, options: &Options) -> Result<Self> {
+    pub(crate) fn on_sockets(local: SocketAddr, reason: &str, options: &Options) -> Result<Self> {
         if options.offload == Offload::On {
             return Err(Error::Unsupported(format!(
                 "offload needs a card, but the device is the UDP fallback: {reason}"

@@ -1,6 +1,6 @@
 //! What a device's name stands for.
 
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use uenic_firmware::wire::UDP_PORT;
@@ -18,7 +18,7 @@ pub(crate) enum Target {
     /// With the folder that keeps its state, if it has one.
     Simulator(Option<PathBuf>),
     Udp {
-        local: SocketAddrV4,
+        local: SocketAddr,
         reason: &'static str,
     },
 }
@@ -26,7 +26,7 @@ pub(crate) enum Target {
 /// What a [`Target`] is, once it has been opened.
 pub(crate) enum Medium {
     Function(Box<dyn Function>),
-    Sockets { local: SocketAddrV4, reason: &'static str },
+    Sockets { local: SocketAddr, reason: &'static str },
 }
 
 impl Target {
@@ -40,12 +40,7 @@ impl Target {
             Some(("sim", folder)) => Ok(Self::Simulator(Some(folder.into()))),
             Some(("vfio-user", socket)) => Ok(Self::VfioUser(socket.into())),
             Some(("udp", local)) => match parse_socket(local) {
-                Some(SocketAddr::V4(local)) => {
-                    Ok(Self::Udp { local, reason: "it was asked for by name" })
-                }
-                Some(SocketAddr::V6(_)) => {
-                    Err(Error::Unsupported(format!("{name}: this release speaks IPv4")))
-                }
+                Some(local) => Ok(Self::Udp { local, reason: "it was asked for by name" }),
                 None => Err(Error::InvalidArgument(format!(
                     "{name:?} is not a device; write udp:IP or udp:IP:PORT"
                 ))),
@@ -63,7 +58,7 @@ impl Target {
         let bound = crate::cards()?.into_iter().filter(is_bound).map(|card| card.address);
         match &bound.collect::<Vec<_>>()[..] {
             [] => Ok(Self::Udp {
-                local: SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, UDP_PORT),
+                local: (Ipv4Addr::UNSPECIFIED, UDP_PORT).into(),
                 reason: "no card is bound to vfio-pci",
             }),
             [only] => only.parse().map(Self::Pci),

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -30,7 +30,7 @@ pub(super) struct Peer {
 }
 
 pub(crate) enum Place {
-    Abstract(SocketAddrV4),
+    Abstract(SocketAddr),
     Files {
         folders: Vec<PathBuf>,
         prefix: String,
@@ -102,7 +102,10 @@ impl Place {
         match self {
             &Self::Abstract(local) => {
                 // Whoever has the port on all addresses has it on this one.
-                let everywhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, local.port());
+                let everywhere = match local {
+                    SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, local.port()).into(),
+                    SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, local.port()).into(),
+                };
                 let both = [local].into_iter().chain((local != everywhere).then_some(everywhere));
                 Box::new(both.map(|local| connect_to(&abstract_address(local)?)))
             }
@@ -142,7 +145,9 @@ fn has_claim_on(peer: Peer, node: &Path) -> io::Result<bool> {
     Ok(descriptors.flatten().any(|entry| is_node(entry.path())))
 }
 
-fn abstract_address(local: SocketAddrV4) -> Result<SocketAddrUnix, Errno> {
+fn abstract_address(local: SocketAddr) -> Result<SocketAddrUnix, Errno> {
+    // An IPv6 scope is no part of a device's name.
+    let local = SocketAddr::new(local.ip(), local.port());
     SocketAddrUnix::new_abstract_name(format!("uenic-control/udp:{local}").as_bytes())
 }
 

@@ -1,7 +1,7 @@
 //! What the tests that use UDP on the loopback interface share.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crc_fast::{CrcAlgorithm, checksum};
@@ -36,16 +36,25 @@ impl Subnet {
 }
 
 /// A socket with as much room for bursts as the system allows.
-pub fn bind(address: SocketAddrV4) -> std::io::Result<UdpSocket> {
-    let socket = UdpSocket::bind(address)?;
+pub fn bind(address: impl Into<SocketAddr>) -> std::io::Result<UdpSocket> {
+    let socket = UdpSocket::bind(address.into())?;
     rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 8 << 20)?;
     Ok(socket)
 }
 
 /// The CRC trailer of a UDP datagram that holds `body` and then the trailer.
 pub fn trailer(from: SocketAddrV4, to: SocketAddrV4, body: &[u8]) -> [u8; 4] {
+    trailer_between(from.into(), to.into(), body)
+}
+
+/// The same for either version of IP.
+pub fn trailer_between(from: SocketAddr, to: SocketAddr, body: &[u8]) -> [u8; 4] {
+    let [from_ip, to_ip] = [from, to].map(|address| match address.ip() {
+        IpAddr::V4(ip) => ip.octets().to_vec(),
+        IpAddr::V6(ip) => ip.octets().to_vec(),
+    });
     let udp_bytes = u16::try_from(8 + body.len() + 4).unwrap();
     let udp_header = [from.port(), to.port(), udp_bytes, 0].map(u16::to_be_bytes);
-    let covered = [&from.ip().octets(), &to.ip().octets(), udp_header.as_flattened(), body];
+    let covered = [&from_ip, &to_ip, udp_header.as_flattened(), body];
     (checksum(CrcAlgorithm::Crc32Iscsi, &covered.concat()) as u32).to_be_bytes()
 }

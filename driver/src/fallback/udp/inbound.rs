@@ -1,47 +1,51 @@
 //! Reads datagrams in batches, and cuts apart those that GRO has joined.
 
-use std::io::IoSliceMut;
-use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::net::{SocketAddr, UdpSocket};
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
-use quinn_udp::RecvMeta;
 use uenic_firmware::hosted::is_sealed;
 use uenic_firmware::wire::net::{CRC_PREFIX_BYTES, Datagram, Hop};
 
-use super::sockets::Sockets;
+use super::calls::{Receiver, Run, SLOTS};
 
-const SLOTS: usize = 8;
+/// Ahead of each slot, for its CRC prefix or its headers. It also keeps the slots from all falling
+/// into the same sets of the cache.
+const HEADROOM_BYTES: usize = 9 * 64;
 /// Holds any datagram, and any run that GRO makes.
 const SLOT_BYTES: usize = 1 << 16;
-/// Ahead of the first datagram, for its CRC prefix or its headers.
-const HEADROOM_BYTES: usize = 64;
+/// A batch is copied a second time, so it should still be in the cache then.
+const BATCH_BYTES: usize = 128 << 10;
+/// A socket that was empty this recently hardly holds more than one datagram.
+const JUST_NOW: Duration = Duration::from_micros(3);
 
 pub(super) struct Inbound {
-    /// The slots, after the headroom.
+    /// The slots, each after its headroom. Pages that no datagram reaches take no memory.
     bytes: Box<[u8]>,
-    received: [RecvMeta; SLOTS],
+    receiver: Box<Receiver>,
+    local: SocketAddr,
     filled: usize,
-    /// Where the oldest datagram starts.
+    /// Where the oldest datagram starts, and the run that it is part of.
     slot: usize,
     offset_bytes: usize,
+    run: Run,
     /// A short batch has emptied the socket, so asking again at once would waste a system call.
     may_have_more: bool,
-}
-
-pub(super) fn ipv4(ip: IpAddr) -> Ipv4Addr {
-    if let IpAddr::V4(ip) = ip { ip } else { Ipv4Addr::UNSPECIFIED }
+    found_empty_at: Option<Instant>,
 }
 
 impl Inbound {
-    pub(super) fn new() -> Self {
-        let bytes = vec![0; HEADROOM_BYTES + SLOTS * SLOT_BYTES].into();
+    pub(super) fn new(local: SocketAddr) -> Self {
         Self {
-            bytes,
-            received: Default::default(),
+            bytes: vec![0; SLOTS * (HEADROOM_BYTES + SLOT_BYTES)].into(),
+            receiver: Receiver::new(),
+            local: SocketAddr::new(local.ip(), local.port()),
             filled: 0,
             slot: 0,
             offset_bytes: 0,
+            run: Run::NONE,
             may_have_more: false,
+            found_empty_at: None,
         }
     }
 
@@ -50,36 +54,52 @@ impl Inbound {
     }
 
     #[inline]
+    pub(super) fn may_have_more(&self) -> bool {
+        self.may_have_more
+    }
+
+    #[inline]
     pub(super) fn has_datagram(&self) -> bool {
         self.slot < self.filled
     }
 
     /// Reads the next batch, once the last one is used up.
-    pub(super) fn refill(&mut self, sockets: &Sockets) {
-        if self.may_have_more {
-            let mut slots = self.bytes[HEADROOM_BYTES..].chunks_exact_mut(SLOT_BYTES);
-            let mut buffers: [_; SLOTS] =
-                std::array::from_fn(|_| IoSliceMut::new(slots.next().unwrap_or_default()));
-            // An unconnected socket has no error to report but that it is empty.
-            self.filled = sockets.receive(&mut buffers, &mut self.received).unwrap_or(0);
-            (self.slot, self.offset_bytes, self.may_have_more) = (0, 0, self.filled == SLOTS);
+    pub(super) fn refill(&mut self, listener: &UdpSocket) {
+        // Looking for a second datagram would only delay the one that a spinning poll waits for.
+        let now = Instant::now();
+        let is_spinning = self.found_empty_at.is_some_and(|then| now < then + JUST_NOW);
+        let wanted = match is_spinning {
+            true => 1,
+            false => (BATCH_BYTES / self.run.len_bytes.max(1)).min(SLOTS),
+        };
+        let slots = self.bytes.chunks_exact_mut(HEADROOM_BYTES + SLOT_BYTES).take(wanted);
+        self.filled =
+            self.receiver.receive(listener, slots.map(|slot| &mut slot[HEADROOM_BYTES..]));
+        self.found_empty_at = (self.filled == 0).then_some(now);
+        self.may_have_more = self.filled == wanted && !is_spinning;
+        self.enter(0);
+    }
+
+    #[inline]
+    fn enter(&mut self, slot: usize) {
+        (self.slot, self.offset_bytes) = (slot, 0);
+        if self.has_datagram() {
+            self.run = self.receiver.run(slot);
         }
     }
 
     /// The oldest datagram's headers, and whether its trailer is right.
     #[inline]
-    pub(super) fn check_oldest(&mut self, listening_port: u16) -> Option<(Datagram, bool)> {
-        let received = self.received[..self.filled].get(self.slot)?;
-        let payload = self.oldest_range();
+    pub(super) fn check_oldest(&mut self) -> Option<(Datagram, bool)> {
+        self.has_datagram().then_some(())?;
+        let (payload, Run { source, destination, traffic_class, .. }) =
+            (self.oldest_range(), self.run);
         let datagram = Datagram {
-            source: SocketAddrV4::new(ipv4(received.addr.ip()), received.addr.port()).into(),
-            destination: SocketAddrV4::new(
-                received.dst_ip.map_or(Ipv4Addr::UNSPECIFIED, ipv4),
-                listening_port,
-            )
-            .into(),
+            source,
+            destination: destination
+                .map_or(self.local, |ip| SocketAddr::new(ip, self.local.port())),
             payload_bytes: payload.len() as u16,
-            traffic_class: received.ecn.map_or(0, |ecn| ecn as u8),
+            traffic_class,
         };
         // What lies before it has been released, and one run of bytes is quicker to check than two.
         let covered = &mut self.bytes[payload.start - CRC_PREFIX_BYTES..payload.end];
@@ -89,8 +109,8 @@ impl Inbound {
 
     /// The oldest datagram with its headers put back, for a capture.
     #[cold]
-    pub(super) fn oldest_frame(&mut self, listening_port: u16) -> &[u8] {
-        let Some((datagram, _)) = self.check_oldest(listening_port) else { return &[] };
+    pub(super) fn oldest_frame(&mut self) -> &[u8] {
+        let Some((datagram, _)) = self.check_oldest() else { return &[] };
         let payload = self.oldest_range();
         let frame = &mut self.bytes[payload.start - datagram.payload_offset()..payload.end];
         datagram.emit(&Hop::default(), frame);
@@ -99,9 +119,9 @@ impl Inbound {
 
     #[inline]
     fn oldest_range(&self) -> Range<usize> {
-        let RecvMeta { len, stride, .. } = self.received[self.slot];
-        let slot = HEADROOM_BYTES + self.slot * SLOT_BYTES;
-        slot + self.offset_bytes..slot + len.min(self.offset_bytes + stride)
+        let start = HEADROOM_BYTES + self.slot * (HEADROOM_BYTES + SLOT_BYTES);
+        let end = self.run.len_bytes.min(self.offset_bytes + self.run.stride_bytes);
+        start + self.offset_bytes..start + end
     }
 
     #[inline]
@@ -111,10 +131,9 @@ impl Inbound {
 
     #[inline]
     pub(super) fn release(&mut self) {
-        let RecvMeta { len, stride, .. } = self.received[self.slot];
-        self.offset_bytes += stride;
-        if self.offset_bytes >= len || stride == 0 {
-            (self.slot, self.offset_bytes) = (self.slot + 1, 0);
+        self.offset_bytes += self.run.stride_bytes;
+        if self.offset_bytes >= self.run.len_bytes || self.run.stride_bytes == 0 {
+            self.enter(self.slot + 1);
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
 
 use if_addrs::IfAddr;
 
@@ -14,7 +15,8 @@ const REMEMBERED_PEERS: usize = 1 << 16;
 
 pub(super) struct Interface {
     pub(super) name: String,
-    pub(super) ip: Ipv4Addr,
+    pub(super) index: u32,
+    pub(super) ip: IpAddr,
     pub(super) prefix_len: u8,
     pub(super) mtu: u16,
     pub(super) is_up: bool,
@@ -22,9 +24,11 @@ pub(super) struct Interface {
 
 /// The interface that has `ip`. For the unspecified address, the first that leads off this host,
 /// with the smallest MTU of all that do.
-pub(super) fn describe(ip: Ipv4Addr) -> Result<Interface> {
+pub(super) fn describe(ip: IpAddr) -> Result<Interface> {
     let mut interfaces = list().map_err(Error::os("list the network interfaces"))?;
+    interfaces.retain(|interface| interface.ip.is_ipv6() == ip.is_ipv6());
     let chosen = if ip.is_unspecified() {
+        interfaces.retain(|interface| !needs_scope(interface.ip));
         let leads_out = |interface: &Interface| interface.is_up && !interface.ip.is_loopback();
         if interfaces.iter().any(leads_out) {
             interfaces.retain(leads_out);
@@ -45,15 +49,24 @@ pub(super) fn describe(ip: Ipv4Addr) -> Result<Interface> {
     })
 }
 
+/// Whether the address means something only together with its interface.
+pub(super) fn needs_scope(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
 fn list() -> io::Result<Vec<Interface>> {
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+    let socket = UnixDatagram::unbound()?;
     let describe = |interface: if_addrs::Interface| {
-        let IfAddr::V4(address) = &interface.addr else { return None };
+        let prefix_len = match &interface.addr {
+            IfAddr::V4(address) => address.prefixlen,
+            IfAddr::V6(address) => address.prefixlen,
+        };
         // An interface that has gone since it was listed has no MTU.
         let mtu = mtu_of(&socket, &interface.name)?;
         Some(Interface {
-            ip: address.ip,
-            prefix_len: address.prefixlen,
+            index: interface.index.unwrap_or(0),
+            ip: interface.ip(),
+            prefix_len,
             mtu,
             is_up: interface.is_oper_up(),
             name: interface.name,
@@ -64,7 +77,7 @@ fn list() -> io::Result<Vec<Interface>> {
 
 /// Asks by ioctl, since sysfs may show another network namespace's interfaces.
 #[allow(unsafe_code)]
-fn mtu_of(socket: &UdpSocket, name: &str) -> Option<u16> {
+fn mtu_of(socket: &UnixDatagram, name: &str) -> Option<u16> {
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
         ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_mtu: 0 },
@@ -84,20 +97,20 @@ fn mtu_of(socket: &UdpSocket, name: &str) -> Option<u16> {
 /// Which of our addresses a packet leaves from. The CRC covers it, so the choice cannot be left to
 /// the kernel.
 pub(super) struct LocalAddresses {
-    bound: Ipv4Addr,
-    by_peer: HashMap<Ipv4Addr, Ipv4Addr>,
+    bound: IpAddr,
+    by_peer: HashMap<IpAddr, IpAddr>,
     /// The latest peer and its local address, since packets come in bursts.
-    latest: (Ipv4Addr, Ipv4Addr),
+    latest: (IpAddr, IpAddr),
 }
 
 impl LocalAddresses {
-    pub(super) fn new(bound: Ipv4Addr) -> Self {
+    pub(super) fn new(bound: IpAddr) -> Self {
         Self { bound, by_peer: HashMap::new(), latest: (bound, bound) }
     }
 
     /// A peer expects its answers from the address that it sent to.
     #[inline]
-    pub(super) fn learn(&mut self, peer: Ipv4Addr, local: Ipv4Addr) {
+    pub(super) fn learn(&mut self, peer: IpAddr, local: IpAddr) {
         if self.bound.is_unspecified() && self.latest != (peer, local) {
             if self.by_peer.len() >= REMEMBERED_PEERS {
                 self.by_peer.clear();
@@ -108,27 +121,27 @@ impl LocalAddresses {
     }
 
     #[inline]
-    pub(super) fn facing(&mut self, peer: SocketAddrV4) -> Ipv4Addr {
+    pub(super) fn facing(&mut self, peer: SocketAddr) -> IpAddr {
         if !self.bound.is_unspecified() {
             return self.bound;
         }
-        if self.latest.0 == *peer.ip() {
+        if self.latest.0 == peer.ip() {
             return self.latest.1;
         }
         // With no route the send fails, whichever address it names.
-        let Some(local) = self.by_peer.get(peer.ip()).copied().or_else(|| routed_source(peer))
+        let Some(local) =
+            self.by_peer.get(&peer.ip()).copied().or_else(|| self.routed_source(peer))
         else {
             return self.bound;
         };
-        self.learn(*peer.ip(), local);
+        self.learn(peer.ip(), local);
         local
     }
-}
 
-/// Connecting a UDP socket sends nothing, but makes the kernel choose a route.
-fn routed_source(peer: SocketAddrV4) -> Option<Ipv4Addr> {
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-    socket.connect(peer).ok()?;
-    let SocketAddr::V4(local) = socket.local_addr().ok()? else { return None };
-    Some(*local.ip())
+    /// Connecting a UDP socket sends nothing, but makes the kernel choose a route.
+    fn routed_source(&self, peer: SocketAddr) -> Option<IpAddr> {
+        let socket = UdpSocket::bind((self.bound, 0)).ok()?;
+        socket.connect(peer).ok()?;
+        Some(socket.local_addr().ok()?.ip())
+    }
 }

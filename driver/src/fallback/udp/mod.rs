@@ -1,12 +1,14 @@
 //! Frames as UDP datagrams on the kernel's own stack, batched with GSO, GRO and `recvmmsg`.
 
+mod binding;
+mod calls;
 mod inbound;
 mod interfaces;
 mod outbound;
 mod routes;
 mod sockets;
 
-use std::net::{IpAddr, SocketAddr, SocketAddrV4};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,7 +20,7 @@ use sockets::Sockets;
 use uenic_firmware::Profile;
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
 use uenic_firmware::wire::UDP_PORT;
-use uenic_firmware::wire::net::{Datagram, Hop, udp_payload_offset};
+use uenic_firmware::wire::net::{Datagram, Hop};
 
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
@@ -31,21 +33,26 @@ use crate::{Error, HostCounters, Port, Result};
 const LARGEST_WINDOW_BYTES: usize = 1 << 20;
 /// The kernel charges a datagram up to twice its size, and resends need room too.
 const BUFFER_PER_WINDOW: usize = 3;
-const UDP_PAYLOAD_OFFSET: usize = udp_payload_offset(false);
 
 /// Opens the fallback on `local`, and returns it with its name.
-pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)> {
-    let sockets = Sockets::bind(local)?;
-    let (ip, udp_port) = (*local.ip(), sockets.listening_port());
-    let interface = interfaces::describe(ip)?;
-    let gateway = routes::default_gateway(&interface.name);
-    let port_block = Some(udp_port).filter(|&port| port != UDP_PORT);
-    let send_errors = Arc::new(AtomicU64::new(0));
+pub(crate) fn over_sockets(mut local: SocketAddr) -> Result<(Arc<dyn Nic>, String)> {
+    let ip = local.ip().to_canonical();
+    local.set_ip(ip);
+    if let SocketAddr::V6(local) = &mut local
+        && local.scope_id() == 0
+        && interfaces::needs_scope(ip)
+    {
+        local.set_scope_id(interfaces::describe(ip)?.index);
+    }
+    let bound = binding::bind(local)?;
+    let (local, udp_port) = (SocketAddr::new(ip, bound.local.port()), bound.local.port());
+    let (interface, sockets) = (interfaces::describe(ip)?, Sockets::new(bound));
+    let gateway = routes::default_gateway(&interface.name, ip);
     let kernel = Kernel {
         port: Port {
-            ip: IpAddr::V4(interface.ip),
+            ip: interface.ip,
             prefix_len: interface.prefix_len,
-            gateway: gateway.map(IpAddr::V4),
+            gateway,
             vlan: None,
             mac: None,
             mtu: interface.mtu,
@@ -53,45 +60,56 @@ pub(crate) fn over_sockets(local: SocketAddrV4) -> Result<(Arc<dyn Nic>, String)
             link_up: interface.is_up,
             speed_mbps: None,
         },
-        send_errors: Arc::clone(&send_errors),
+        send_errors: Arc::clone(&sockets.send_errors),
     };
     let wire = Udp {
         settings: PortSettings {
             mac: Default::default(),
-            ip: IpAddr::V4(ip).into(),
+            ip: ip.into(),
             mtu_bytes: interface.mtu,
             prefix_len: interface.prefix_len,
-            gateway: gateway.map(|ip| IpAddr::V4(ip).into()),
-            port_block,
+            gateway: gateway.map(Into::into),
+            port_block: Some(udp_port).filter(|&port| port != UDP_PORT),
         },
+        is_ipv6: ip.is_ipv6(),
         local_addresses: LocalAddresses::new(ip),
-        inbound: Inbound::new(),
-        outbound: Outbound::new(send_errors),
         sockets,
+        inbound: Inbound::new(local),
+        payload_offset: 0,
+        outbound: Outbound::new(),
+        ends_in_reply: false,
+        held: Outbound::new(),
     };
-    let name = port_block.map_or(format!("udp:{ip}"), |port| format!("udp:{ip}:{port}"));
-    Ok((SoftNic::spawn(wire, kernel, &Profile::HOST_ON_SOCKETS, WallClock::shared())?, name))
+    let nic = SoftNic::spawn(wire, kernel, &Profile::HOST_ON_SOCKETS, WallClock::shared())?;
+    Ok((nic, name_of(local)))
+}
+
+fn name_of(local: SocketAddr) -> String {
+    if local.port() == UDP_PORT { format!("udp:{}", local.ip()) } else { format!("udp:{local}") }
 }
 
 /// The default window. Peers are taken to have the socket buffer that this host gives.
 pub(crate) fn udp_window_bytes() -> Result<u32> {
-    Ok(LARGEST_WINDOW_BYTES.min(sockets::receive_buffer_bytes()? / BUFFER_PER_WINDOW) as u32)
-}
-
-fn ipv4(address: SocketAddr) -> SocketAddrV4 {
-    SocketAddrV4::new(inbound::ipv4(address.ip()), address.port())
+    Ok(LARGEST_WINDOW_BYTES.min(binding::receive_buffer_bytes()? / BUFFER_PER_WINDOW) as u32)
 }
 
 struct Udp {
     settings: PortSettings,
+    is_ipv6: bool,
     local_addresses: LocalAddresses,
     sockets: Sockets,
     inbound: Inbound,
+    /// Where the oldest frame's UDP payload starts.
+    payload_offset: usize,
     outbound: Outbound,
+    ends_in_reply: bool,
+    /// An answer that is held back.
+    held: Outbound,
 }
 
 impl Wire for Udp {
     const ROUTED: bool = true;
+    const HOLDS_BACK: bool = true;
 
     fn settings(&self) -> PortSettings {
         self.settings
@@ -111,27 +129,27 @@ impl Wire for Udp {
 
     /// The firmware reads whole frames, so this puts back the headers that the kernel took off.
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
-        if !self.inbound.has_datagram() {
+        if !self.inbound.has_datagram() && self.inbound.may_have_more() {
             // The peer's window waits for the ACKs of the last batch.
-            self.flush();
-            self.inbound.refill(&self.sockets);
+            self.flush_all_but_held();
+            self.inbound.refill(self.sockets.listener());
         }
-        let (datagram, crc_ok) = self.inbound.check_oldest(self.sockets.listening_port())?;
+        let (datagram, crc_ok) = self.inbound.check_oldest()?;
         let payload = self.inbound.oldest_payload();
         let at = datagram.emit(&Hop::default(), head);
         let visible = payload.len().min(HEAD_BYTES - at);
         head[at..][..visible].copy_from_slice(&payload[..visible]);
         if crc_ok {
-            self.local_addresses
-                .learn(*ipv4(datagram.source).ip(), *ipv4(datagram.destination).ip());
+            self.local_addresses.learn(datagram.source.ip(), datagram.destination.ip());
         }
+        self.payload_offset = at;
         Some(Frame { len_bytes: at + payload.len(), crc_ok, is_mirrored: false })
     }
 
     fn frame_from(&mut self, offset_bytes: usize) -> &[u8] {
-        match offset_bytes.checked_sub(UDP_PAYLOAD_OFFSET) {
+        match offset_bytes.checked_sub(self.payload_offset) {
             Some(offset_bytes) => &self.inbound.oldest_payload()[offset_bytes..],
-            None => &self.inbound.oldest_frame(self.sockets.listening_port())[offset_bytes..],
+            None => &self.inbound.oldest_frame()[offset_bytes..],
         }
     }
 
@@ -140,31 +158,53 @@ impl Wire for Udp {
     }
 
     fn transmit(&mut self, head: &[u8], payload: Lent, _egress: Egress) {
+        self.ends_in_reply = false;
         // On a routed datapath the firmware sends nothing but sealed datagrams.
-        if let Ok(mut datagram) = Datagram::from_own_frame(head)
-            && datagram.destination.is_ipv4()
-        {
-            datagram.source.set_ip(self.local_addresses.facing(ipv4(datagram.destination)).into());
-            let (traffic_class, head) = (datagram.traffic_class, &head[UDP_PAYLOAD_OFFSET..]);
-            self.outbound.push(&mut self.sockets, datagram, traffic_class, head, payload);
+        let Ok(mut datagram) = Datagram::from_own_frame(head) else { return };
+        if datagram.destination.is_ipv6() != self.is_ipv6 {
+            self.sockets.send_errors.fetch_add(1, Relaxed);
+            return;
         }
+        datagram.source.set_ip(self.local_addresses.facing(datagram.destination));
+        let head = &head[datagram.payload_offset()..];
+        self.outbound.push(&mut self.sockets, datagram, head, payload);
     }
 
     fn address_as_sent(&mut self, frame: &mut [u8]) {
-        if let Ok(datagram) = Datagram::from_own_frame(frame) {
-            let source = self.outbound.real_source().into();
+        let source = self.outbound.real_source();
+        if let Ok(datagram) = Datagram::from_own_frame(frame)
+            && datagram.destination.is_ipv6() == source.is_ipv6()
+        {
             Datagram { source, ..datagram }.emit(&Hop::default(), frame);
         }
     }
 
     fn return_payloads(&mut self) {
         if self.outbound.holds_payloads() {
-            self.flush();
+            self.flush_all_but_held();
         }
+    }
+
+    fn mark_as_reply(&mut self) {
+        self.ends_in_reply = true;
+    }
+
+    fn has_lone_reply(&self) -> bool {
+        self.ends_in_reply && self.outbound.is_lone_copy()
+    }
+
+    fn hold_back(&mut self) {
+        self.held.flush(&mut self.sockets);
+        std::mem::swap(&mut self.held, &mut self.outbound);
+    }
+
+    fn flush_all_but_held(&mut self) {
+        self.outbound.flush(&mut self.sockets);
     }
 
     fn flush(&mut self) {
         self.outbound.flush(&mut self.sockets);
+        self.held.flush(&mut self.sockets);
     }
 }
 

@@ -1,15 +1,12 @@
 //! Gathers datagrams into one GSO send, for as long as they share their path and size.
 
 use std::io::IoSlice;
-use std::net::{Ipv4Addr, SocketAddrV4};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::net::{Ipv4Addr, SocketAddr};
 
 use uenic_firmware::hosted::trailer;
 use uenic_firmware::wire::net::Datagram;
 
-use super::ipv4;
-use super::sockets::Sockets;
+use super::sockets::{Path, Sockets};
 use crate::fallback::memory::Lent;
 
 /// What fits in one IP packet after its IP and UDP headers.
@@ -25,31 +22,24 @@ pub(super) struct Outbound {
     /// Long payloads, each with the place in `bytes` where it belongs.
     in_place: Vec<(usize, Lent)>,
     /// As the firmware addressed the batch.
-    source: SocketAddrV4,
-    destination: SocketAddrV4,
-    traffic_class: u8,
+    path: Path,
     /// The port that it really leaves from, which the CRC covers.
     source_port: u16,
     segment_bytes: usize,
     /// How many more datagrams it can take.
     room: usize,
-    send_errors: Arc<AtomicU64>,
 }
 
 impl Outbound {
-    pub(super) fn new(send_errors: Arc<AtomicU64>) -> Self {
-        let nowhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
-        let bytes = Vec::with_capacity(BATCH_BYTES);
+    pub(super) fn new() -> Self {
+        let nowhere = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 0);
         Self {
-            bytes,
-            in_place: Vec::with_capacity(MAX_PIECES / 2),
-            source: nowhere,
-            destination: nowhere,
-            traffic_class: 0,
+            bytes: Vec::new(),
+            in_place: Vec::new(),
+            path: Path { from: nowhere, to: nowhere, traffic_class: 0 },
             source_port: 0,
             segment_bytes: 0,
             room: 0,
-            send_errors,
         }
     }
 
@@ -59,19 +49,15 @@ impl Outbound {
         &mut self,
         sockets: &mut Sockets,
         mut datagram: Datagram,
-        traffic_class: u8,
         head: &[u8],
         payload: Lent,
     ) {
-        let len_bytes = usize::from(datagram.payload_bytes);
-        let (source, destination) = (ipv4(datagram.source), ipv4(datagram.destination));
-        let same_path = (source, destination, traffic_class)
-            == (self.source, self.destination, self.traffic_class);
-        if self.room == 0 || !same_path || len_bytes > self.segment_bytes {
+        let Datagram { source: from, destination: to, traffic_class, .. } = datagram;
+        let (path, len_bytes) = (Path { from, to, traffic_class }, datagram.payload_bytes.into());
+        if self.room == 0 || path != self.path || len_bytes > self.segment_bytes {
             self.flush(sockets);
-            (self.source, self.destination, self.segment_bytes) = (source, destination, len_bytes);
-            self.traffic_class = traffic_class;
-            self.source_port = sockets.source_port(datagram.source.port());
+            (self.path, self.segment_bytes) = (path, len_bytes);
+            self.source_port = sockets.source_port(from.port());
             self.room = sockets.max_segments().min(BATCH_BYTES / len_bytes);
         }
         datagram.source.set_port(self.source_port);
@@ -91,8 +77,8 @@ impl Outbound {
     }
 
     /// Where the last datagram leaves from.
-    pub(super) fn real_source(&self) -> SocketAddrV4 {
-        SocketAddrV4::new(*self.source.ip(), self.source_port)
+    pub(super) fn real_source(&self) -> SocketAddr {
+        SocketAddr::new(self.path.from.ip(), self.source_port)
     }
 
     #[inline]
@@ -100,29 +86,33 @@ impl Outbound {
         !self.in_place.is_empty()
     }
 
-    /// What the kernel refuses is counted, and is then a loss like any other.
+    /// Whether it is one datagram, all of it copied.
+    #[inline]
+    pub(super) fn is_lone_copy(&self) -> bool {
+        !self.bytes.is_empty() && self.bytes.len() == self.segment_bytes && !self.holds_payloads()
+    }
+
+    #[inline]
     pub(super) fn flush(&mut self, sockets: &mut Sockets) {
-        if self.bytes.is_empty() {
-            return;
+        if !self.bytes.is_empty() {
+            self.send(sockets);
         }
-        let source = self.real_source();
-        let mut pieces = [IoSlice::new(&[]); MAX_PIECES];
-        let mut start = 0;
-        for (pair, (end, payload)) in pieces.chunks_exact_mut(2).zip(&self.in_place) {
-            pair.copy_from_slice(&[IoSlice::new(&self.bytes[start..*end]), IoSlice::new(payload)]);
-            start = *end;
-        }
-        let last = 2 * self.in_place.len();
-        pieces[last] = IoSlice::new(&self.bytes[start..]);
-        let refused = sockets.send_batch(
-            source,
-            self.destination,
-            self.traffic_class,
-            &pieces[..=last],
-            self.segment_bytes,
-        );
-        if refused > 0 {
-            self.send_errors.fetch_add(refused as u64, Relaxed);
+    }
+
+    fn send(&mut self, sockets: &mut Sockets) {
+        let path = Path { from: self.real_source(), ..self.path };
+        if self.holds_payloads() {
+            let mut pieces = [IoSlice::new(&[]); MAX_PIECES];
+            let mut start = 0;
+            for (pair, (end, payload)) in pieces.chunks_exact_mut(2).zip(&self.in_place) {
+                pair.copy_from_slice(&[&self.bytes[start..*end], payload].map(IoSlice::new));
+                start = *end;
+            }
+            let last = 2 * self.in_place.len();
+            pieces[last] = IoSlice::new(&self.bytes[start..]);
+            sockets.send_batch(&path, &pieces[..=last], self.segment_bytes);
+        } else {
+            sockets.send_batch(&path, &[IoSlice::new(&self.bytes)], self.segment_bytes);
         }
         self.bytes.clear();
         self.in_place.clear();

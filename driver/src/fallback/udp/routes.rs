@@ -1,10 +1,26 @@
 //! The kernel's default route.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-/// The router through which `interface` reaches everything else, in this thread's network namespace.
-pub(super) fn default_gateway(interface: &str) -> Option<Ipv4Addr> {
-    find(&std::fs::read_to_string("/proc/thread-self/net/route").ok()?, interface)
+/// The router through which `interface` reaches everything else of `ip`'s family, in this thread's
+/// network namespace.
+pub(super) fn default_gateway(interface: &str, ip: IpAddr) -> Option<IpAddr> {
+    let table = |name| std::fs::read_to_string(format!("/proc/thread-self/net/{name}")).ok();
+    match ip {
+        IpAddr::V4(_) => find(&table("route")?, interface).map(IpAddr::V4),
+        IpAddr::V6(_) => find_ipv6(&table("ipv6_route")?, interface).map(IpAddr::V6),
+    }
+}
+
+fn find_ipv6(table: &str, interface: &str) -> Option<Ipv6Addr> {
+    let default_route = |line: &str| {
+        let columns: Vec<&str> = line.split_whitespace().collect();
+        let &[_, "00", _, _, gateway, metric, _, _, _, name] = &columns[..] else { return None };
+        let gateway = Ipv6Addr::from_bits(u128::from_str_radix(gateway, 16).ok()?);
+        (name == interface && !gateway.is_unspecified())
+            .then_some((u32::from_str_radix(metric, 16).ok()?, gateway))
+    };
+    table.lines().filter_map(default_route).min().map(|(_, gateway)| gateway)
 }
 
 fn find(table: &str, interface: &str) -> Option<Ipv4Addr> {
@@ -42,5 +58,16 @@ mod tests {
         .concat();
         assert_eq!(find(&table, "eth0"), Some(Ipv4Addr::new(192, 0, 2, 2)));
         assert_eq!(find(&table, "lo"), None);
+    }
+
+    #[test]
+    fn so_it_is_for_ipv6() {
+        let route = |prefix_len: u8, gateway: u128, metric: u32| {
+            let any = "0".repeat(32);
+            format!("{any} {prefix_len:02x} {any} 00 {gateway:032x} {metric:08x} 1 0 3  eth0\n")
+        };
+        let table = [route(0, 1, 1024), route(0, 2, 256), route(64, 3, 0), route(0, 0, 0)].concat();
+        assert_eq!(find_ipv6(&table, "eth0"), Some(Ipv6Addr::from_bits(2)));
+        assert_eq!(find_ipv6(&table, "lo"), None);
     }
 }

@@ -1,123 +1,80 @@
 //! The listening socket, and one more for each entropy value, since a socket has one source port.
 
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
-use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::io::IoSlice;
+use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nix::errno::Errno;
-use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrIn, sendmsg};
-use quinn_udp::{RecvMeta, UdpSocketState};
-use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use uenic_firmware::datapath::PORT_BLOCK_LEN;
-use uenic_firmware::wire::UDP_PORT;
+use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 
-use crate::pci::random_seed;
-use crate::{Error, Result};
+use super::binding::{Bound, FIRST_USER_PORT, at_port, bind_source};
 
-/// What is asked for; the kernel gives at most `net.core.rmem_max` and `wmem_max`.
-const SOCKET_BUFFER_BYTES: usize = 4 << 20;
-/// Free blocks are looked for below the ports that Linux hands out.
-const BLOCK_PORTS: std::ops::Range<u16> = 16384..32768;
-const BLOCK_ATTEMPTS: u32 = 256;
 /// As many as a card has entropy values, so that answering one does not open a socket each time.
 const SOURCE_SOCKETS: usize = 256;
-/// A peer's choice of entropy never makes us take a system service's port.
-const FIRST_USER_PORT: u16 = 1024;
+/// What every kernel with GSO takes in one send.
+const GSO_SEGMENTS: usize = 64;
+/// Connecting a socket spares each send a route lookup, and costs as much as a dozen do.
+const SENDS_BEFORE_CONNECTING: u8 = 16;
+
+/// What all the datagrams of one send share.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Path {
+    pub(super) from: SocketAddr,
+    pub(super) to: SocketAddr,
+    pub(super) traffic_class: u8,
+}
 
 #[derive(Default)]
 struct Source {
     port: u16,
     /// `None` if the port is another program's.
     socket: Option<UdpSocket>,
+    connected_to: Option<SocketAddr>,
+    /// Where the last sends went, and how many in a row.
+    streak: (Option<SocketAddr>, u8),
+}
+
+impl Source {
+    /// Returns whether the socket is connected to `to`. It can still send elsewhere.
+    #[inline]
+    fn aim_at(&mut self, to: SocketAddr) -> bool {
+        let count = if self.streak.0 == Some(to) { self.streak.1.saturating_add(1) } else { 1 };
+        self.streak = (Some(to), count);
+        if count == SENDS_BEFORE_CONNECTING
+            && self.connected_to != Some(to)
+            && let Some(socket) = &self.socket
+        {
+            self.connected_to = socket.connect(to).is_ok().then_some(to);
+        }
+        self.connected_to == Some(to)
+    }
 }
 
 pub(super) struct Sockets {
-    local: SocketAddrV4,
+    local: SocketAddr,
     listener: UdpSocket,
-    state: UdpSocketState,
     max_segments: usize,
     /// By the port's low bits, opened when first needed.
     sources: Vec<Source>,
-}
-
-fn bind_source(ip: Ipv4Addr, port: u16) -> io::Result<UdpSocket> {
-    let socket = UdpSocket::bind((ip, port))?;
-    socket.set_nonblocking(true)?;
-    sockopt::set_ip_mtu_discover(&socket, Ipv4PathMtuDiscovery::PROBE)?;
-    sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER_BYTES)?;
-    // Nothing is ever read here.
-    sockopt::set_socket_recv_buffer_size(&socket, 0)?;
-    Ok(socket)
-}
-
-/// What the kernel gives a listener.
-pub(super) fn receive_buffer_bytes() -> Result<usize> {
-    let ask = || {
-        let socket =
-            socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
-        sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER_BYTES)?;
-        sockopt::socket_recv_buffer_size(&socket)
-    };
-    ask().map_err(Error::os("read a socket's buffer size"))
+    /// Datagrams that the kernel refused.
+    pub(super) send_errors: Arc<AtomicU64>,
 }
 
 impl Sockets {
-    /// Takes the standard port, the block that starts at `local`'s port, or for port 0 any block.
-    pub(super) fn bind(local: SocketAddrV4) -> Result<Self> {
-        let (ip, port) = (*local.ip(), local.port());
-        let bound = match port {
-            0 => Self::bind_any_block(ip),
-            _ if port == UDP_PORT
-                || port.is_multiple_of(PORT_BLOCK_LEN)
-                    && port / PORT_BLOCK_LEN != UDP_PORT / PORT_BLOCK_LEN =>
-            {
-                Self::bind_at(local)
-            }
-            _ => {
-                return Err(Error::InvalidArgument(format!(
-                    "udp:{local}: a process takes {PORT_BLOCK_LEN} ports, from a multiple of {PORT_BLOCK_LEN} and without {UDP_PORT}; port 0 finds some"
-                )));
-            }
-        };
-        bound.map_err(|cause| explain(local, cause))
-    }
-
-    fn bind_any_block(ip: Ipv4Addr) -> io::Result<Self> {
-        let mut random = oorandom::Rand32::new(random_seed());
-        for _ in 0..BLOCK_ATTEMPTS {
-            let port = random.rand_range(BLOCK_PORTS.start.into()..BLOCK_PORTS.end.into()) as u16;
-            match Self::bind_at(SocketAddrV4::new(ip, port - port % PORT_BLOCK_LEN)) {
-                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                bound => return bound,
-            }
-        }
-        Err(ErrorKind::AddrInUse.into())
-    }
-
-    fn bind_at(local: SocketAddrV4) -> io::Result<Self> {
-        let listener = UdpSocket::bind(local)?;
-        let state = UdpSocketState::new((&listener).into())?;
-        sockopt::set_socket_recv_buffer_size(&listener, SOCKET_BUFFER_BYTES)?;
-        sockopt::set_socket_send_buffer_size(&listener, SOCKET_BUFFER_BYTES)?;
+    pub(super) fn new(Bound { local, listener, sources: block }: Bound) -> Self {
         let mut sources: Vec<Source> =
             std::iter::repeat_with(Source::default).take(SOURCE_SOCKETS).collect();
-        // A reply goes to the block of the port that it answers, so the whole block must be ours.
-        if local.port() != UDP_PORT {
-            for port in (1..PORT_BLOCK_LEN).map(|step| local.port() + step) {
-                sources[usize::from(port) % SOURCE_SOCKETS] =
-                    Source { port, socket: Some(bind_source(*local.ip(), port)?) };
-            }
+        for (socket, port) in block.into_iter().zip(local.port() + 1..=u16::MAX) {
+            sources[usize::from(port) % SOURCE_SOCKETS] =
+                Source { port, socket: Some(socket), ..Source::default() };
         }
-        Ok(Self { local, listener, max_segments: state.max_gso_segments(), state, sources })
+        Self { local, listener, max_segments: GSO_SEGMENTS, sources, send_errors: Arc::default() }
     }
 
     pub(super) fn listener(&self) -> &UdpSocket {
         &self.listener
-    }
-
-    pub(super) fn listening_port(&self) -> u16 {
-        self.local.port()
     }
 
     /// How many datagrams one send may hold. It drops to one if the kernel refuses GSO.
@@ -126,43 +83,40 @@ impl Sockets {
     }
 
     /// The port that packets for `wanted` leave from: itself, or the listener's if it cannot be had.
+    #[inline]
     pub(super) fn source_port(&mut self, wanted: u16) -> u16 {
         if wanted < FIRST_USER_PORT || wanted == self.local.port() {
             return self.local.port();
         }
         let source = &mut self.sources[usize::from(wanted) % SOURCE_SOCKETS];
         if source.port != wanted {
-            *source = Source { port: wanted, socket: bind_source(*self.local.ip(), wanted).ok() };
+            let socket = bind_source(at_port(self.local, wanted)).ok();
+            *source = Source { port: wanted, socket, ..Source::default() };
         }
         if source.socket.is_some() { wanted } else { self.local.port() }
     }
 
-    /// Sends `pieces`, joined and cut into datagrams of `segment_bytes`, from the last
-    /// [`source_port`](Self::source_port). Returns how many the kernel refused.
-    pub(super) fn send_batch(
-        &mut self,
-        from: SocketAddrV4,
-        to: SocketAddrV4,
-        traffic_class: u8,
-        pieces: &[IoSlice<'_>],
-        segment_bytes: usize,
-    ) -> usize {
+    /// Sends `pieces`, joined and cut into datagrams of `segment_bytes`. What the kernel refuses is
+    /// counted, and is then a loss like any other.
+    pub(super) fn send_batch(&mut self, path: &Path, pieces: &[IoSlice<'_>], segment_bytes: usize) {
         let count = pieces.iter().map(|piece| piece.len()).sum::<usize>().div_ceil(segment_bytes);
-        match self.send(
-            from,
-            to,
-            traffic_class,
-            pieces,
-            (count > 1).then_some(segment_bytes as u16),
-        ) {
-            Ok(()) => return 0,
-            Err(Errno::EIO | Errno::EINVAL) if count > 1 => {}
-            Err(_) => return count,
-        }
-        let bytes: Vec<u8> = pieces.iter().flat_map(|piece| piece.iter().copied()).collect();
-        let is_refused = |datagram: &&[u8]| {
-            self.send(from, to, traffic_class, &[IoSlice::new(datagram)], None).is_err()
+        let refused = match self.send(path, pieces, (count > 1).then_some(segment_bytes as u16)) {
+            Ok(()) => return,
+            // The last datagram may be short enough for a link that the others are too long for.
+            Err(Errno::EIO | Errno::EINVAL | Errno::EMSGSIZE) if count > 1 => {
+                self.send_singly(path, pieces, segment_bytes)
+            }
+            Err(_) => count,
         };
+        self.send_errors.fetch_add(refused as u64, Relaxed);
+    }
+
+    /// Returns how many the kernel refused.
+    #[cold]
+    fn send_singly(&mut self, path: &Path, pieces: &[IoSlice<'_>], segment_bytes: usize) -> usize {
+        let bytes: Vec<u8> = pieces.iter().flat_map(|piece| piece.iter().copied()).collect();
+        let is_refused =
+            |datagram: &&[u8]| self.send(path, &[IoSlice::new(datagram)], None).is_err();
         let refused = bytes.chunks(segment_bytes).filter(is_refused).count();
         // If single datagrams fail too, the fault is this peer's route and not GSO.
         if refused == 0 {
@@ -172,117 +126,120 @@ impl Sockets {
     }
 
     fn send(
-        &self,
-        from: SocketAddrV4,
-        to: SocketAddrV4,
-        traffic_class: u8,
+        &mut self,
+        &Path { from, to, traffic_class }: &Path,
         pieces: &[IoSlice<'_>],
         segment_bytes: Option<u16>,
     ) -> nix::Result<()> {
-        let source = &self.sources[usize::from(from.port()) % SOURCE_SOCKETS];
-        let socket =
-            source.socket.as_ref().filter(|_| source.port == from.port()).unwrap_or(&self.listener);
-        let ipi_spec_dst = libc::in_addr { s_addr: from.ip().to_bits().to_be() };
-        let source_address =
-            libc::in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr: ipi_spec_dst };
-        let segment = segment_bytes.unwrap_or(0);
+        let (port, names_source) =
+            (self.source_port(from.port()), self.local.ip().is_unspecified());
+        let source = &mut self.sources[usize::from(port) % SOURCE_SOCKETS];
+        let is_listener = port == self.local.port();
+        // A connected listener would hear no other peer, and connecting would fix the source address.
+        let is_connected = !is_listener && !names_source && source.aim_at(to);
+        let socket = source.socket.as_ref().filter(|_| !is_listener).unwrap_or(&self.listener);
+
+        let (segment, wide_class) = (segment_bytes.unwrap_or(0), i32::from(traffic_class));
+        let (ipv4, ipv6);
+        let (source_address, class) = match from {
+            SocketAddr::V4(from) => {
+                let ipi_addr = libc::in_addr { s_addr: from.ip().to_bits().to_be() };
+                ipv4 = libc::in_pktinfo { ipi_ifindex: 0, ipi_spec_dst: ipi_addr, ipi_addr };
+                (ControlMessage::Ipv4PacketInfo(&ipv4), ControlMessage::Ipv4Tos(&traffic_class))
+            }
+            SocketAddr::V6(from) => {
+                let ipi6_addr = libc::in6_addr { s6_addr: from.ip().octets() };
+                ipv6 = libc::in6_pktinfo { ipi6_addr, ipi6_ifindex: 0 };
+                (ControlMessage::Ipv6PacketInfo(&ipv6), ControlMessage::Ipv6TClass(&wide_class))
+            }
+        };
         let mut messages = [ControlMessage::UdpGsoSegments(&segment); 3];
         let mut count = usize::from(segment_bytes.is_some());
-        for (is_needed, message) in [
-            (self.local.ip().is_unspecified(), ControlMessage::Ipv4PacketInfo(&source_address)),
-            (traffic_class != 0, ControlMessage::Ipv4Tos(&traffic_class)),
-        ] {
+        for (is_needed, message) in [(names_source, source_address), (traffic_class != 0, class)] {
             messages[count] = message;
             count += usize::from(is_needed);
         }
-        let needed = &messages[..count];
-        sendmsg(socket.as_raw_fd(), pieces, needed, MsgFlags::empty(), Some(&SockaddrIn::from(to)))
-            .map(drop)
-    }
-
-    pub(super) fn receive(
-        &self,
-        buffers: &mut [IoSliceMut<'_>],
-        received: &mut [RecvMeta],
-    ) -> io::Result<usize> {
-        self.state.recv((&self.listener).into(), buffers, received)
-    }
-}
-
-fn explain(local: SocketAddrV4, cause: io::Error) -> Error {
-    let (ip, port) = (local.ip(), local.port());
-    let device = if port == UDP_PORT { format!("udp:{ip}") } else { format!("udp:{local}") };
-    match cause.kind() {
-        ErrorKind::AddrInUse => Error::InUse {
-            device,
-            cause: match port {
-                0 => "no block of UDP ports is free".into(),
-                UDP_PORT => format!("UDP port {port} is in use"),
-                _ => format!("one of the {PORT_BLOCK_LEN} UDP ports from {port} on is in use"),
-            },
-            remedy:
-                "stop what holds it, use another address, or take ports of your own with udp:IP:0"
-                    .into(),
-        },
-        ErrorKind::AddrNotAvailable => Error::NotFound {
-            device,
-            cause: format!("this host has no address {ip}"),
-            remedy: "use one that `ip address` lists".into(),
-        },
-        ErrorKind::PermissionDenied => Error::Forbidden {
-            device,
-            cause: format!("this user may not bind UDP port {port}"),
-            remedy: format!("use a port from {FIRST_USER_PORT} up"),
-        },
-        _ => Error::Os { action: format!("open {device}"), cause },
+        let to = (!is_connected).then(|| SockaddrStorage::from(to));
+        let send = || {
+            sendmsg(socket.as_raw_fd(), pieces, &messages[..count], MsgFlags::empty(), to.as_ref())
+        };
+        match send() {
+            // A connected socket fails one send for an ICMP message about an earlier one.
+            Err(_) if !is_listener && source.connected_to.is_some() => send().map(drop),
+            sent => sent.map(drop),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::net::{Ipv4Addr, Ipv6Addr};
+    use std::time::Duration;
+
+    use super::super::binding::bind;
+    use super::super::calls::set_option;
     use super::*;
 
     const SEGMENT_BYTES: usize = 100;
 
-    fn on_loopback() -> (Sockets, SocketAddrV4) {
-        let sockets = Sockets::bind(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let own = sockets.local;
-        (sockets, own)
+    fn on_loopback() -> Sockets {
+        Sockets::new(bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap())
+    }
+
+    /// Sends `len_bytes` from the block's second port, and returns how many datagrams were refused.
+    fn send(sockets: &mut Sockets, to: SocketAddr, len_bytes: usize, segment_bytes: usize) -> u64 {
+        let from = at_port(sockets.local, sockets.local.port() + 1);
+        let bytes = vec![0; len_bytes];
+        sockets.send_batch(
+            &Path { from, to, traffic_class: 0 },
+            &[IoSlice::new(&bytes)],
+            segment_bytes,
+        );
+        sockets.send_errors.swap(0, Relaxed)
+    }
+
+    fn next_len(socket: &UdpSocket) -> usize {
+        socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        socket.recv(&mut [0; 4096]).unwrap()
     }
 
     #[test]
     fn a_destination_that_the_kernel_refuses_leaves_gso_on() {
-        let (mut sockets, own) = on_loopback();
-        let (segments, port_zero) =
-            (sockets.max_segments(), SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
-        assert!(segments > 1, "this kernel has no UDP GSO");
-        assert_eq!(
-            sockets.send_batch(
-                own,
-                port_zero,
-                0,
-                &[IoSlice::new(&[0; 3 * SEGMENT_BYTES])],
-                SEGMENT_BYTES
-            ),
-            3
-        );
-        assert_eq!(sockets.max_segments(), segments);
+        let (mut sockets, port_zero) = (on_loopback(), (Ipv4Addr::LOCALHOST, 0).into());
+        assert_eq!(send(&mut sockets, port_zero, 3 * SEGMENT_BYTES, SEGMENT_BYTES), 3);
+        assert_eq!(sockets.max_segments(), GSO_SEGMENTS);
     }
 
     #[test]
     fn a_batch_that_gso_refuses_goes_as_single_datagrams() {
-        let (mut sockets, own) = on_loopback();
+        let mut sockets = on_loopback();
+        let own = sockets.local;
         // More segments than any kernel takes in one send.
-        assert_eq!(
-            sockets.send_batch(
-                own,
-                own,
-                0,
-                &[IoSlice::new(&[0; 600 * SEGMENT_BYTES])],
-                SEGMENT_BYTES
-            ),
-            0
-        );
+        assert_eq!(send(&mut sockets, own, 600 * SEGMENT_BYTES, SEGMENT_BYTES), 0);
         assert_eq!(sockets.max_segments(), 1);
+    }
+
+    #[test]
+    fn datagrams_over_the_mtu_are_not_fragmented_and_take_no_short_one_with_them() {
+        let mut sockets = Sockets::new(bind((Ipv6Addr::LOCALHOST, 0).into()).unwrap());
+        for socket in sockets.sources.iter().filter_map(|source| source.socket.as_ref()) {
+            set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU, 1280).unwrap();
+        }
+        let peer = UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).unwrap();
+        assert_eq!(send(&mut sockets, peer.local_addr().unwrap(), 4010, 2000), 2);
+        assert_eq!((next_len(&peer), sockets.max_segments()), (10, GSO_SEGMENTS));
+    }
+
+    #[test]
+    fn a_peer_that_has_closed_its_port_costs_another_no_datagram() {
+        let mut sockets = on_loopback();
+        let [gone, other] = [(); 2].map(|()| UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+        let closed = gone.local_addr().unwrap();
+        drop(gone);
+        for _ in 0..=SENDS_BEFORE_CONNECTING {
+            send(&mut sockets, closed, 1, 1);
+        }
+        assert_eq!(send(&mut sockets, other.local_addr().unwrap(), 7, 7), 0);
+        assert_eq!(next_len(&other), 7);
     }
 }
