@@ -74,14 +74,19 @@ impl Running {
 
     /// Waits until it has printed `text`.
     pub fn wait_for(&mut self, text: &str) -> Result<()> {
+        self.wait_until(&format!("`{text}`"), |output| output.contains(text))
+    }
+
+    /// Waits until its output so far passes `is_there`. `what` names that in an error.
+    pub fn wait_until(&mut self, what: &str, is_there: impl Fn(&str) -> bool) -> Result<()> {
         loop {
             let ended = self.poll()?;
             let output = self.output()?;
-            if output.contains(text) {
+            if is_there(&output) {
                 return Ok(());
             }
             if let Some(status) = ended {
-                bail!("`{}` ended ({status}) before it printed `{text}`:\n{output}", self.name);
+                bail!("`{}` ended ({status}) before it printed {what}:\n{output}", self.name);
             }
             thread::sleep(POLL_INTERVAL);
         }

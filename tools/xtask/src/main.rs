@@ -35,6 +35,9 @@ enum Chore {
     Bench {
         #[arg(value_name = "NAME")]
         names: Vec<bench::Name>,
+        /// For `providers`: only this setting or row, such as jumbo, 64B or jumbo/64B
+        #[arg(long, value_name = "ROW")]
+        only: Vec<String>,
     },
     /// Compare `uenic decode` with a folder of captures whose fields are known
     Captures(captures::Options),
@@ -58,8 +61,8 @@ fn run() -> anyhow::Result<()> {
     firmware::rustc::exec_if_wrapping()?;
     match Chore::parse() {
         Chore::Test { groups } => suite::run(&groups),
-        Chore::Bench { names } => bench::run(&names),
         Chore::Captures(options) => captures::run(&options),
+        Chore::Bench { names, only } => bench::run(&names, &only),
         Chore::Firmware(options) => firmware::build(&options).map(drop),
         Chore::Synth => synth::run(),
         Chore::Regs => regs::regenerate(),

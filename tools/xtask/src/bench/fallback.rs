@@ -1,4 +1,5 @@
-//! The fallback's bulk rate against a bare UDP socket, in alternating rounds of one run.
+//! The fallback's bulk rate against a bare UDP socket, in alternating rounds of one run, and what
+//! it costs while it does nothing.
 
 use std::process::Command;
 
@@ -7,6 +8,7 @@ use serde_json::Value;
 
 use super::{Report, Target, build_release, median, number};
 use crate::command::Run;
+use crate::net::namespace::{self, Namespace, User};
 
 pub(super) fn run(report: &mut Report) -> Result<()> {
     let rounds = Command::new(build_release("--bench", "udp_bulk")?).read()?;
@@ -37,6 +39,22 @@ pub(super) fn run(report: &mut Report) -> Result<()> {
             ratio,
             if mtu == 4096 { Target::AtLeast(0.5) } else { Target::None },
         );
+    }
+    Ok(())
+}
+
+pub(super) fn footprint(report: &mut Report) -> Result<()> {
+    let program = build_release("--bench", "footprint")?;
+    namespace::install_tools()?;
+    let figures = serde_json::from_str(&Namespace::new()?.command(User::Root, program).read()?)?;
+    for (what, pointer, target) in [
+        ("opening a device, a queue and an endpoint, ms", "/open_ms", Target::None),
+        ("their memory, KiB", "/open_kib", Target::None),
+        ("all memory over 8,192 idle peers, bytes", "/peer_bytes", Target::Under(1024.0)),
+        ("share of a core while the application sleeps, %", "/sleeping", Target::Under(1.0)),
+        ("the same while it waits on its queue, %", "/waiting", Target::Under(1.0)),
+    ] {
+        report.row(what, number(&figures, pointer)?, target);
     }
     Ok(())
 }

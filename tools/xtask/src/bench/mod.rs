@@ -4,6 +4,7 @@ mod fallback;
 mod fast_path;
 mod image;
 mod operations;
+mod providers;
 mod rtl;
 mod simulated;
 
@@ -28,6 +29,10 @@ pub enum Name {
     Firmware,
     /// The fallback's bulk rate against a bare UDP socket
     Fallback,
+    /// What the fallback takes to open, and while it is idle (needs root)
+    Footprint,
+    /// Our libfabric provider on the fallback, beside TCP and rxd, with and without loss (needs root)
+    Providers,
     /// Peak memory while 1 GiB goes through `uenic sim copy`
     Memory,
     /// The RTL's cycles for each packet, and its size and speed in an FPGA (a synthesis at first)
@@ -35,7 +40,7 @@ pub enum Name {
 }
 
 /// Runs these benchmarks, or all if none is named.
-pub fn run(names: &[Name]) -> Result<()> {
+pub fn run(names: &[Name], rows: &[String]) -> Result<()> {
     let names = if names.is_empty() { Name::value_variants() } else { names };
     let mut summary = Summary::default();
     for name in names {
@@ -49,6 +54,8 @@ pub fn run(names: &[Name]) -> Result<()> {
                 Name::Operations => operations::run(&mut report),
                 Name::Firmware => image::run(&mut report),
                 Name::Fallback => fallback::run(&mut report),
+                Name::Footprint => fallback::footprint(&mut report),
+                Name::Providers => providers::run(&mut report, rows),
                 Name::Rtl => rtl::run(&mut report),
                 Name::Memory => simulated::memory(&mut report),
             }?;
@@ -59,6 +66,7 @@ pub fn run(names: &[Name]) -> Result<()> {
     summary.finish()
 }
 
+#[derive(Clone, Copy)]
 enum Target {
     AtMost(f64),
     AtLeast(f64),

@@ -190,20 +190,22 @@ impl Host {
 
     /// Reads the loss rule's counters.
     pub fn arrivals(&self) -> Result<Arrivals> {
+        Ok(Arrivals {
+            packets: self.counter("seen", "packets")?,
+            bytes: self.counter("seen", "bytes")?,
+            dropped: self.counter("dropped", "packets")?,
+            oversized: self.counter("oversized", "packets")?,
+        })
+    }
+
+    /// Reads an nftables counter, in `packets` or `bytes`.
+    pub fn counter(&self, name: &str, unit: &str) -> Result<u64> {
         let listing = self.namespace.configure("nft --json list counters")?;
         let listing: Value = serde_json::from_str(&listing).context(listing)?;
-        let count = |name: &str, unit: &str| {
-            let mut entries = listing["nftables"].as_array().into_iter().flatten();
-            entries
-                .find(|entry| entry["counter"]["name"] == name)
-                .and_then(|entry| entry["counter"][unit].as_u64())
-                .with_context(|| format!("nft lists no counter `{name}`"))
-        };
-        Ok(Arrivals {
-            packets: count("seen", "packets")?,
-            bytes: count("seen", "bytes")?,
-            dropped: count("dropped", "packets")?,
-            oversized: count("oversized", "packets")?,
-        })
+        let mut entries = listing["nftables"].as_array().into_iter().flatten();
+        entries
+            .find(|entry| entry["counter"]["name"] == name)
+            .and_then(|entry| entry["counter"][unit].as_u64())
+            .with_context(|| format!("nft lists no counter `{name}`"))
     }
 }
