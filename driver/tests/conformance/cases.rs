@@ -16,6 +16,8 @@ macro_rules! cases {
     };
     (@transport rud) => { uenic::Transport::Rud };
     (@transport rod) => { uenic::Transport::Rod };
+    (@transport rudi) => { uenic::Transport::Rudi };
+    (@transport uud) => { uenic::Transport::Uud };
     (@transport srd) => { uenic::Transport::Srd };
     ($attributes:tt $($transports:tt $topic:ident::$case:ident,)*) => {
         $(mod $case { cases!(@tests $attributes $transports $topic::$case); })*
@@ -109,6 +111,32 @@ macro_rules! on_the_host {
             [rud srd] payloads::a_message_is_gathered_and_scattered,
             [rud srd] payloads::quiet_operations_are_counted_and_only_failures_complete,
             [rud] payloads::a_target_counts_what_peers_do,
+        }
+    };
+}
+
+/// One-sided operations, and the modes beside RUD.
+macro_rules! beyond_sends {
+    ($attributes:tt) => {
+        cases! {
+            $attributes
+            [rud rod rudi srd] one_sided::writes_and_reads_land_intact_on_a_faulty_network,
+            [rud rod rudi srd] one_sided::a_bad_key_range_or_right_fails_alone_and_touches_nothing,
+            [rud rod rudi] one_sided::memory_that_is_taken_back_midway_fails_what_uses_it,
+            [rud rod srd] one_sided::a_write_with_data_is_told_once_it_has_landed_and_a_full_queue_pushes_back,
+            [rud] one_sided::a_target_can_count_what_peers_do,
+            [rud srd] one_sided::ends_with_different_mtus_read_from_each_other,
+            [rud rudi] one_sided::a_path_that_drops_full_packets_says_so_and_carries_short_ones,
+            [rud] one_sided::an_absolute_endpoint_serves_other_jobs_only_with_memory_that_allows_it,
+            [rud rod] atomics::fetch_and_adds_from_two_hosts_return_each_value_once_on_a_faulty_network,
+            [rud] atomics::each_kind_of_atomic_changes_just_its_elements,
+            [rud] atomics::a_bad_atomic_fails_alone_and_touches_nothing,
+            [rod] modes::messages_arrive_in_order_on_a_faulty_network_while_receives_run_out,
+            [rod] modes::each_operation_sees_the_writes_and_atomics_before_it,
+            [rudi] modes::rudi_leaves_no_state_at_its_target_and_needs_memory_that_allows_it,
+            [uud] modes::a_datagram_is_sent_once_and_arrives_whole_or_not_at_all,
+            [rud rod srd] modes::a_restarted_peer_gets_nothing_of_its_predecessors_and_is_reachable_again,
+            [rud] modes::the_modes_reach_each_other_and_share_a_device_with_srd,
         }
     };
 }

@@ -5,6 +5,7 @@
 #![cfg(feature = "sim")]
 
 mod addressing;
+mod atomics;
 #[macro_use]
 mod cases;
 mod counters;
@@ -18,7 +19,9 @@ mod long_messages;
 #[path = "../loopback/mod.rs"]
 mod loopback;
 mod matched;
+mod modes;
 mod node;
+mod one_sided;
 mod payloads;
 mod races;
 mod receives;
@@ -44,6 +47,8 @@ macro_rules! in_brief {
             [rud] delivery::sizes_over_the_mtu_arrive_intact,
             [rud srd] addressing::one_endpoint_reaches_several_peers_and_itself,
             [rud srd] addressing::the_source_of_a_message_takes_a_reply,
+            [rud rudi] one_sided::writes_and_reads_land_intact_on_a_faulty_network,
+            [rud] atomics::each_kind_of_atomic_changes_just_its_elements,
             [rud] deadlines::a_peer_that_never_answered_is_unreachable,
         }
     };
@@ -51,22 +56,22 @@ macro_rules! in_brief {
 
 backends! {
     {}
-    sim: Sim => everywhere on_the_host on_the_simulator with_offload;
-    sim_offload_off: SimOffloadOff => everywhere on_the_host on_the_simulator;
-    sim_card_to_host: SimCardToHost => everywhere on_the_host on_the_simulator;
+    sim: Sim => everywhere beyond_sends on_the_host on_the_simulator with_offload;
+    sim_offload_off: SimOffloadOff => everywhere beyond_sends on_the_host on_the_simulator;
+    sim_card_to_host: SimCardToHost => everywhere beyond_sends on_the_host on_the_simulator;
     sim_host_to_card: SimHostToCard => everywhere on_the_simulator;
-    sim_ipv6: SimIpv6 => everywhere on_the_host;
+    sim_ipv6: SimIpv6 => everywhere beyond_sends on_the_host;
     sim_ipv6_offload_off: SimIpv6OffloadOff => in_brief;
     live_offload_off: LiveOffloadOff => in_real_time on_live_cards;
-    vfio_user: VfioUser => everywhere on_the_host in_real_time on_live_cards with_offload;
-    udp_standard: UdpStandard => everywhere in_real_time;
-    udp_per_process: UdpPerProcess => everywhere on_the_host in_real_time;
+    vfio_user: VfioUser => everywhere beyond_sends on_the_host in_real_time on_live_cards with_offload;
+    udp_standard: UdpStandard => everywhere beyond_sends in_real_time;
+    udp_per_process: UdpPerProcess => everywhere beyond_sends on_the_host in_real_time;
 }
 
 backends! {
     { #[ignore = "needs the RISC-V image; run by cargo xtask test firmware"] }
     image: Image => everywhere on_the_simulator with_offload;
-    image_in_256_kib: SmallImage => everywhere on_the_host on_the_simulator with_offload;
+    image_in_256_kib: SmallImage => everywhere beyond_sends on_the_host on_the_simulator with_offload;
     image_ipv6: ImageIpv6 => in_brief;
-    image_to_host: ImageToHost => everywhere on_the_simulator;
+    image_to_host: ImageToHost => everywhere beyond_sends on_the_simulator;
 }

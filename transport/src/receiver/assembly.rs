@@ -5,6 +5,7 @@
 
 use super::context::Context;
 use super::{Inbox, Receiver};
+use crate::config::WINDOW_PSNS;
 use crate::storage::{Id, Storage};
 use crate::wire::ses::{Opcode, Request, ReturnCode};
 use crate::{Psn, sequence_key};
@@ -185,6 +186,18 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             && self.assemblies[oldest].is_over(self.contexts[context].window.contiguous)
         {
             self.free_assembly(oldest);
+        }
+    }
+
+    /// Takes back the buffer of a message that its initiator has left unfinished and moved on from.
+    /// Messages should never interleave, but one is given a whole window's benefit of the doubt.
+    pub(super) fn abort_forsaken(&mut self, context: Id<Context>, inbox: &mut impl Inbox<B>) {
+        let Context { filling, window, .. } = &self.contexts[context];
+        if let Some(id) = filling.first()
+            && window.contiguous - self.assemblies[id].top_psn > WINDOW_PSNS
+        {
+            inbox.abort(&self.buffers[id.index()]);
+            self.free_assembly(id);
         }
     }
 

@@ -35,6 +35,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         inbox: &mut impl Inbox<B>,
     ) -> Result<Outcome, Obstacle> {
         let request = &incoming.request;
+        self.abort_forsaken(id, inbox);
         if !incoming.is_whole() {
             if let Some(assembly) = self.find_assembly(id, psn, request) {
                 return self.take_part(id, assembly, psn, incoming, inbox);

@@ -15,6 +15,15 @@ mod update;
 mod cases;
 #[path = "../../../driver/tests/conformance/addressing.rs"]
 mod addressing;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/atomics.rs"]
+mod atomics;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/modes.rs"]
+mod modes;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/one_sided.rs"]
+mod one_sided;
 #[path = "../../../driver/tests/conformance/counters.rs"]
 mod counters;
 #[path = "../../../driver/tests/conformance/deadlines.rs"]
@@ -72,7 +81,22 @@ fn prepare(fabric: &Fabric) {
     (0..2).for_each(|card| drop(build.plug_into(fabric, card)));
 }
 
+/// The cases of the other groups that ask something new of the hardware.
+macro_rules! new_to_the_hardware {
+    ($attributes:tt) => {
+        cases! {
+            $attributes
+            [rud rudi] one_sided::writes_and_reads_land_intact_on_a_faulty_network,
+            [rud] one_sided::memory_that_is_taken_back_midway_fails_what_uses_it,
+            [rud] one_sided::a_write_with_data_is_told_once_it_has_landed_and_a_full_queue_pushes_back,
+            [rud] atomics::each_kind_of_atomic_changes_just_its_elements,
+            [rod] modes::each_operation_sees_the_writes_and_atomics_before_it,
+            [uud] modes::a_datagram_is_sent_once_and_arrives_whole_or_not_at_all,
+        }
+    };
+}
+
 backends! {
     {}
-    conformance: Sim => everywhere on_the_simulator with_offload;
+    conformance: Sim => everywhere new_to_the_hardware on_the_simulator with_offload;
 }
