@@ -19,6 +19,9 @@ pub struct ServeArgs {
     #[arg(long, value_name = "N", default_value_t = 2)]
     #[arg(value_parser = value_parser!(u8).range(1..=254))]
     cards: u8,
+    /// Start card k with 2001:db8::(k+1) instead
+    #[arg(long)]
+    ipv6: bool,
     /// Join the fabric to this TAP interface
     #[arg(long, value_name = "NAME")]
     tap: Option<String>,
@@ -30,7 +33,9 @@ pub struct ServeArgs {
 
 pub fn run(global: &Global, args: &ServeArgs) -> Result<()> {
     let cards = args.cards.into();
-    let fabric = args.card.build(Fabric::builder().cards(cards).live(), &args.faults)?;
+    let builder = Fabric::builder().cards(cards).live();
+    let builder = if args.ipv6 { builder.ipv6() } else { builder };
+    let fabric = args.card.build(builder, &args.faults)?;
     if let Some(name) = &args.tap {
         fabric.attach_tap(name)?;
     }

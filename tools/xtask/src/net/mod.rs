@@ -1,18 +1,17 @@
 //! The `net` group: the `uenic` command on the kernel's own network stack, under loss.
 
+mod card;
 pub mod namespace;
 mod transfer;
 
 use std::env;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
-use tempfile::TempDir;
+use anyhow::{Result, ensure};
 
-use self::namespace::{Arrivals, Namespace, User};
-use self::transfer::{FILE_BYTES, LIMIT, Side, Stage};
-use crate::command::{self, Run, Running};
+use self::namespace::{Arrivals, User};
+use self::transfer::{FILE_BYTES, Side, Stage};
+use crate::command::{self, Run};
 use crate::suite::Summary;
 use crate::{install, workspace};
 
@@ -21,10 +20,6 @@ pub const AS_ROOT: &str = "net-as-root";
 
 const LOSS: f64 = 0.05;
 const TRANSPORTS: [&str; 2] = ["rud", "srd"];
-
-const TAP: &str = "tap0";
-const CARD_ADDRESS: &str = "192.0.2.1";
-const KERNEL_ADDRESS: &str = "192.0.2.200";
 
 /// Builds as the caller, so that root owns nothing under `target`, and then tests as root.
 pub fn run() -> Result<()> {
@@ -51,15 +46,7 @@ pub fn run_as_root(uenic: &Path) -> Result<()> {
     summary.run("rud between fallbacks with no device named", || {
         between_fallbacks(stage, 1500, "rud", Device::Automatic)
     });
-    summary.run("a card with no driver answers ping", || card_answers_ping(stage));
-    for transport in TRANSPORTS {
-        for offload in ["on", "off"] {
-            summary
-                .run(&format!("{transport} between card and fallback, offload {offload}"), || {
-                    between_card_and_fallback(stage, transport, offload)
-                });
-        }
-    }
+    card::run(stage, &mut summary);
     summary.finish()
 }
 
@@ -106,73 +93,6 @@ fn check_share_lost(packets: u64, lost: u64) -> Result<()> {
         "the link lost {lost} of {packets} packets, not about {expected:.0}"
     );
     Ok(())
-}
-
-/// A simulated card whose lossy fabric ends in a TAP, with the kernel's stack on the other side.
-struct CardOnTap {
-    server: Running,
-    sockets: TempDir,
-    namespace: Namespace,
-}
-
-impl CardOnTap {
-    fn start(stage: &Stage) -> Result<Self> {
-        let namespace = Namespace::new()?;
-        let sockets = stage.scratch(User::Root)?;
-        let mut server = stage
-            .uenic(&namespace, User::Root)
-            .args(["sim", "serve", "--json", "--cards", "1"])
-            .arg(sockets.path())
-            .args(["--tap", TAP, "--loss", &LOSS.to_string()])
-            .start(LIMIT)?;
-        server.wait_for("listening")?;
-        namespace.bring_up(TAP, KERNEL_ADDRESS, 9000)?;
-        Ok(Self { server, sockets, namespace })
-    }
-
-    /// A failure's cause may be in the server's output alone.
-    fn explain(&self, result: Result<()>) -> Result<()> {
-        if result.is_err() {
-            eprintln!("The simulator printed:\n{}", self.server.output()?);
-        }
-        result
-    }
-
-    /// Stops the simulator, which then reports what its fabric did.
-    fn check_loss(mut self) -> Result<()> {
-        let output = self.server.stop()?;
-        let report = output.find('{').map_or("", |start| &output[start..]);
-        let report: Value = serde_json::from_str(report).context(output)?;
-        let count = |key| report["fabric"][key].as_u64().context(key);
-        check_share_lost(count("carried")?, count("lost")?)
-    }
-}
-
-fn card_answers_ping(stage: &Stage) -> Result<()> {
-    let card = CardOnTap::start(stage)?;
-    // With a deadline, ping goes on through losses until it has its count of replies.
-    let ping = card.namespace.configure(&format!("ping -n -c 5 -i 0.05 -w 20 {CARD_ADDRESS}"));
-    card.explain(ping.map(drop))
-}
-
-fn between_card_and_fallback(stage: &Stage, transport: &str, offload: &str) -> Result<()> {
-    let card = CardOnTap::start(stage)?;
-    let socket = format!("vfio-user:{}", card.sockets.path().join("card0.sock").display());
-    let on_card = Side {
-        namespace: &card.namespace,
-        user: User::Root,
-        address: CARD_ADDRESS,
-        device: &["-d", &socket, "--offload", offload],
-    };
-    let on_kernel = Side {
-        namespace: &card.namespace,
-        user: User::Nobody,
-        address: KERNEL_ADDRESS,
-        device: &["-d", &format!("udp:{KERNEL_ADDRESS}")],
-    };
-    card.explain(stage.transfer(&on_card, &on_kernel, transport))?;
-    card.explain(stage.transfer(&on_kernel, &on_card, transport))?;
-    card.check_loss()
 }
 
 #[cfg(test)]
