@@ -5,14 +5,13 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use uenic::Address;
 use uenic_libfabric_sys::*;
 
 use crate::boundary::{absent, array, copy_out, copy_text_out, entries, input, output, text};
 use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::event_queue::{EventQueue, Subject};
-use crate::naming::{ADDRESS_BYTES, Name};
+use crate::naming::Name;
 use crate::object::{Class, Common, body, publish};
 use crate::peers::{Peers, new_handle};
 
@@ -41,14 +40,11 @@ impl Parts {
         act(&mut self.domain.engine.lock().bindable.vectors[self.key])
     }
 
-    fn insert(&self, address: Address) -> Result<u64> {
+    fn insert(&self, name: Name) -> Result<u64> {
+        let address = self.domain.address_of(name);
         // Only the device knows whom it can reach.
-        new_handle(&self.domain.device, address)?;
+        new_handle(&self.domain.device(), address)?;
         Ok(self.with_peers(|peers| peers.insert(address)))
-    }
-
-    fn address_of(&self, name: Name) -> Result<Address> {
-        Ok(name.address(self.domain.device.port()?.udp_port))
     }
 }
 
@@ -62,11 +58,7 @@ impl Insertion {
     /// # Safety
     /// The vector is open. The array of indices is null or has room for `count`, and so has that of
     /// errors with `FI_SYNC_ERR`.
-    unsafe fn run(
-        &self,
-        count: usize,
-        nth: impl Fn(&Parts, usize) -> Result<Address>,
-    ) -> Result<c_int> {
+    unsafe fn run(&self, count: usize, nth: impl Fn(usize) -> Result<Name>) -> Result<c_int> {
         // SAFETY: the caller's promise.
         let parts = unsafe { &body::<AddressVector>(self.vector)?.0 };
         if self.flags & !(FI_MORE | FI_SYNC_ERR) != 0 {
@@ -79,7 +71,7 @@ impl Insertion {
         let (object, context) = (self.vector as usize, self.context as usize);
         let mut inserted = 0;
         for index in 0..count {
-            let result = nth(parts, index).and_then(|address| parts.insert(address));
+            let result = nth(index).and_then(|name| parts.insert(name));
             inserted += c_int::from(result.is_ok());
             // SAFETY: the caller's promise.
             unsafe {
@@ -179,9 +171,11 @@ entries!(
         flags: u64,
         context: Ptr,
     ) -> Result<c_int> {
-        let addresses = array(addresses.cast::<[u8; ADDRESS_BYTES]>(), count)?;
+        let format = body::<AddressVector>(vector)?.0.domain.format;
+        let len = format.len_bytes();
+        let bytes = array(addresses.cast::<u8>(), count.checked_mul(len).ok_or(Errno::INVALID)?)?;
         let insertion = Insertion { vector, indices, flags, context };
-        insertion.run(count, |_, nth| Ok(Address::from_bytes(&addresses[nth])?))
+        insertion.run(count, |nth| format.decode(&bytes[nth * len..][..len]))
     }
 
     fn insertsvc(
@@ -211,9 +205,8 @@ entries!(
         }
         let first = Name::resolve(node, text(service)?, Ipv4Addr::LOCALHOST, true);
         let count = nodes.checked_mul(services).ok_or(Errno::INVALID)?;
-        Insertion { vector, indices, flags, context }.run(count, |parts, nth| {
-            parts.address_of(stepped(first?, nth / services, nth % services).ok_or(Errno::INVALID)?)
-        })
+        Insertion { vector, indices, flags, context }
+            .run(count, |nth| stepped(first?, nth / services, nth % services).ok_or(Errno::INVALID))
     }
 
     fn remove(vector: Fid, indices: *const u64, count: usize, flags: u64) -> Result<c_int> {
@@ -229,17 +222,20 @@ entries!(
     }
 
     fn lookup(vector: Fid, index: u64, to: Ptr, len: *mut usize) -> Result<c_int> {
-        let address = body::<AddressVector>(vector)?.0.with_peers(|peers| peers.address(index))?;
-        copy_out(&address.to_bytes(), to, len).map(|_| 0)
+        let parts = &body::<AddressVector>(vector)?.0;
+        let address = parts.with_peers(|peers| peers.address(index))?;
+        copy_out(&parts.domain.format.encode(address), to, len).map(|_| 0)
     }
 
     fn straddr(
-        _vector: Fid,
+        vector: Fid,
         address: Ptr,
         to: *mut c_char,
         len: *mut usize,
     ) -> Result<*const c_char> {
-        let string = Address::from_bytes(array(address.cast(), ADDRESS_BYTES)?)?.to_string();
+        let domain = &body::<AddressVector>(vector)?.0.domain;
+        let name = domain.format.read(address, domain.format.len_bytes())?.ok_or(Errno::INVALID)?;
+        let string = domain.address_of(name).to_string();
         copy_text_out(string.as_bytes(), to, *input(len)?);
         output(len, string.len() + 1)?;
         Ok(to.cast_const())

@@ -4,15 +4,16 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use uenic::Device;
+use uenic::{Address, Device};
 use uenic_libfabric_sys::*;
 
 use crate::boundary::{absent, entries, input, output, text};
 use crate::error::{Errno, Result};
 use crate::event_queue::EventQueue;
 use crate::fabric::Fabric;
+use crate::format::Format;
 use crate::info::offer::Hints;
-use crate::naming::read_address;
+use crate::naming::Name;
 use crate::object::{Class, Common, body, publish};
 use crate::progress::{AutoProgress, Engine};
 use crate::sites::Site;
@@ -25,7 +26,10 @@ pub(crate) struct Domain(Arc<Parts>);
 pub(crate) struct Parts {
     _auto_progress: Option<AutoProgress>,
     pub(crate) engine: Arc<Engine>,
-    pub(crate) device: Arc<Device>,
+    /// Endpoints and memory regions hold clones.
+    device: Mutex<Arc<Device>>,
+    site: Site,
+    pub(crate) format: Format,
     pub(crate) fabric: Fabric,
     /// Its event queue, and the flags that it was bound with.
     pub(crate) events: Mutex<Option<(EventQueue, u64)>>,
@@ -41,6 +45,28 @@ impl std::ops::Deref for Domain {
 }
 
 impl Domain {
+    pub(crate) fn device(&self) -> Arc<Device> {
+        Arc::clone(&self.device.lock())
+    }
+
+    /// The device for an endpoint of this name. While nothing uses the fallback, it can move to the
+    /// ports that the name needs.
+    pub(crate) fn device_for(&self, name: Option<Name>) -> Result<Arc<Device>> {
+        let mut device = self.device.lock();
+        let port = name.map_or(0, |name| self.address_of(name).port);
+        let can_move = self.site.port() == 0 && Arc::strong_count(&device) == 1;
+        if can_move && port != 0 && port != device.port()?.udp_port {
+            *device = self.site.open(name)?;
+            let mut state = self.engine.lock();
+            state.bindable.vectors.iter_mut().for_each(|(_, peers)| peers.release_idle_handles());
+        }
+        Ok(Arc::clone(&device))
+    }
+
+    pub(crate) fn address_of(&self, name: Name) -> Address {
+        name.address(self.site.port())
+    }
+
     /// Refuses an object of another domain.
     pub(crate) fn expect_same(&self, other: &Self) -> Result<()> {
         if Arc::ptr_eq(&self.0, &other.0) { Ok(()) } else { Err(Errno(FI_EDOMAIN)) }
@@ -109,17 +135,20 @@ entries!(
     ) -> Result<c_int> {
         let fabric = body::<Fabric>(fabric)?.clone();
         let Hints { info, domain, .. } = Hints::copy(input(info)?);
-        let (name, source) = (text(domain.name)?, read_address(info.src_addr, info.src_addrlen)?);
-        let site = Site::all().into_iter().find(|site| {
-            name.is_none_or(|name| name == site.name) && source.is_none_or(|own| site.has(own.ip))
+        let (name, [source, _]) = (text(domain.name)?, Format::read_both(&info)?);
+        let found = Site::all().into_iter().find_map(|site| {
+            let suits = name.is_none_or(|name| name == site.name)
+                && source.is_none_or(|source| site.has(source.ip()));
+            Some((Format::of(info.addr_format, site.ip()).filter(|_| suits)?, site))
         });
-        let site = site.ok_or_else(|| {
+        let (format, site) = found.ok_or_else(|| {
             Errno(libc::ENODEV).because(format!("no domain {name:?} has the address {source:?}"))
         })?;
-        let (device, engine) = (site.open(source)?, Arc::new(Engine::new()?));
+        let (device, engine) = (Mutex::new(site.open(source)?), Arc::new(Engine::new()?));
         let is_automatic = domain.data_progress == FI_PROGRESS_AUTO;
         let _auto_progress = is_automatic.then(|| AutoProgress::start(&engine)).transpose()?;
-        let parts = Parts { _auto_progress, engine, device, fabric, events: Mutex::new(None) };
+        let events = Mutex::new(None);
+        let parts = Parts { _auto_progress, engine, device, site, format, fabric, events };
         publish(Domain(Arc::new(parts)), context, out)
     }
 );

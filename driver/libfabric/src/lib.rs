@@ -17,6 +17,7 @@ mod endpoint;
 mod error;
 mod event_queue;
 mod fabric;
+mod format;
 mod info;
 mod library;
 mod memory_region;

@@ -1,8 +1,9 @@
 //! `fi_mr`. Only memory for peers needs registering. They name it by key and offset.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
-use uenic::{Access, RemoteKey, Window};
+use uenic::{Access, Device, RemoteKey, Window};
 use uenic_libfabric_sys::*;
 
 use crate::boundary::{array, copy_out, entries, input, output};
@@ -15,6 +16,7 @@ use crate::object::{Class, Common, body, publish};
 pub(crate) struct MemoryRegion {
     _window: Option<Window>,
     key: u64,
+    _device: Option<Arc<Device>>,
     _domain: Domain,
 }
 
@@ -98,9 +100,11 @@ entries!(
             return Err(Errno::INVALID);
         }
         let memory = std::ptr::slice_from_raw_parts_mut(buf.cast(), len);
-        let expose = |rights: Access| domain.device.expose_foreign(memory, rights.key(fold(key)));
+        let device = domain.device();
+        let expose = |rights: Access| device.expose_foreign(memory, rights.key(fold(key)));
         let _window = rights(access).map(expose).transpose()?;
-        publish(MemoryRegion { _window, key, _domain: domain.clone() }, context, out)?;
+        let _device = _window.is_some().then_some(device);
+        publish(MemoryRegion { _window, key, _device, _domain: domain.clone() }, context, out)?;
         if let Some((events, flags)) = &*domain.events.lock()
             && flags & FI_REG_MR != 0
         {

@@ -4,22 +4,21 @@
 //! with per-process ports also the block that holds the port of that number.
 
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::ops::RangeInclusive;
 
 use uenic::Address;
-use uenic_libfabric_sys::Ptr;
 
-use crate::boundary::array;
 use crate::error::{Errno, Result};
 
-pub(crate) const ADDRESS_BYTES: usize = 32;
 pub(crate) const STANDARD_PORT: u16 = 4793;
-const PORT_BLOCK_LEN: u16 = 16;
+pub(crate) const PORT_BLOCK_LEN: u16 = 16;
+const FIRST_DYNAMIC_SERVICE: u16 = 49152;
 const INDEX_BITS: u32 = 12;
 /// A client cannot know a random key, and without any it would lose send order.
 const SERVICE_KEY: u32 = 0x7376_6300;
 
 /// A host and a service, before the device that will use them is known.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Name {
     Whole(Address),
     Parts { ip: IpAddr, service: u16 },
@@ -61,7 +60,9 @@ impl Name {
         };
         let mut address = Address::new(ip);
         if own_port != STANDARD_PORT {
-            address.port = service - service % PORT_BLOCK_LEN;
+            // Port 0 means any block, so the first services share the second one.
+            let port = if service == 0 { 0 } else { service.max(PORT_BLOCK_LEN) };
+            address.port = port - port % PORT_BLOCK_LEN;
         }
         if service != 0 {
             // PID 0 is left to the endpoints that take any free index.
@@ -77,16 +78,18 @@ fn look_up(host: &str) -> Option<IpAddr> {
     (host, 0).to_socket_addrs().ok()?.map(|socket| socket.ip()).min_by_key(IpAddr::is_ipv6)
 }
 
-/// An address in an `fi_info`, if it has one.
-///
-/// # Safety
-/// `bytes` is null, or valid for reading `len` bytes.
-pub(crate) unsafe fn read_address(bytes: Ptr, len: usize) -> Result<Option<Address>> {
-    if bytes.is_null() {
-        return Ok(None);
+/// The service that has this address, or zero.
+pub(crate) fn service_of(address: Address) -> u16 {
+    let high = address.pid.checked_sub(1).filter(|_| address.key == SERVICE_KEY);
+    high.map_or(0, |high| high << INDEX_BITS | address.index)
+}
+
+/// The services that a device which listens on `own_port` can have without being asked for one.
+pub(crate) fn free_services(own_port: u16) -> RangeInclusive<u16> {
+    match own_port {
+        STANDARD_PORT => FIRST_DYNAMIC_SERVICE..=u16::MAX,
+        first => first..=first + (PORT_BLOCK_LEN - 1),
     }
-    // SAFETY: the caller's promise.
-    Ok(Some(Address::from_bytes(unsafe { array(bytes.cast(), len)? })?))
 }
 
 #[cfg(test)]

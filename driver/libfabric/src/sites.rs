@@ -11,7 +11,7 @@ use uenic::{Address, Device};
 
 use crate::error::Result;
 use crate::library::trace;
-use crate::naming::STANDARD_PORT;
+use crate::naming::{Name, STANDARD_PORT};
 use crate::settings::{self, LARGEST_PAYLOAD_MTU, complain};
 
 /// The devices that can be opened only once, and that this process's domains therefore share.
@@ -89,7 +89,8 @@ impl Site {
     }
 
     /// Opens the device. On the fallback, `source` may choose the IP address and the port block.
-    pub(crate) fn open(&self, source: Option<Address>) -> Result<Arc<Device>> {
+    pub(crate) fn open(&self, source: Option<Name>) -> Result<Arc<Device>> {
+        let source = source.map(|name| name.address(self.port()));
         let local = self.local.map(|local| match source {
             Some(source) if local.port() == 0 => SocketAddr::new(source.ip, source.port),
             _ => local,

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use uenic::Device;
 use uenic_libfabric_sys::*;
 
 use self::channel::{Channel, ROLES, Shape};
@@ -23,8 +24,9 @@ use crate::counter::Counter;
 use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::event_queue::EventQueue;
+use crate::format::Format;
 use crate::info::offer::{Hints, Offer, RX_FLAGS, TX_FLAGS};
-use crate::naming::read_address;
+use crate::naming::{Name, free_services};
 use crate::object::{Class, Common, body, publish};
 use crate::progress::State;
 use crate::waiting::Deadline;
@@ -43,6 +45,7 @@ pub(crate) struct Endpoint {
 }
 
 struct Parts {
+    device: Arc<Device>,
     domain: Domain,
     key: usize,
     shape: Shape,
@@ -263,6 +266,18 @@ impl Class for Endpoint {
     }
 }
 
+/// For an application that could not write any other address down.
+fn as_any_service(device: &Device, shape: Shape) -> Result<Channel> {
+    let port = device.port()?;
+    let attempt = |service| {
+        let address = Some(Name::Parts { ip: port.ip, service }.address(port.udp_port));
+        Channel::new(device, Shape { address, ..shape })
+    };
+    let is_taken = |result: &Result<Channel>| matches!(result, Err(Errno(libc::EADDRINUSE)));
+    let first_free = free_services(port.udp_port).map(attempt).find(|result| !is_taken(result));
+    first_free.unwrap_or(Err(Errno(libc::ENOSPC)))
+}
+
 fn expect_min_multi_recv(level: c_int, name: c_int) -> Result<()> {
     let is_it = (level, name) == (FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV);
     is_it.then_some(()).ok_or(Errno(libc::ENOPROTOOPT))
@@ -278,17 +293,21 @@ entries!(
         let (domain, hints) = (body::<Domain>(domain)?.clone(), Hints::copy(input(info)?));
         let offer = Offer::new(*domain.fabric.api_version, &hints, true, false)
             .map_err(|_| Errno::INVALID.because("the endpoint's attributes cannot be met"))?;
-        let source = read_address(hints.info.src_addr, hints.info.src_addrlen)?;
+        let [source, _] = Format::read_both(&hints.info)?;
+        let device = domain.device_for(source)?;
         let shape = Shape {
             caps: offer.caps,
             send_depth: offer.tx.size,
             receive_depth: offer.rx.size,
-            address: source.filter(|source| source.key != 0),
+            address: source.map(|name| domain.address_of(name)).filter(|source| source.key != 0),
         };
-        let channel = Channel::new(&domain.device, shape)?;
+        let channel = match shape.address {
+            None if domain.format != Format::Native => as_any_service(&device, shape)?,
+            _ => Channel::new(&device, shape)?,
+        };
         let key = domain.engine.lock().channels.insert(channel);
         let endpoint = Endpoint {
-            parts: Arc::new(Parts { domain, key, shape, bound: Mutex::default() }),
+            parts: Arc::new(Parts { device, domain, key, shape, bound: Mutex::default() }),
             transmit_flags: offer.tx.op_flags.into(),
             receive_flags: offer.rx.op_flags.into(),
             context: context as usize,
@@ -298,16 +317,18 @@ entries!(
     }
 
     fn getname(endpoint: Fid, to: Ptr, len: *mut usize) -> Result<c_int> {
-        let address = body::<Endpoint>(endpoint)?.parts.with_channel(|it| it.endpoint.address());
-        if copy_out(&address.to_bytes(), to, len)? { Ok(0) } else { Err(Errno::TOO_SMALL) }
+        let parts = &body::<Endpoint>(endpoint)?.parts;
+        let name = parts.domain.format.encode(parts.with_channel(|it| it.endpoint.address()));
+        if copy_out(&name, to, len)? { Ok(0) } else { Err(Errno::TOO_SMALL) }
     }
 
     fn setname(endpoint: Fid, name: Ptr, len: usize) -> Result<c_int> {
-        let (parts, address) = (&body::<Endpoint>(endpoint)?.parts, read_address(name, len)?);
+        let parts = &body::<Endpoint>(endpoint)?.parts;
+        let address =
+            parts.domain.format.read(name, len)?.map(|name| parts.domain.address_of(name));
         parts.configure(|channel| {
             if address.ok_or(Errno::INVALID)? != channel.endpoint.address() {
-                let mut moved =
-                    Channel::new(&parts.domain.device, Shape { address, ..parts.shape })?;
+                let mut moved = Channel::new(&parts.device, Shape { address, ..parts.shape })?;
                 (moved.bindings, moved.min_multi_recv) = (channel.bindings, channel.min_multi_recv);
                 *channel = moved;
             }

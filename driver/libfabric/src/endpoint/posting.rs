@@ -180,7 +180,7 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub(super) fn device(&self) -> &'a Device {
-        &self.endpoint.parts.domain.device
+        &self.endpoint.parts.device
     }
 
     #[inline]

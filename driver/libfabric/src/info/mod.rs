@@ -12,17 +12,18 @@ use uenic_libfabric_sys::*;
 use self::offer::{Hints, Offer};
 use crate::boundary::{entries, output, text};
 use crate::error::{Errno, Result};
+use crate::format::Format;
 use crate::library::{self, inform};
-use crate::naming::{ADDRESS_BYTES, Name, read_address};
+use crate::naming::Name;
 use crate::sites::{self, Site};
 
 /// Every domain reaches every other, as far as IP does.
 pub(crate) const FABRIC_NAME: &str = "uenic";
 
 /// What the application said about where it is, and where it is going.
-#[derive(Default)]
 struct Places<'a> {
     domain: Option<&'a str>,
+    addr_format: u32,
     source: Option<Name>,
     destination: Option<Name>,
 }
@@ -37,11 +38,9 @@ impl Places<'_> {
             if text(fabric.name)?.is_some_and(|name| name != FABRIC_NAME) {
                 return Err(Errno::NO_DATA);
             }
-            Ok(Self {
-                domain: text(domain.name)?,
-                source: read_address(info.src_addr, info.src_addrlen)?.map(Name::Whole),
-                destination: read_address(info.dest_addr, info.dest_addrlen)?.map(Name::Whole),
-            })
+            let [source, destination] = Format::read_both(info)?;
+            let (domain, addr_format) = (text(domain.name)?, info.addr_format);
+            Ok(Self { domain, addr_format, source, destination })
         }
     }
 
@@ -61,6 +60,7 @@ impl Places<'_> {
         let mut sites = Site::all();
         sites.retain(|site| {
             self.domain.is_none_or(|name| name == site.name)
+                && Format::of(self.addr_format, site.ip()).is_some()
                 && self.source.is_none_or(|source| site.has(source.ip()))
         });
         if let Some(peer) = self.destination.map(Name::ip) {
@@ -88,7 +88,9 @@ impl Places<'_> {
     }
 
     fn describe(&self, site: &Site, offer: &Offer) -> Result<*mut fi_info> {
-        let destination = self.destination.map(|name| name.address(site.port()).to_bytes());
+        let format = Format::of(self.addr_format, site.ip()).ok_or(Errno::NO_DATA)?;
+        let source = format.encode(self.source_at(site));
+        let destination = self.destination.map(|name| format.encode(name.address(site.port())));
         let entry = library::allocate_info()?;
         // SAFETY: a new `fi_info` has all its attributes, and they are at least as long as ours.
         unsafe {
@@ -98,10 +100,10 @@ impl Places<'_> {
             *info.domain_attr =
                 fi_domain_attr { name: c_copy(site.name.as_bytes()), ..offer.domain };
             (*info.fabric_attr).name = c_copy(FABRIC_NAME.as_bytes());
-            info.src_addr = c_copy(&self.source_at(site).to_bytes()).cast();
-            info.src_addrlen = ADDRESS_BYTES;
+            info.addr_format = format.addr_format();
+            (info.src_addr, info.src_addrlen) = (c_copy(&source).cast(), source.len());
             if let Some(bytes) = destination {
-                (info.dest_addr, info.dest_addrlen) = (c_copy(&bytes).cast(), ADDRESS_BYTES);
+                (info.dest_addr, info.dest_addrlen) = (c_copy(&bytes).cast(), bytes.len());
             }
         }
         Ok(entry)

@@ -4,6 +4,7 @@ use uenic_libfabric_sys::*;
 
 use crate::error::{Errno, Result};
 use crate::library::inform;
+use crate::naming::PORT_BLOCK_LEN;
 use crate::settings::{self, MAX_DEPTH};
 
 /// Up to here a payload is copied when it is posted, which is cheaper than lending it.
@@ -103,7 +104,8 @@ impl Offer {
         let Hints { info, tx, rx, ep, domain, .. } = hints;
         let reach = FI_LOCAL_COMM | if reaches_out { FI_REMOTE_COMM } else { 0 };
         let ep = endpoint_attributes(ep)?;
-        require(info.addr_format == FI_FORMAT_UNSPEC && info.handle.is_null(), "addr_format")?;
+        require(info.addr_format <= FI_SOCKADDR_IN6, "addr_format")?;
+        require(info.handle.is_null(), "handle")?;
         let all = TX_CAPS | RX_CAPS | reach;
         let asked = among!(info.caps, all) | among!(tx.caps, all) | among!(rx.caps, all);
         let caps = if info.caps == 0 { all } else { with_implied(asked) | reach };
@@ -131,7 +133,13 @@ impl Offer {
             size: or(rx.size, receive_depth),
             iov_limit: at_most!(rx.iov_limit, IOV_LIMIT),
         };
-        Ok(Self { caps, tx, rx, ep, domain: domain_attributes(api, domain, reach, is_card)? })
+        // A card is not asked, so these are the tables of its smallest firmware.
+        let tables = match info.addr_format {
+            _ if is_card => (16, 128),
+            FI_FORMAT_UNSPEC => (256, 16_384),
+            _ => (PORT_BLOCK_LEN.into(), 16_384),
+        };
+        Ok(Self { caps, tx, rx, ep, domain: domain_attributes(api, domain, reach, tables)? })
     }
 }
 
@@ -172,10 +180,8 @@ fn domain_attributes(
     api: u32,
     domain: &fi_domain_attr,
     reach: u64,
-    is_card: bool,
+    (endpoints, regions): (usize, usize),
 ) -> Result<fi_domain_attr> {
-    // A card is not asked, so these are the tables of its smallest firmware.
-    let (endpoints, regions) = if is_card { (16, 128) } else { (256, 16_384) };
     require(domain.mr_mode != FI_MR_BASIC, "FI_MR_BASIC")?;
     let has_old_modes = api < version(1, 5) || domain.mr_mode == FI_MR_SCALABLE;
     Ok(fi_domain_attr {

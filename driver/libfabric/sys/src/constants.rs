@@ -92,6 +92,9 @@ constants! {
     // Members of enumerations.
     u32 {
         FI_FORMAT_UNSPEC = 0,
+        FI_SOCKADDR = 1,
+        FI_SOCKADDR_IN = 2,
+        FI_SOCKADDR_IN6 = 3,
         FI_EP_RDM = 3,
         FI_PROV_SPECIFIC = 0x8000_0000,
         FI_AV_MAP = 1,
@@ -107,12 +110,10 @@ constants! {
         FI_WAIT_YIELD = 5,
         FI_MR_COMPLETE = 4,
         FI_AV_COMPLETE = 5,
-        FI_CQ_FORMAT_UNSPEC = 0,
         FI_CQ_FORMAT_CONTEXT = 1,
         FI_CQ_FORMAT_MSG = 2,
         FI_CQ_FORMAT_DATA = 3,
         FI_CQ_FORMAT_TAGGED = 4,
-        FI_CQ_COND_THRESHOLD = 1,
         FI_CNTR_EVENTS_COMP = 0,
         FI_HMEM_SYSTEM = 0,
         FI_LOG_WARN = 0,
