@@ -78,7 +78,27 @@ static void update_under_locks(void) {
     CHECK(rank != 0 || (cells[SUM] == tickets * (ranks + 1) / 2 && cells[GUARDED] == ranks));
 }
 
+/* MPICH first tries to register the whole address space for this. */
+static void put_into_attached_memory(void) {
+    enum { LEN = 5000 };
+    int *memory = calloc(LEN, sizeof *memory);
+    MPI_Aint mine, theirs;
+    MPI_Win window;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_attach(window, memory, LEN * sizeof *memory);
+    MPI_Get_address(memory, &mine);
+    MPI_Sendrecv(&mine, 1, MPI_AINT, left, 0, &theirs, 1, MPI_AINT, right, 0, WORLD,
+                 MPI_STATUS_IGNORE);
+    MPI_Win_fence(0, window);
+    MPI_Put(numbers(LEN, rank), LEN, MPI_INT, right, theirs, LEN, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    CHECK(are_numbers(memory, LEN, left));
+    MPI_Win_detach(window, memory);
+    MPI_Win_free(&window);
+}
+
 void one_sided(void) {
     put_and_get();
+    put_into_attached_memory();
     update_under_locks();
 }
