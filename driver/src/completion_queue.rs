@@ -256,7 +256,7 @@ mod tests {
 
     /// Posts two receives, writes these completions as a card would, and returns what the
     /// application gets before the error.
-    fn after_lies(entries: &[(u32, u32, u8)]) -> Vec<Result<(), Failure>> {
+    fn after_lies(entries: &[(u32, u32, u16)]) -> Vec<Result<(), Failure>> {
         let device = Device::open("udp:127.0.0.1:0").unwrap();
         let mut queue = device.completion_queue(4).unwrap();
         let mut endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
@@ -300,6 +300,15 @@ mod tests {
         for lie in lies {
             assert_eq!(after_lies(&[lie]), [Err(Failure::DeviceFailed); 2], "{lie:?}");
         }
+    }
+
+    #[test]
+    fn no_more_notices_are_believed_than_the_queue_has_room_for() {
+        const FIRST_ENDPOINT: u32 = 1 << 16;
+        const WRITE_NOTICE: u16 = 1 << 12 | 4 << 8;
+        let results = after_lies(&[(FIRST_ENDPOINT, 0, WRITE_NOTICE); 6]);
+        assert_eq!(results[..4], [Ok(()); 4]);
+        assert_eq!(results[4..], [Err(Failure::DeviceFailed); 2]);
     }
 
     #[test]

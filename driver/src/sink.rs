@@ -51,9 +51,10 @@ pub(crate) struct Books {
 
 /// A write's notice counts as taken only once the application has had it, so that one who does not
 /// read them is not made to store them.
-#[derive(Default)]
 struct Notices {
+    most: u32,
     taken: u32,
+    /// Those that the application is taking, and those that wait behind them.
     ready: u32,
     done: u32,
 }
@@ -120,7 +121,7 @@ impl Sink {
             deadline: None,
             consumed: 0,
             spare_entries: (1 << depth_log2) - depth - notices,
-            notices: Notices::default(),
+            notices: Notices { most: notices as u32, taken: 0, ready: 0, done: 0 },
             is_armed: false,
         });
         Ok(Self { device: Arc::clone(device), handle, books, memory, depth_log2, vector })
@@ -229,8 +230,11 @@ impl Sink {
 
     fn read_unusual(&self, books: &mut Books, entry: &CompletionEntry) -> Option<()> {
         let (report, request) = (Report::of(entry)?, entry.tail.request.get());
-        let Books { agents, pending, .. } = books;
+        let Books { agents, pending, notices, .. } = books;
         if report.is_notice() {
+            if notices.ready + notices.done >= notices.most {
+                return None;
+            }
             let endpoint = Handle::new(request as u16, (request >> 16) as u16);
             let agent = agents.get_mut(usize::from(endpoint.index()))?.as_mut()?;
             agent.take_notice(pending, &report)?;

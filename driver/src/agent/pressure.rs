@@ -84,11 +84,12 @@ impl Senders {
 
     #[inline]
     fn entry(&mut self, address: &Address) -> &mut Sender {
-        if self.senders.len() >= self.forget_at {
+        let id = (address.place(), address.key);
+        if self.senders.len() >= self.forget_at && !self.senders.contains_key(&id) {
             self.senders.retain(|id, sender| sender.kept_bytes > 0 || self.troubled.contains(id));
             self.forget_at = REMEMBERED_SENDERS.max(2 * self.senders.len());
         }
-        self.senders.entry((address.place(), address.key)).or_insert_with(|| Sender {
+        self.senders.entry(id).or_insert_with(|| Sender {
             address: *address,
             order: Reorder::default(),
             kept_bytes: 0,
