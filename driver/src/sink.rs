@@ -47,6 +47,8 @@ pub(crate) struct Books {
     notices: Notices,
     /// Someone may be asleep on the queue.
     is_armed: bool,
+    /// An entry could not be true, so none is read any more.
+    has_lied: bool,
 }
 
 /// A write's notice counts as taken only once the application has had it, so that one who does not
@@ -123,6 +125,7 @@ impl Sink {
             spare_entries: (1 << depth_log2) - depth - notices,
             notices: Notices { most: notices as u32, taken: 0, ready: 0, done: 0 },
             is_armed: false,
+            has_lied: false,
         });
         Ok(Self { device: Arc::clone(device), handle, books, memory, depth_log2, vector })
     }
@@ -184,6 +187,9 @@ impl Sink {
 
     /// False after an entry that cannot be true, which fails the device.
     fn read_entries(&self, books: &mut Books) -> bool {
+        if books.has_lied {
+            return false;
+        }
         // One lap at most, so that peers that never pause cannot keep the caller here.
         for _ in 0..1u32 << self.depth_log2 {
             let unusual;
@@ -198,6 +204,7 @@ impl Sink {
                 let cause =
                     format!("the card wrote a completion that fits nothing posted: {tail:?}");
                 self.device.fail(cause);
+                books.has_lied = true;
                 return false;
             }
             books.consumed = books.consumed.wrapping_add(1);
