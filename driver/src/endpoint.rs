@@ -95,7 +95,7 @@ impl Endpoint {
             books.pending.open_queue(endpoint.sends, config.send_depth, sends);
             books.pending.open_queue(endpoint.receives, config.receive_depth, receives);
             books.spare_entries -= agent.spare_entries();
-            agent.start(&mut books.pending);
+            agent.start(&mut books.pending, address);
             books.admit(agent);
             Ok(endpoint)
         })?;

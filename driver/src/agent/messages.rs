@@ -63,6 +63,12 @@ impl Sending {
     }
 }
 
+/// Under which place a peer's long messages are listed. Another implementation's restart gives its
+/// rank and not its PID and index, so without a key that is only the host.
+fn listed_place(peer: Address) -> Place {
+    if peer.key == 0 { Address { pid: 0, index: 0, ..peer }.place() } else { peer.place() }
+}
+
 fn sending(outbound: &mut Outbound) -> &mut Sending {
     match &mut outbound.progress {
         Progress::Message(sending) => sending,
@@ -75,7 +81,7 @@ pub(super) struct Messages {
     numbering: Numbering,
     /// By the peer's place and key, oldest first.
     queued: HashMap<(Place, u32), VecDeque<usize>>,
-    /// By the peer's place and our token.
+    /// By the peer's [`listed_place`] and our token.
     long: HashMap<(Place, u32), usize>,
     /// For peers without a key, whose messages have no number to make one from.
     last_token: u32,
@@ -120,7 +126,7 @@ impl Agent {
     fn launch(&mut self, pending: &mut Pending, index: usize) -> bool {
         let Messages { own_key, numbering, long, last_token, .. } = &mut self.messages;
         let message = sending(&mut self.outbound[index]);
-        let (place, is_long) = (message.peer.place(), message.is_long);
+        let (place, is_long) = (listed_place(message.peer), message.is_long);
         let is_free = |token| !is_long || !long.contains_key(&(place, token));
         if message.peer.key != 0 {
             let Some(word) = numbering.next(&message.peer, |word| is_free(word.mask(*own_key)))
@@ -176,7 +182,7 @@ impl Agent {
             Err(Failure::InvalidAddressHandle) => Err(Failure::Flushed),
             result => result,
         };
-        let name = (message.peer.place(), message.token);
+        let name = (listed_place(message.peer), message.token);
         match (message.phase, result) {
             (Phase::Announcing | Phase::Resuming, _) if report.is_deferred() => {
                 self.settle(pending, index, Ok(()));
@@ -207,7 +213,7 @@ impl Agent {
     fn end_message(&mut self, pending: &mut Pending, index: usize, result: Result<(), Failure>) {
         let message = sending(&mut self.outbound[index]);
         if message.is_long {
-            self.messages.long.remove(&(message.peer.place(), message.token));
+            self.messages.long.remove(&(listed_place(message.peer), message.token));
         }
         self.settle(pending, index, result);
         self.end_outbound(pending, index, result);
@@ -241,7 +247,9 @@ impl Agent {
     /// A peer asks for one of our long messages.
     pub(super) fn take_restart(&mut self, pending: &mut Pending, report: &Report) {
         let (source, tokens) = (report.source(), report.match_bits());
-        let Some(&index) = self.messages.long.get(&(source.place(), (tokens >> 32) as u32)) else {
+        let listed = |place| self.messages.long.get(&(place, (tokens >> 32) as u32));
+        let keyless = || listed(listed_place(Address { key: 0, ..source }));
+        let Some(&index) = listed(source.place()).or_else(keyless) else {
             return self.send_note(pending, source, Note::NoSuchSend, tokens);
         };
         let message = sending(&mut self.outbound[index]);

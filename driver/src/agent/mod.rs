@@ -114,7 +114,7 @@ impl Agent {
             Some(RemoteCount { counter: counter.clone()?, offset, seen: 0 })
         });
         let (shared, job) = (&device.shared, device.job());
-        let mut peers = Peers::new(shared, job, address.port);
+        let mut peers = Peers::new(shared, job, *address);
         if inbox.is_some() {
             // Keeps one place in the table, however many handles the application makes.
             peers.handle_for(*address)?;
@@ -139,7 +139,8 @@ impl Agent {
     }
 
     /// The endpoint and its queues now exist.
-    pub(crate) fn start(&mut self, pending: &mut Pending) {
+    pub(crate) fn start(&mut self, pending: &mut Pending, address: Address) {
+        self.peers.own = address;
         self.offer_overflow_buffers(pending);
         pending.publish(self.handle, &self.device);
     }

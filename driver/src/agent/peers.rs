@@ -37,7 +37,8 @@ impl Note {
 pub(super) struct Peers {
     device: Arc<Shared>,
     job: u32,
-    own_port: u16,
+    /// Its PID and index are known once the agent has started.
+    pub(super) own: Address,
     /// The latest first.
     handles: VecDeque<Arc<AddressHandle>>,
     capacity: usize,
@@ -45,10 +46,10 @@ pub(super) struct Peers {
 }
 
 impl Peers {
-    pub(super) fn new(device: &Arc<Shared>, job: u32, own_port: u16) -> Self {
+    pub(super) fn new(device: &Arc<Shared>, job: u32, own: Address) -> Self {
         let capacity = (device.limit(Kind::AddressHandle) / 16).clamp(1, 256);
         let handles = VecDeque::new();
-        Self { device: Arc::clone(device), job, own_port, handles, capacity, notes: 0 }
+        Self { device: Arc::clone(device), job, own, handles, capacity, notes: 0 }
     }
 
     pub(super) fn handle_for(&mut self, address: Address) -> Result<Arc<AddressHandle>> {
@@ -61,10 +62,15 @@ impl Peers {
         Ok(handle)
     }
 
+    /// For the endpoint on `peer`'s host that has our own PID and index.
+    pub(super) fn handle_for_twin(&mut self, peer: Address) -> Result<Arc<AddressHandle>> {
+        self.handle_for(Address { pid: self.own.pid, index: self.own.index, ..peer })
+    }
+
     fn make(&mut self, address: Address) -> Result<AddressHandle> {
         while self.handles.len() >= self.capacity && self.evict() {}
         loop {
-            match AddressHandle::new(&self.device, self.job, self.own_port, address) {
+            match AddressHandle::new(&self.device, self.job, self.own.port, address) {
                 Err(Error::Full { .. }) if self.evict() => {}
                 outcome => return outcome,
             }

@@ -75,6 +75,8 @@ struct Active {
     /// Stands in for a chain.
     staged: Option<Buffer>,
     handle: Arc<AddressHandle>,
+    /// Where to ask instead, if the sender's rank turned out to name no endpoint.
+    twin: Option<Arc<AddressHandle>>,
     /// The sender's above ours, for a deferred send.
     tokens: Option<u64>,
     /// By `PullStep`.
@@ -87,6 +89,10 @@ struct Active {
 impl Active {
     fn is(&self, step: PullStep) -> bool {
         self.is_outstanding[step as usize]
+    }
+
+    fn asks_at(&self) -> &AddressHandle {
+        self.twin.as_ref().unwrap_or(&self.handle)
     }
 
     fn awaits_resume(&self) -> bool {
@@ -221,6 +227,7 @@ impl Agent {
             pull,
             staged,
             handle,
+            twin: None,
             tokens,
             is_outstanding,
             has_asked: false,
@@ -240,7 +247,7 @@ impl Agent {
         else {
             return;
         };
-        let mut work = Work::new(Operation::Probe, active.handle.handle);
+        let mut work = Work::new(Operation::Probe, active.asks_at().handle);
         // Another implementation might obey a second restart too.
         if !active.has_asked || active.handle.address().key != 0 {
             work = work.turned(Operation::Restart).at(tokens, 0);
@@ -257,7 +264,7 @@ impl Agent {
     /// The sender says that it does not have the message.
     pub(super) fn take_no_such_send(&mut self, pending: &mut Pending, from: Address, tokens: u64) {
         self.give_up_pulls(pending, Failure::Aborted, |active| {
-            active.tokens == Some(tokens) && active.handle.address().place() == from.place()
+            active.tokens == Some(tokens) && active.asks_at().address().place() == from.place()
         });
     }
 
@@ -295,6 +302,17 @@ impl Agent {
             (PullStep::Land, _) => {
                 land(pending, active, report);
                 self.staging.give_back(active.staged.take());
+            }
+            // Another implementation sends its rank. The ranks of one job usually listen alike.
+            (PullStep::Ask, Err(Failure::EndpointGone))
+                if sender.key == 0
+                    && !active.has_asked
+                    && active.twin.is_none()
+                    && !is_idle
+                    && let Ok(twin) = self.peers.handle_for_twin(sender) =>
+            {
+                active.twin = Some(twin);
+                self.ask(pending, slot);
             }
             (PullStep::Ask, Err(failure))
                 if failure.means_peer_is_lost()
