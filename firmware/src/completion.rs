@@ -258,7 +258,8 @@ fn status_of_code(code: ReturnCode) -> Status {
         | ReturnCode::BAD_GENERATION
         | ReturnCode::BAD_KEY
         | ReturnCode::UNDELIVERABLE => Status::RemoteEndpointGone,
-        ReturnCode::CANCELLED => Status::RemoteAbort,
+        code if code.is_memory_fault() => Status::RemoteAccess,
+        code if code.is_given_up() => Status::RemoteAbort,
         ReturnCode::UNKNOWN_PEER => Status::RemoteUnknownPeer,
         ReturnCode::PATH_MTU => Status::PathMtu,
         _ => Status::RemoteBadStatus,

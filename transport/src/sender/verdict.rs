@@ -105,17 +105,21 @@ impl Message {
             ReturnCode::NO_MATCH | ReturnCode::DISABLED | ReturnCode::DISABLED_GENERATION => {
                 // The index may have a new generation by the time that it is ready.
                 self.may_learn_generation |= self.is_keyless;
-                match self.may_retry() {
-                    true => Verdict::RetryLater,
-                    false => Verdict::Failed(Failure::Refused(ReturnCode::NO_MATCH)),
+            }
+            ReturnCode::BAD_GENERATION
+                if self.is_keyless && response.generation != self.heading.generation() =>
+            {
+                self.heading.set_generation(response.generation);
+                // If it changes once more, the index has been disabled in between.
+                if core::mem::take(&mut self.may_learn_generation) {
+                    return Verdict::Retry;
                 }
             }
-            ReturnCode::BAD_GENERATION if self.may_learn_generation => {
-                self.may_learn_generation = false;
-                self.heading.set_generation(response.generation);
-                Verdict::Retry
-            }
-            code => Verdict::Failed(Failure::Refused(code)),
+            code => return Verdict::Failed(Failure::Refused(code)),
+        }
+        match self.may_retry() {
+            true => Verdict::RetryLater,
+            false => Verdict::Failed(Failure::Refused(ReturnCode::NO_MATCH)),
         }
     }
 }

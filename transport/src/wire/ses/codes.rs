@@ -133,3 +133,15 @@ codes! {
         PATH_MTU = 0x32,
     }
 }
+
+impl ReturnCode {
+    /// Whether the target could not translate the address, or its host failed the access.
+    pub fn is_memory_fault(self) -> bool {
+        matches!(self.0, 0x08..=0x0E)
+    }
+
+    /// Whether the target cancelled or dropped the request, or had a fault of its own.
+    pub fn is_given_up(self) -> bool {
+        matches!(self, Self::CANCELLED | Self(0x20 | 0x21 | 0x24))
+    }
+}

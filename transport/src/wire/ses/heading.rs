@@ -92,7 +92,17 @@ impl Heading {
         self.flags_and_id = word(halves(self.flags_and_id).0, id);
     }
 
-    /// Changes the generation.
+    /// Whether it is for the same endpoint as `other`.
+    pub fn has_target_of(&self, other: &Self) -> bool {
+        self.place == other.place
+    }
+
+    /// The generation that it names.
+    pub fn generation(&self) -> u8 {
+        JobWord(self.job).generation()
+    }
+
+    /// Changes it.
     pub fn set_generation(&mut self, generation: u8) {
         self.job = JobWord::pack(generation, self.job());
     }
