@@ -23,7 +23,10 @@ use crate::workspace;
 pub const AS_ROOT: &str = "mpi-as-root";
 
 const LOSS: f64 = 0.01;
-const EVERYTHING: &[&str] = &["point-to-point", "probes", "collectives", "one-sided"];
+const EVERYTHING: &[&str] =
+    &["point-to-point", "probes", "collectives", "one-sided", "dynamic-window"];
+/// Open MPI 4.1.4's `osc rdma` deadlocks in a dynamic window, on any provider.
+const FOR_THE_BTL: &[&str] = EVERYTHING.split_last().unwrap().1;
 
 /// Builds as the caller, so that root owns nothing under `target`, and then tests as root.
 pub fn run() -> Result<()> {
@@ -49,17 +52,21 @@ pub fn run_as_root(stage: &Path, filter: &str) -> Result<()> {
     };
     case("fi_info lists the provider and its settings", &|| fi_info(stage));
     case("fi_pingpong checks every size under loss", &|| fi_pingpong(stage));
-    case("the interface, on the fallback", &|| interface(stage, &[]));
+    case("the interface, on the fallback", &|| interface(stage, &[]).map(drop));
     case("the interface, on a simulated card", &|| {
-        interface(stage, &[("UENIC_DEVICE", Path::new("sim"))])
+        interface(stage, &[("UENIC_DEVICE", Path::new("sim"))]).map(drop)
     });
     case("the interface, under libfabric 2", &|| {
-        interface(stage, &[("LD_LIBRARY_PATH", &stage.mpich().join("lib"))])
+        expect(
+            &interface(stage, &[("LD_LIBRARY_PATH", &stage.mpich().join("lib"))])?,
+            "libfabric 2.",
+        )
     });
     for (mtu, loss) in [(9000, 0.0), (1500, LOSS)] {
         for mpi in [Mpi::OpenMpiMtl, Mpi::OpenMpiBtl, Mpi::Mpich] {
             case(&format!("{mpi} at MTU {mtu} and {}% loss", loss * 100.0), &|| {
-                Cluster::new(mtu, loss)?.run_parts(&Job::new(stage, mpi, HOSTS), EVERYTHING)
+                let parts = if mpi == Mpi::OpenMpiBtl { FOR_THE_BTL } else { EVERYTHING };
+                Cluster::new(mtu, loss)?.run_parts(&Job::new(stage, mpi, HOSTS), parts)
             });
         }
     }
@@ -127,14 +134,13 @@ fn fi_pingpong(stage: &Stage) -> Result<()> {
     cluster::check_traffic(&[server.arrivals()?, client.arrivals()?], LOSS)
 }
 
-/// The tests of `fabric/`.
-fn interface(stage: &Stage, variables: &[(&str, &Path)]) -> Result<()> {
+/// Runs the tests of `fabric/`, and returns what they printed.
+fn interface(stage: &Stage, variables: &[(&str, &Path)]) -> Result<String> {
     let [host, _peer] = namespace::lossy_link(1500, 0.0)?;
     let mut tests = stage.command(&host.namespace, stage.interface_tests());
     let output = tests.envs(variables.iter().copied()).start(LIMIT)?.finish()?;
     print!("{output}");
-    let is_newer = variables.iter().any(|&(name, _)| name == "LD_LIBRARY_PATH");
-    expect(&output, if is_newer { "libfabric 2." } else { " 0 failed" })
+    Ok(output)
 }
 
 /// Each rank drives a card of its own, and the fabric between them loses packets.

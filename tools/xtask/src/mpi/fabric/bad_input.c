@@ -85,7 +85,8 @@ TEST(nonsense_in_a_call_is_an_error_number_and_the_endpoint_goes_on) {
     EQUAL(fi_trecvmsg(a.ep, &(struct fi_msg_tagged){0}, FI_CLAIM), -FI_EINVAL);
     EQUAL(fi_writemsg(a.ep, &(struct fi_msg_rma){0}, 0), -FI_EINVAL);
     EQUAL(fi_atomic(a.ep, &byte, 1, NULL, PEER, 0, 0, 999, 999, NULL), -FI_EOPNOTSUPP);
-    EQUAL(fi_atomic(a.ep, &byte, SIZE_MAX, NULL, PEER, 0, 0, FI_UINT64, FI_SUM, NULL), -FI_EMSGSIZE);
+    EQUAL(fi_atomic(a.ep, &byte, SIZE_MAX, NULL, PEER, 0, 0, FI_UINT64, FI_SUM, NULL),
+          -FI_EMSGSIZE);
     EQUAL(fi_av_remove(a.av, &(fi_addr_t){99}, 1, 0), -FI_EINVAL);
     EQUAL(fi_cq_open(a.domain, NULL, &cq, NULL), -FI_EINVAL);
     EQUAL(fi_cq_open(a.domain, &(struct fi_cq_attr){.format = 99}, &cq, NULL), -FI_EINVAL);
@@ -193,7 +194,7 @@ TEST(memory_that_is_mapped_anew_at_the_same_address_sends_its_new_bytes) {
 
 TEST(read_only_memory_can_be_sent_and_exposed_for_reading) {
     open_pair(hints_for(FI_MSG | FI_RMA));
-    char *fixed = mmap(NULL, LONG_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *fixed = mmap(NULL, LONG_BYTES, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     char *received = malloc(LONG_BYTES), *read = malloc(LONG_BYTES);
     memcpy(fixed, pattern(LONG_BYTES, 1), LONG_BYTES);
     OK(mprotect(fixed, LONG_BYTES, PROT_READ));

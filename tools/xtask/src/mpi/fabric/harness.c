@@ -21,7 +21,8 @@ void declare(const char *name, void (*run)(void), bool needs_fallback) {
     tests[test_count++] = (struct test){name, run, needs_fallback};
 }
 
-void expect_equal(const char *file, int line, const char *what, long long actual, long long wanted) {
+void expect_equal(const char *file, int line, const char *what, long long actual,
+                  long long wanted) {
     if (actual != wanted) {
         fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", file, line, what, actual, wanted);
         _exit(1);

@@ -145,7 +145,8 @@ TEST(an_application_can_have_socket_addresses) {
     struct fi_info *hints = hints_for(FI_MSG | FI_SOURCE);
     hints->addr_format = FI_SOCKADDR;
     open_pair(hints);
-    CHECK(a.info->addr_format == FI_SOCKADDR_IN && a.info->src_addrlen == sizeof(struct sockaddr_in));
+    EQUAL(a.info->addr_format, FI_SOCKADDR_IN);
+    EQUAL(a.info->src_addrlen, sizeof(struct sockaddr_in));
     struct sockaddr_in name, found, others[2] = {{.sin_family = AF_INET, .sin_port = htons(9)}};
     OK(fi_getname(&b.ep->fid, &name, &(size_t){sizeof name}));
     CHECK(name.sin_family == AF_INET && name.sin_addr.s_addr == inet_addr("192.0.2.1"));

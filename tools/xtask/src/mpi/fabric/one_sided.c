@@ -185,7 +185,8 @@ TEST(an_atomic_read_needs_only_the_right_to_read) {
     expose(&b, &target, sizeof target, FI_REMOTE_READ, 1);
     OK(fi_fetch_atomic(a.ep, &one, 1, NULL, &old, NULL, PEER, 0, 1, FI_UINT64, FI_SUM, NULL));
     EQUAL(next_error(a.tx).err, FI_EACCES);
-    OK(fi_fetch_atomic(a.ep, NULL, 1, NULL, &old, NULL, PEER, 0, 1, FI_UINT64, FI_ATOMIC_READ, NULL));
+    OK(fi_fetch_atomic(a.ep, NULL, 1, NULL, &old, NULL, PEER, 0, 1, FI_UINT64, FI_ATOMIC_READ,
+                       NULL));
     next_entry(a.tx);
     EQUAL(old, 41);
 }

@@ -37,7 +37,8 @@ static void put_and_get(void) {
     enum { LONG = 200000 };
     int *memory = calloc(LONG + 1, sizeof *memory), *back = malloc(LONG * sizeof *back);
     MPI_Win window;
-    MPI_Win_create(memory, (LONG + 1) * sizeof *memory, sizeof *memory, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_create(memory, (LONG + 1) * sizeof *memory, sizeof *memory, MPI_INFO_NULL, WORLD,
+                   &window);
     for (int count = 2; count <= LONG; count *= 10) {
         MPI_Win_fence(0, window);
         MPI_Put(numbers(count, rank + count), count, MPI_INT, right, 1, count, MPI_INT, window);
@@ -79,7 +80,7 @@ static void update_under_locks(void) {
 }
 
 /* MPICH first tries to register the whole address space for this. */
-static void put_into_attached_memory(void) {
+void dynamic_window(void) {
     enum { LEN = 5000 };
     int *memory = calloc(LEN, sizeof *memory);
     MPI_Aint mine, theirs;
@@ -99,6 +100,5 @@ static void put_into_attached_memory(void) {
 
 void one_sided(void) {
     put_and_get();
-    put_into_attached_memory();
     update_under_locks();
 }

@@ -10,6 +10,7 @@ static const struct {
     {"probes", probes},
     {"collectives", collectives},
     {"one-sided", one_sided},
+    {"dynamic-window", dynamic_window},
     {"flood", flood},
     {"long-computation", long_computation},
 };

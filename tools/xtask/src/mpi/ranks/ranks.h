@@ -24,5 +24,6 @@ void point_to_point(void);
 void probes(void);
 void collectives(void);
 void one_sided(void);
+void dynamic_window(void);
 void flood(void);
 void long_computation(void);
