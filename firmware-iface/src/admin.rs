@@ -252,7 +252,7 @@ commands! {
     QueryParameters = 13 [0] {}
 
     /// Changes the parameters, also while traffic runs.
-    SetParameters = 14 [28] {
+    SetParameters = 14 [36] {
         /// All of them.
         pub parameters: Parameters,
     }

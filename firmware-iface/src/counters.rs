@@ -138,4 +138,8 @@ counters! {
     atomic_wrs,
     /// Peers' atomics carried out here.
     atomic_recv_wrs,
+    /// Packets that came trimmed, and were answered with a NACK.
+    rx_trimmed,
+    /// Packets sent that an ACK showed to have been marked with ECN.
+    rx_ecn_echoes,
 }

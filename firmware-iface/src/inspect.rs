@@ -11,7 +11,7 @@ use crate::{codes, layout};
 
 layout! {
     /// The transport's parameters, as the `param` registers describe them.
-    Parameters [28] {
+    Parameters [36] {
         /// The most that may be in flight to one peer: 1 to 2^30.
         pub window_bytes: U32,
         /// The retransmission timeout until a round trip has been measured: 1 µs to 0.5 s.
@@ -28,6 +28,16 @@ layout! {
         pub data_dscp: U16,
         /// The DSCP of ACKs, NACKs and control packets: below 64.
         pub control_dscp: U16,
+        /// The fabric's unloaded round trip: at most 0.1 s. Zero has it measured.
+        pub base_round_trip_ns: U32,
+        /// The DSCP that switches give to a packet which they trim: below 64.
+        pub trimmed_dscp: u8,
+        /// The same, at the last switch.
+        pub last_hop_trimmed_dscp: u8,
+        /// 0: none. 1: NSCC. 2: RCCC.
+        pub congestion_control: u8,
+        /// 0: oblivious. 1: bitmap. 2: REPS. 3: mixed.
+        pub path_selection: u8,
     }
 }
 
@@ -43,6 +53,10 @@ impl Parameters {
             && self.paths.get().is_power_of_two()
             && self.paths.get() <= 4096
             && self.data_dscp.get().max(self.control_dscp.get()) < 64
+            && self.base_round_trip_ns.get() <= 100_000_000
+            && self.trimmed_dscp.max(self.last_hop_trimmed_dscp) < 64
+            && self.congestion_control <= 2
+            && self.path_selection <= 3
     }
 }
 

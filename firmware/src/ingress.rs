@@ -147,7 +147,10 @@ impl<S: Storage> Firmware<S> {
             _ if frame.is_mirrored() => return true,
             Some(raw) => self.pass_to_host(raw, frame, datapath),
             None if frame.crc_ok() => self.handle_sealed(now, head, frame, datapath),
-            None => self.handle_unsealed(head, frame, datapath),
+            None => match self.handle_trimmed(head, frame, datapath) {
+                Some(()) => Ok(()),
+                None => self.handle_unsealed(head, frame, datapath),
+            },
         };
         self.station.frame_has_waited = matches!(outcome, Err(Unhandled::AwaitingHost));
         if !self.station.frame_has_waited {
@@ -222,7 +225,7 @@ impl<S: Storage> Firmware<S> {
         }
     }
 
-    fn origin_of<D: Datapath>(&self, envelope: &Envelope) -> Result<Origin, Unhandled> {
+    pub(crate) fn origin_of<D: Datapath>(&self, envelope: &Envelope) -> Result<Origin, Unhandled> {
         let origin = self.station.link.origin_of::<D>(envelope);
         origin.filter(|origin| origin.peer.ip.is_unicast()).ok_or(Unhandled::Foreign)
     }

@@ -5,6 +5,7 @@ use uenic_firmware_iface::admin::{self, AdminStatus, ReadTable};
 use uenic_firmware_iface::inspect::{
     InitiatorReport, Lane, NeighbourReport, Page, Parameters, Phase, Table, TargetReport,
 };
+use uenic_transport::congestion::{Algorithm, Config, PathSelection};
 use uenic_transport::storage::Storage;
 use uenic_transport::{Instant, Tuning, receiver, sender};
 use zerocopy::{Immutable, IntoBytes};
@@ -120,12 +121,34 @@ impl<S: Storage> Firmware<S> {
             paths: u32::from(tuning.paths).into(),
             data_dscp: u16::from(data_dscp).into(),
             control_dscp: u16::from(control_dscp).into(),
+            base_round_trip_ns: tuning.congestion.base_round_trip_ns.into(),
+            trimmed_dscp: self.trimmed_dscps[0],
+            last_hop_trimmed_dscp: self.trimmed_dscps[1],
+            congestion_control: tuning.congestion.algorithm as u8,
+            path_selection: tuning.congestion.path_selection as u8,
         }
     }
 
     pub(crate) fn set_parameters(&mut self, parameters: &Parameters) -> Outcome {
         require(parameters.are_valid())?;
+        let congestion = Config {
+            algorithm: match parameters.congestion_control {
+                0 => Algorithm::None,
+                1 => Algorithm::Nscc,
+                _ => Algorithm::Rccc,
+            },
+            path_selection: match parameters.path_selection {
+                0 => PathSelection::Oblivious,
+                1 => PathSelection::Bitmap,
+                2 => PathSelection::Reps,
+                _ => PathSelection::Mixed,
+            },
+            base_round_trip_ns: parameters.base_round_trip_ns.get(),
+            ..self.sender.tuning().congestion
+        };
+        self.trimmed_dscps = [parameters.trimmed_dscp, parameters.last_hop_trimmed_dscp];
         let tuning = Tuning {
+            congestion,
             initial_timeout_ns: parameters.initial_timeout_ns.get(),
             min_timeout_ns: parameters.min_timeout_ns.get(),
             ack_delay_ns: parameters.ack_delay_ns.get(),

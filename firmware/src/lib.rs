@@ -27,6 +27,7 @@ mod packets;
 mod profile;
 mod table;
 mod tap;
+mod trimmed;
 mod work_queue;
 
 pub use datapath::Datapath;
@@ -40,7 +41,7 @@ pub use uenic_firmware_iface as iface;
 use uenic_transport::receiver::Receiver;
 use uenic_transport::sender::Sender;
 use uenic_transport::storage::{Fifo, Storage};
-pub use uenic_transport::{Instant, atomic, storage, trace, wire};
+pub use uenic_transport::{Instant, atomic, congestion, storage, trace, wire};
 use work_queue::{Attention, BURST};
 
 /// Where fetches finish at once, this many rounds take a queue from its doorbell back to sleep.
@@ -62,6 +63,8 @@ pub struct Firmware<S: Storage> {
     looks_closely: bool,
     holds_frame: bool,
     raw_only: bool,
+    /// What switches make of the DSCP of a packet that they trim: on the way, and at the last hop.
+    trimmed_dscps: [u8; 2],
     admin: Option<admin::Admin>,
     /// Room in the sender that is promised to fetches under way.
     reserved_messages: usize,
@@ -117,6 +120,7 @@ impl<S: Storage> Firmware<S> {
             looks_closely: false,
             holds_frame: false,
             raw_only: profile.raw_only,
+            trimmed_dscps: [11, 15],
             admin: None,
             reserved_messages: 0,
             message_capacity: profile.sender.messages.into(),
@@ -251,6 +255,7 @@ impl<S: Storage> Firmware<S> {
                 retrans_nack,
                 retrans_spurious,
                 rnr_retries,
+                rx_ecn_echoes,
                 unresponsive_remote_events,
                 impaired_remote_conn_events,
                 contexts_opened,
@@ -267,6 +272,8 @@ impl<S: Storage> Firmware<S> {
                 qkey_viol,
                 tx_acks,
                 tx_nacks,
+                tx_control,
+                rx_trimmed,
                 contexts_opened,
                 contexts_closed
             }

@@ -15,6 +15,9 @@ use crate::datapath::{Egress, Headers, HostSpan, PORT_BLOCK_LEN, PortSettings};
 /// The owner of the standard port sends from here up: above the range that Linux hands out.
 const FIRST_ENTROPY_PORT: u16 = 0xF000;
 
+/// ECT(0), which lets a switch mark a data packet.
+const ECN_CAPABLE: u8 = 0b10;
+
 pub(crate) struct Link {
     pub(crate) port: PortSettings,
     /// The port's own addresses again, in the form that packets are compared with.
@@ -146,8 +149,10 @@ impl Link {
     }
 
     pub(crate) fn set_dscp(&mut self, dscp: (u8, u8)) {
-        let letterhead = |dscp| Letterhead::new(self.mac, &self.port.ip, dscp << DSCP_SHIFT);
-        (self.data, self.control, self.dscp) = (letterhead(dscp.0), letterhead(dscp.1), dscp);
+        let letterhead =
+            |dscp, ecn| Letterhead::new(self.mac, &self.port.ip, dscp << DSCP_SHIFT | ecn);
+        (self.data, self.control, self.dscp) =
+            (letterhead(dscp.0, ECN_CAPABLE), letterhead(dscp.1, 0), dscp);
     }
 
     /// Only a process that shares its host's addresses has a block of ports.

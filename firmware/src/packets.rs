@@ -67,6 +67,7 @@ impl<S: Storage> Firmware<S> {
         datapath: &mut impl Datapath,
     ) -> Result<(), Unhandled> {
         let seen_words = words.len().min(len_bytes as usize / 4);
+        let demand = Header::congestion_state(words);
         let (header, words) = Header::read(&words[..seen_words])?;
         let body = &Body { origin, words, seen_words, len_bytes };
         let is_for_sender = match &header {
@@ -76,10 +77,14 @@ impl<S: Storage> Firmware<S> {
             Header::Rudi(rudi) => rudi.is_response,
             Header::Datagram(_) => false,
         };
-        match is_for_sender {
-            true => self.pass_to_sender(now, &header, body, datapath),
-            false => self.pass_to_receiver(now, &header, body, datapath),
+        if is_for_sender {
+            return self.pass_to_sender(now, &header, body, datapath);
         }
+        self.pass_to_receiver(now, &header, body, datapath)?;
+        if let (Header::Request(request), Some(state)) = (&header, demand) {
+            self.receiver.handle_demand(now, origin, &request.sequence, state);
+        }
+        Ok(())
     }
 
     fn pass_to_sender(

@@ -1,5 +1,6 @@
 //! Table sizes and timing, which differ between a card and a host.
 
+use uenic_transport::congestion::{self, Algorithm, PathSelection};
 use uenic_transport::{Tuning, receiver, sender};
 
 use crate::datapath::PORT_BLOCK_LEN;
@@ -36,7 +37,13 @@ impl Profile {
         regions: 1024,
         reservations: 64,
         held_senders: 1024,
-        sender: sender::Capacity { peers: 1024, contexts: 256, messages: 2048, packets: 1024 },
+        sender: sender::Capacity {
+            peers: 1024,
+            contexts: 256,
+            messages: 2048,
+            packets: 1024,
+            congested_peers: 256,
+        },
         receiver: receiver::Capacity {
             contexts: 256,
             assemblies: 1024,
@@ -47,10 +54,18 @@ impl Profile {
             initial_timeout_ns: 200_000,
             min_timeout_ns: 50_000,
             min_probe_ns: 0,
+            min_loss_age_ns: 0,
             ack_delay_ns: 16_000,
             ack_bytes: 32 << 10,
             paths: 256,
             burst_bytes: 0,
+            congestion: congestion::Config {
+                algorithm: Algorithm::Nscc,
+                path_selection: PathSelection::Mixed,
+                link_mbps: 100_000,
+                base_round_trip_ns: 0,
+                nominal_round_trip_ns: 8_000,
+            },
         },
     };
 
@@ -68,6 +83,7 @@ impl Profile {
                 contexts,
                 messages: 64 + 128 * scale,
                 packets: 128 * scale,
+                congested_peers: 16 * scale,
             },
             receiver: receiver::Capacity {
                 contexts,
@@ -90,7 +106,13 @@ impl Profile {
         regions: 16384,
         reservations: 64,
         held_senders: 4096,
-        sender: sender::Capacity { peers: 16384, contexts: 4096, messages: 16384, packets: 8192 },
+        sender: sender::Capacity {
+            peers: 16384,
+            contexts: 4096,
+            messages: 16384,
+            packets: 8192,
+            congested_peers: 1024,
+        },
         receiver: receiver::Capacity {
             contexts: 4096,
             assemblies: 4096,
@@ -102,12 +124,19 @@ impl Profile {
             initial_timeout_ns: 10_000_000,
             min_timeout_ns: 1_000_000,
             min_probe_ns: 100_000,
+            min_loss_age_ns: 0,
             // An ACK costs both ends a system call, and a sender that waits for one says so.
             ack_delay_ns: 60_000,
             ack_bytes: 256 << 10,
             // A socket has one source port, and one GSO send holds at most this much.
             paths: PORT_BLOCK_LEN,
             burst_bytes: 65_000,
+            // Less delay than this is the hosts' own doing, and no queue in the network.
+            congestion: congestion::Config {
+                link_mbps: 0,
+                nominal_round_trip_ns: 600_000,
+                ..Self::CARD.tuning.congestion
+            },
         },
     };
 }

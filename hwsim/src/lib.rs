@@ -6,6 +6,7 @@
 
 mod bar;
 mod card;
+pub mod cluster;
 mod commands;
 mod datapath;
 mod directory;

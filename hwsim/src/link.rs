@@ -5,7 +5,7 @@ pub(crate) const MBPS: u32 = 100_000;
 /// A shorter frame is padded to this, not counting the FCS.
 pub(crate) const MIN_FRAME_BYTES: usize = 60;
 /// Preamble, FCS and the gap between frames.
-const FRAMING_BYTES: usize = 8 + 4 + 12;
+pub(crate) const FRAMING_BYTES: usize = 8 + 4 + 12;
 const QUEUE_BYTES: u128 = 2 << 20;
 const PS_PER_NS: u128 = 1000;
 const PS_PER_BYTE: u128 = 8_000_000 / MBPS as u128;

@@ -91,6 +91,12 @@ pub fn is_stdout(path: &Path) -> bool {
     matches!(Destination::prepare(path), Ok(Destination::Stdout(_)))
 }
 
+/// Fails now if [`write_file`] foreseeably would.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let destination = Destination::prepare(path);
+    destination.map(drop).with_context(|| format!("could not write {}", path.display()))
+}
+
 /// Writes a file that appears whole or not at all. Returns whether `path` meant standard output.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<bool> {
     let write = || match Destination::prepare(path)? {

@@ -1,5 +1,7 @@
 //! The transport's timing and limits.
 
+use crate::congestion;
+
 /// Exactly-once delivery holds for packets that the network delays by less than this.
 pub const PACKET_LIFETIME_NS: u64 = 250_000_000;
 /// The longest that a context's first packets are resent, whatever the peer's deadline. A target
@@ -29,6 +31,8 @@ pub struct Tuning {
     pub min_timeout_ns: u32,
     /// The shortest wait before a tail-loss probe.
     pub min_probe_ns: u32,
+    /// The least age at which a packet that others have overtaken counts as lost.
+    pub min_loss_age_ns: u32,
     /// The longest that a receiver holds an ACK back to cover more packets.
     pub ack_delay_ns: u32,
     /// A receiver acknowledges at once when this much is unacknowledged. It is also how much a
@@ -36,8 +40,11 @@ pub struct Tuning {
     pub ack_bytes: u32,
     /// How many entropy values to spray over: a power of two.
     pub paths: u16,
-    /// How many bytes go by one path before the next is taken. Zero changes it at every packet.
+    /// How many bytes go by one path before the next is taken: under 64 KiB. Zero changes it at
+    /// every packet.
     pub burst_bytes: u32,
+    /// Congestion control and path selection.
+    pub congestion: congestion::Config,
 }
 
 /// What the host chooses.

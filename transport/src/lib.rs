@@ -16,6 +16,7 @@ extern crate alloc;
 
 pub mod atomic;
 mod config;
+pub mod congestion;
 mod operation;
 mod psn;
 pub mod receiver;

@@ -93,7 +93,7 @@ macro_rules! parameters {
 }
 
 parameters! {
-    /// Congestion control: the most that may be in flight to one peer.
+    /// The most that may be in flight to one peer, whatever congestion control allows.
     Window = "window_bytes", Bytes, 1..=1 << 30, WINDOW::BYTES @ WINDOW_OFFSET = WINDOW_RESET;
     /// The retransmission timeout until a round trip has been measured.
     InitialTimeout = "initial_timeout_ns", Nanoseconds, 1_000..=500_000_000,
@@ -112,6 +112,20 @@ parameters! {
     DataDscp = "data_dscp", Number, 0..=63, DSCP::DATA @ DSCP_OFFSET = DSCP_RESET;
     /// The DSCP of ACKs, NACKs and control packets.
     ControlDscp = "control_dscp", Number, 0..=63, DSCP::CONTROL @ DSCP_OFFSET = DSCP_RESET;
+    /// The DSCP that switches give to a packet which they trim.
+    TrimmedDscp = "trimmed_dscp", Number, 0..=63, DSCP::TRIMMED @ DSCP_OFFSET = DSCP_RESET;
+    /// The DSCP that the last switch gives to a packet which it trims.
+    LastHopTrimmedDscp = "last_hop_trimmed_dscp", Number, 0..=63,
+        DSCP::TRIMMED_LAST_HOP @ DSCP_OFFSET = DSCP_RESET;
+    /// What limits a sender: 0 for only the window, 1 for NSCC, 2 for RCCC.
+    CongestionControl = "congestion_control", Number, 0..=2,
+        CONGESTION::ALGORITHM @ CONGESTION_OFFSET = CONGESTION_RESET;
+    /// How paths are chosen: 0 for oblivious, 1 for bitmap, 2 for REPS, 3 for mixed.
+    PathSelection = "path_selection", Number, 0..=3,
+        CONGESTION::PATH_SELECTION @ CONGESTION_OFFSET = CONGESTION_RESET;
+    /// The round trip of the idle fabric's longest path; 0 has it measured.
+    BaseRoundTrip = "base_round_trip_ns", Nanoseconds, 0..=100_000_000,
+        BASE_ROUND_TRIP::NS @ BASE_ROUND_TRIP_OFFSET = BASE_ROUND_TRIP_RESET;
     /// How long a new firmware image has to be confirmed.
     TrialDeadline = "trial_deadline_ms", Milliseconds, uenic_boot::TRIAL_MS,
         TRIAL_DEADLINE::MS @ TRIAL_DEADLINE_OFFSET = TRIAL_DEADLINE_RESET;
@@ -198,6 +212,11 @@ impl Values {
             Parameter::Paths => parameters.paths.get(),
             Parameter::DataDscp => parameters.data_dscp.get().into(),
             Parameter::ControlDscp => parameters.control_dscp.get().into(),
+            Parameter::TrimmedDscp => parameters.trimmed_dscp.into(),
+            Parameter::LastHopTrimmedDscp => parameters.last_hop_trimmed_dscp.into(),
+            Parameter::CongestionControl => parameters.congestion_control.into(),
+            Parameter::PathSelection => parameters.path_selection.into(),
+            Parameter::BaseRoundTrip => parameters.base_round_trip_ns.get(),
             Parameter::TrialDeadline => param::TRIAL_DEADLINE_RESET,
         })
     }
@@ -212,6 +231,11 @@ impl Values {
             paths: self[Parameter::Paths].into(),
             data_dscp: (self[Parameter::DataDscp] as u16).into(),
             control_dscp: (self[Parameter::ControlDscp] as u16).into(),
+            base_round_trip_ns: self[Parameter::BaseRoundTrip].into(),
+            trimmed_dscp: self[Parameter::TrimmedDscp] as u8,
+            last_hop_trimmed_dscp: self[Parameter::LastHopTrimmedDscp] as u8,
+            congestion_control: self[Parameter::CongestionControl] as u8,
+            path_selection: self[Parameter::PathSelection] as u8,
         }
     }
 }

@@ -58,4 +58,6 @@ pub use builder::FabricBuilder;
 pub use fabric::Fabric;
 pub use serve::Server;
 pub(crate) use standalone::standalone;
-pub use uenic_hwsim::{FabricStats, Faults, FlashOperations, Packet, PacketKind, PowerCut};
+pub use uenic_hwsim::{
+    FabricStats, Faults, FlashOperations, Packet, PacketKind, PowerCut, cluster,
+};

@@ -3,6 +3,7 @@
 mod copy;
 mod image_trace;
 mod report;
+mod run;
 mod serve;
 
 use std::fs::File;
@@ -19,6 +20,8 @@ use crate::{Global, units};
 pub enum SimCommand {
     /// Move a file through two simulated cards, and show what was lost and resent
     Copy(copy::CopyArgs),
+    /// Run a traffic pattern on a cluster of hosts, and show how long its flows took
+    Run(Box<run::RunArgs>),
     /// Export simulated cards to other processes, as vfio-user sockets
     Serve(serve::ServeArgs),
 }
@@ -134,6 +137,7 @@ impl FaultArgs {
 pub fn run(global: &Global, command: &SimCommand) -> Result<()> {
     match command {
         SimCommand::Copy(args) => copy::run(global, args),
+        SimCommand::Run(args) => run::run(global, args),
         SimCommand::Serve(args) => serve::run(global, args),
     }
 }

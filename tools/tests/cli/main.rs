@@ -10,5 +10,6 @@ mod perf;
 mod ping;
 mod recv_output;
 mod sim_copy;
+mod sim_run;
 mod transfer;
 mod usage;

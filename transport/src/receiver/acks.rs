@@ -6,13 +6,13 @@ use crate::config::MIN_PACKET_BYTES;
 use crate::storage::{Id, Storage};
 use crate::window::Window;
 use crate::wire::pds::{
-    Ack, Header, Nack, NackCode, NextHeader, Sack, Sequence, WINDOW_UNIT, Wish,
+    Ack, Header, Nack, NackCode, NextHeader, SERVICE_TIME_UNIT_NS, Sack, Sequence, WINDOW_UNIT,
+    Wish,
 };
 use crate::wire::ses::{Response, ResponseOpcode, ReturnCode, Semantic};
 use crate::{Instant, Psn, Tuning};
 
 const SACK_PSNS: i32 = u64::BITS as i32;
-const SERVICE_TIME_UNIT_NS: u32 = 128;
 const RECEIVED_UNIT_BYTES: u32 = 256;
 
 /// The packet that an ACK answers.
@@ -49,6 +49,8 @@ pub(super) struct DelayedAck {
     lowest: Psn,
     highest: Psn,
     latest: Success,
+    /// A packet that demanded an ACK, and came before some that had left earlier.
+    overtaker: Option<Psn>,
 }
 
 /// A packet whose response is plain success.
@@ -121,6 +123,17 @@ impl Context {
         AckStep::KeepWaiting
     }
 
+    /// For a packet that has come out of order. A sender demands an ACK when it can send no more, so
+    /// it waits for that of the packets which its last one overtook too. Returns whether they are in.
+    #[inline(never)]
+    pub(super) fn has_caught_up(&mut self, psn: Psn, wants_ack: bool) -> bool {
+        let Self { delayed, window, .. } = self;
+        if wants_ack {
+            delayed.overtaker = Some(delayed.overtaker.map_or(psn, |other| other.later(psn)));
+        }
+        delayed.overtaker.take_if(|overtaker| !overtaker.is_after(window.contiguous)).is_some()
+    }
+
     /// Takes the source's CLEAR_PSN. It cannot have responses for packets that never came.
     #[inline(always)]
     pub(super) fn take_clear(&mut self, clear: Psn) {
@@ -173,6 +186,7 @@ pub(crate) fn selective_part<const WORDS: usize>(
         service_time: 0,
         received: received_bytes.div_ceil(RECEIVED_UNIT_BYTES),
         out_of_order: window.out_of_order,
+        ..Sack::default()
     }
 }
 

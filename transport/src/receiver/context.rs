@@ -10,6 +10,7 @@
 
 use super::acks::DelayedAck;
 use super::assembly::Assembly;
+use super::credit::Account;
 use super::{Inbox, Origin, Receiver, Rejection};
 use crate::config::{OPENING_LIMIT_NS, WINDOW_PSNS, backed_off};
 use crate::storage::{Id, List, Storage};
@@ -48,6 +49,7 @@ pub(super) struct Context {
     /// Nominal bytes of new packets, for the source's congestion control.
     pub(super) received_bytes: u32,
     pub(super) delayed: DelayedAck,
+    pub(super) account: Account,
 
     pub(super) filling: List<Assembly>,
     pub(super) refused: List<Assembly>,

@@ -20,7 +20,8 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         inbox: &mut impl Inbox<B>,
     ) -> Result<(), Rejection> {
         let may_open = match control.kind {
-            ControlType::NOOP | ControlType::NEGOTIATION => true,
+            // In an incast, a sender may have had every packet trimmed.
+            ControlType::NOOP | ControlType::NEGOTIATION | ControlType::CREDIT_REQUEST => true,
             ControlType::ACK_REQUEST
             | ControlType::CLEAR
             | ControlType::CLOSE
@@ -33,8 +34,10 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         }
         let id = match self.context_of(now, origin, &sequence, may_open) {
             Ok(id) => id,
-            // A clear is never answered.
-            Err(_) if control.kind == ControlType::CLEAR => return Err(Rejection::Stale),
+            // These are never refused.
+            Err(_) if matches!(control.kind, ControlType::CLEAR | ControlType::CREDIT_REQUEST) => {
+                return Err(Rejection::Stale);
+            }
             Err(missing) => {
                 self.send_nack(None, origin, &sequence, missing.0, inbox);
                 return missing.rejection();
@@ -46,6 +49,12 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         }
         match control.kind {
             ControlType::CLEAR => self.handle_clear(id, Psn(control.payload)),
+            ControlType::CREDIT_REQUEST => {
+                // One that is repeated means that the last grant may be lost.
+                if !self.take_demand(now, id, control.payload) {
+                    self.send_credit(id, inbox);
+                }
+            }
             ControlType::PROBE => self.answer_probe(now, id, control, inbox),
             ControlType::ACK_REQUEST => return self.answer_ack_request(now, id, control, inbox),
             _ => return self.handle_numbered(now, id, control.kind, &sequence, inbox),

@@ -4,6 +4,7 @@ mod acks;
 mod assembly;
 mod context;
 mod control;
+mod credit;
 mod crowding;
 mod inbox;
 mod messages;
@@ -12,6 +13,7 @@ mod request;
 mod responses;
 mod served;
 mod stateless;
+mod trimmed;
 mod usual;
 
 pub(crate) use acks::{default_response, selective_part};
@@ -51,7 +53,9 @@ pub struct Counters {
     pub rx_refused: u64,
     pub qkey_viol: u64,
     pub tx_acks: u64,
+    pub tx_control: u64,
     pub tx_nacks: u64,
+    pub rx_trimmed: u64,
     pub contexts_opened: u64,
     pub contexts_closed: u64,
 }
@@ -89,6 +93,7 @@ pub struct Receiver<B: 'static, S: Storage> {
     buffers: S::Array<B>,
     responses: Pool<Stored, S>,
     response_index: Index<Stored, S>,
+    waiting: credit::Waiting<S>,
     draining: bool,
     counters: Counters,
     tombstones: Pool<Tombstone, S>,
@@ -121,6 +126,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             buffers: storage.array(assemblies.into(), |_| B::default()),
             responses: Pool::new(storage, responses),
             response_index: Index::new(storage, responses),
+            waiting: credit::Waiting::new(storage, capacity.contexts),
             draining: false,
             counters: Counters::default(),
             tombstones: Pool::new(storage, capacity.tombstones),
@@ -171,8 +177,12 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             let Some(id) = self.timers.pop_due(now) else { break };
             self.handle_context_timeout(now, id, inbox);
         }
+        if now >= self.waiting.next_deadline() {
+            self.grant_credit(now, inbox);
+        }
         let ack_due = self.delaying.first().map(|id| self.contexts[id].delayed.due);
         self.due = self.timers.next_deadline().min(ack_due.unwrap_or(Instant::NEVER));
+        self.due = self.due.min(self.waiting.next_deadline());
     }
 
     fn wake_by(&mut self, id: Id<Context>, deadline: Instant) {

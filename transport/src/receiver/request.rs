@@ -172,6 +172,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         } else {
             let Request { message_id, message_bytes, .. } = *request;
             let urgent = sequence.wants_ack || origin.congestion_marked || opens;
+            let urgent = urgent | self.contexts[id].has_caught_up(psn, sequence.wants_ack);
             let success = Success { psn, message_id, message_bytes };
             let context = &mut self.contexts[id];
             let step = context.note_success(now, success, payload.len_bytes, urgent, &self.tuning);

@@ -94,13 +94,14 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         context.job = job;
         context.received_bytes =
             context.received_bytes.wrapping_add(payload_bytes + NOMINAL_OVERHEAD_BYTES);
-        let urgent = pds.sequence.wants_ack || context.origin.congestion_marked;
+        let mut urgent = pds.sequence.wants_ack || context.origin.congestion_marked;
         let success = Success { psn: pds.sequence.psn, message_id, message_bytes };
         if context.window.is_next(success.psn) {
             context.window.pass(success.psn);
         } else {
             self.mark_processed(id, success.psn);
             context = &mut self.contexts[id];
+            urgent |= context.has_caught_up(success.psn, pds.sequence.wants_ack);
         }
         let step = context.note_success(now, success, payload_bytes, urgent, &self.tuning);
         self.take_step(now, id, step, inbox);

@@ -93,6 +93,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         peer.has_answered = true;
         peer.echoes_resends |= ack.retransmitted;
 
+        let before = self.before_ack(now, id, ack);
         // The explicit response comes first: the cumulative PSN would call it a plain success.
         if let Some(psn) = answered {
             self.handle_response(now, id, psn, ack, response, tracer);
@@ -105,6 +106,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if let Some(sack) = &ack.sack {
             self.handle_selective(now, id, sack, tracer);
         }
+        self.after_ack(now, id, ack, &before);
         if ack.wish == Wish::CLOSE {
             self.handle_close_wish(now, id);
         }
@@ -213,6 +215,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     fn note_arrival(&mut self, now: Instant, id: Id<Packet>, tracer: &mut impl Tracer) {
         self.trace(now, id, Step::Acked, tracer);
+        self.praise_path(id);
         let packet = &self.packets[id];
         let context = &mut self.contexts[packet.context];
         context.made_progress(now);

@@ -4,18 +4,16 @@ use core::num::NonZeroU16;
 
 use bitfield::bitfield;
 
+use super::credit::Account;
 use super::message::Message;
 use super::reads::Returned;
 use super::round_trip::clamped;
 use super::{Peer, Sender};
+use crate::congestion::PACKET_COST_BYTES;
 use crate::storage::{Id, List, Storage};
 use crate::trace::Reason;
 use crate::wire::pds::{Sequence, Target};
 use crate::{Instant, Psn, sequence_key};
-
-/// What a packet costs in the window besides its payload: about what a receiving kernel spends on
-/// one, so that a window of short packets fits the same socket buffer as one of long ones.
-pub(super) const PACKET_COST_BYTES: u32 = 768;
 
 /// Messages never interleave on a context, so a short one would wait behind a long one there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,13 +62,16 @@ pub(super) enum Turn {
 bitfield! {
     /// Control packets that are to be sent.
     #[derive(Clone, Copy, Default)]
-    pub(super) struct Owed(u8);
+    pub(super) struct Owed(u16);
     pub(super) mac_query, set_mac_query: 0;
     pub(super) clear, set_clear: 1;
     pub(super) close, set_close: 2;
     pub(super) probe, set_probe: 3;
     /// How many more of the oldest packets to ask about.
-    pub(super) ack_requests, set_ack_requests: 7, 4;
+    pub(super) u8, ack_requests, set_ack_requests: 7, 4;
+    /// A Probe, to time a round trip that meets no queue.
+    pub(super) timing, set_timing: 8;
+    pub(super) credit_request, set_credit_request: 9;
 }
 
 impl Owed {
@@ -125,12 +126,13 @@ pub(super) struct Context {
     /// When the retransmission timer last started.
     pub(super) quiet_since: Instant,
     pub(super) silent_rounds: u8,
-    /// The target is short of something, so nothing is sent before this.
+    /// Nothing is sent before this: the target is short of something, or the window is.
     pub(super) paused_until: Instant,
     pub(super) refusal_rounds: u8,
     /// A copy of a SYN may be on its way until then, and would open the context again once closed.
     pub(super) close_after: Instant,
     pub(super) owed: Owed,
+    pub(super) account: Account,
 
     /// With ROD, the one path that its packets take.
     pub(super) ordered_path: Option<u16>,

@@ -4,7 +4,9 @@
 //! lane, which numbers its packets. Messages and packets are records in shared pools.
 
 mod acks;
+mod congestion;
 mod context;
+mod credit;
 mod crowding;
 mod lifecycle;
 mod message;
@@ -24,6 +26,7 @@ mod transmit;
 mod usual;
 mod verdict;
 
+use congestion::Watch;
 use context::{Context, Packet};
 pub use context::{Lane, Phase};
 use message::Message;
@@ -38,6 +41,7 @@ pub use usual::USUAL_ACK_WORDS;
 pub use verdict::Failure;
 
 use crate::config::{LONGEST_TURN_BYTES, TIMEOUTS_PER_CALL};
+use crate::congestion::Link;
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};
 use crate::wire::envelope::{HostAddress, LinkAddress};
 use crate::{Instant, Psn, Settings, Tuning};
@@ -53,6 +57,8 @@ pub struct Capacity {
     pub messages: u16,
     /// Unfinished packets, beyond the one that each context can always have.
     pub packets: u16,
+    /// Peers whose congestion is followed at one time. Beyond them, it is met less smoothly.
+    pub congested_peers: u16,
 }
 
 /// What a sender has counted.
@@ -69,6 +75,7 @@ pub struct Counters {
     pub retrans_nack: u64,
     pub retrans_spurious: u64,
     pub rnr_retries: u64,
+    pub rx_ecn_echoes: u64,
     pub unresponsive_remote_events: u64,
     pub impaired_remote_conn_events: u64,
     pub contexts_opened: u64,
@@ -111,6 +118,9 @@ pub struct Sender<T: 'static, S: Storage> {
     finished: List<Message>,
     packets: Pool<Packet, S>,
     packet_index: Index<Packet, S>,
+    link: Link,
+    watches: S::Array<Watch>,
+    next_watch: u16,
     random: Rand32,
     chosen_start: Option<Psn>,
     draining: bool,
@@ -158,6 +168,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             finished: List::default(),
             packets: Pool::new(storage, packets),
             packet_index: Index::new(storage, packets),
+            link: Link::new(&tuning.congestion, &Settings::default()),
+            watches: storage.array(capacity.congested_peers.max(1).into(), |_| Watch::default()),
+            next_watch: 0,
             random: Rand32::new(0),
             chosen_start: None,
             draining: false,
@@ -174,12 +187,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub fn configure(&mut self, settings: &Settings, seed: u64) {
         self.settings = *settings;
         self.random = Rand32::new(seed);
+        self.restart_congestion_control();
     }
 
     /// Changes the window and the tuning, at any time.
     pub fn tune(&mut self, window_bytes: u32, tuning: &Tuning) {
         (self.settings.window_bytes, self.tuning) = (window_bytes, *tuning);
         self.turn_limit_bytes = tuning.ack_bytes.min(LONGEST_TURN_BYTES);
+        self.restart_congestion_control();
     }
 
     /// The settings in force.
@@ -212,6 +227,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let id = self.find_peer(address).or_else(|| {
             let id = self.peers.insert(Peer::new(address, self.random.rand_u32() as u16))?;
             self.peer_index.insert(address.key(), id);
+            self.start_afresh(id);
             Some(id)
         })?;
         self.peers[id].holders += 1;
@@ -227,6 +243,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         peer.holders -= 1;
         if peer.holders == 0 {
             self.peer_index.remove(peer.address.key(), id);
+            self.end_watch(id);
             self.peers.release(id);
         }
     }

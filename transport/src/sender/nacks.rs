@@ -63,6 +63,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 self.handle_fatal_nack(now, packet, nack);
                 return Ok(());
             }
+            code if code.is_trim() => self.handle_trim(now, packet, nack),
             NackCode::NEW_START_PSN => self.renumber(id, Psn(nack.payload)),
             code => {
                 if !nack.is_about_rudi {
@@ -177,8 +178,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// Whether a control packet is one that a target sends to an initiator.
     pub fn wants_control(&self, from: HostAddress, control: &Control) -> bool {
-        matches!(control.kind, ControlType::CLEAR_REQUEST | ControlType::CLOSE_REQUEST)
-            || self.context_controlled(from, control).is_some()
+        matches!(
+            control.kind,
+            ControlType::CLEAR_REQUEST | ControlType::CLOSE_REQUEST | ControlType::CREDIT
+        ) || self.context_controlled(from, control).is_some()
     }
 
     /// Handles a control packet that it [wants](Self::wants_control).
@@ -189,6 +192,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         control: &Control,
         outbox: &mut impl Outbox<T>,
     ) -> Result<(), Stale> {
+        // Credit may come before any ACK, when all the packets were trimmed.
+        if let (ControlType::CREDIT, Target::Known(number)) =
+            (control.kind, control.sequence.target)
+        {
+            let id = self.context_named(origin.peer, number, control.sequence.source_id)?;
+            self.take_credit(now, id, control.payload);
+            return Ok(());
+        }
         let id = self.context_controlled(origin.peer, control).ok_or(Stale)?;
         let (context, sequence) = (&mut self.contexts[id], &control.sequence);
         let answer = match control.kind {

@@ -23,9 +23,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// Each packet behind a gap draws a NACK, and those of one round keep coming for a round trip.
     pub(super) fn handle_gap(&mut self, now: Instant, id: Id<Context>, expected: Psn) {
-        let Some(packet) = self.find_packet(id, expected).map(|id| &self.packets[id]) else {
-            return;
-        };
+        let Some(missing) = self.find_packet(id, expected) else { return };
+        let packet = &self.packets[missing];
         let round_trip = &self.peers[self.contexts[id].peer].round_trip;
         let round_ns = match round_trip.is_measured() {
             true => round_trip.smoothed_ns,
@@ -34,6 +33,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let is_news = !packet.was_resent() || packet.age_ns(now) >= round_ns;
         if packet.state == PacketState::InFlight && is_news {
             self.go_back(id, expected);
+            self.heed_loss(now, missing);
         }
     }
 

@@ -26,7 +26,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         match context.in_flight.first().map(|id| &self.packets[id]) {
             Some(oldest) if oldest.left_before(context.arrived_serial) => {
                 let window_ns = self.peers[context.peer].round_trip.reorder_window_ns();
-                oldest.sent_at.after(context.arrived_after_ns + window_ns)
+                oldest
+                    .sent_at
+                    .after((context.arrived_after_ns + window_ns).max(self.tuning.min_loss_age_ns))
             }
             _ => Instant::NEVER,
         }
@@ -88,6 +90,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             && let Some(oldest) = self.contexts[id].in_flight.first()
         {
             self.set_packet_state(oldest, PacketState::Lost(Reason::Overtaken));
+            self.heed_loss(now, oldest);
             self.peers[self.contexts[id].peer].round_trip.forget_some_reordering();
         }
     }
@@ -131,6 +134,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.break_silence(now, id);
         }
         self.mark_overtaken_lost(now, id);
+        self.ask_for_credit_again(now, id);
         let context = &self.contexts[id];
         if context.lane == Lane::Ordered && !context.parked.is_empty() && now >= context.unpark_at {
             self.unpark_in_order(now, id);
@@ -173,6 +177,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         context.owed.set_probe(probes);
         if let Some(oldest) = context.in_flight.first() {
             self.set_packet_state(oldest, PacketState::Lost(reason));
+            self.heed_loss(now, oldest);
         }
         self.ask_for_missing_responses(now, id, |_| 0);
     }

@@ -40,7 +40,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             return self.send_probe(id, route, outbox);
         }
         if !context.owed.is_nothing() {
-            if let Some(control) = self.owed_control(id) {
+            if let Some(control) = self.owed_control(now, id) {
                 self.counters.tx_control += 1;
                 let entropy = self.contexts[id].ordered_path.unwrap_or(route.entropy);
                 let header = Header::Control(control);
@@ -53,16 +53,17 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let is_knocking = context.target_id.is_none() && context.refusal_rounds > 0;
         let may_send =
             now >= context.paused_until && (!is_knocking || context.in_flight.is_empty());
+        let may_add = may_send && context.lost.is_empty();
         if context.lane == Lane::Datagrams {
             if !self.send_datagram(now, id, route, outbox) {
                 self.rest(now, id);
             }
-        } else if let Some(lost) = context.lost.first().filter(|_| may_send) {
+        } else if let Some(lost) = self.next_resend(context).filter(|_| may_send) {
             self.index_packets(id);
             self.prepare_resend(now, lost, outbox);
             self.depart(now, lost, route, outbox);
-        } else if may_send && self.send_any_new(now, id, outbox) {
-        } else if may_send
+        } else if may_add && self.send_any_new(now, id, outbox) {
+        } else if may_add
             && self.may_send_new(&self.contexts[id])
             && let Some(packet) = self.end_failed_message(now, id, route.entropy)
         {
@@ -119,8 +120,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             return;
         };
         let Context { peer, ordered_path, .. } = self.contexts[context];
-        let entropy =
-            ordered_path.unwrap_or_else(|| self.peers[peer].paths.avoiding(entropy, &self.tuning));
+        let entropy = ordered_path.unwrap_or_else(|| {
+            self.peers[peer].paths.avoiding(entropy, &self.tuning, &mut self.watches)
+        });
         self.trace(now, id, Step::Resent { entropy, reason }, tracer);
         let (packet, context) = (&mut self.packets[id], &mut self.contexts[context]);
         packet.resent_after_ns = clamped(packet.resent_after_ns + packet.age_ns(now));
@@ -153,9 +155,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
         let (context, len_bytes) = (&self.contexts[packet.context], u32::from(packet.len_bytes));
         let paths = &mut self.peers[context.peer].paths;
-        paths.count(len_bytes + DATA_OVERHEAD_BYTES as u32, &self.tuning);
+        paths.count(len_bytes + DATA_OVERHEAD_BYTES as u32, &self.tuning, &mut self.watches);
         if context.lost.is_empty() && !paths.is_between_bursts() {
-            paths.end_burst();
+            paths.end_burst(&self.tuning, &mut self.watches);
         }
         if paths.is_between_bursts() {
             self.pass_turn(packet.context);
@@ -164,10 +166,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// A clear comes before the ACK Requests, whose answers then carry a newer cumulative PSN.
-    fn owed_control(&mut self, id: Id<Context>) -> Option<Control> {
+    fn owed_control(&mut self, now: Instant, id: Id<Context>) -> Option<Control> {
         let context = &mut self.contexts[id];
         let control = |context: &Context, kind, psn, retransmitted, payload| {
-            let sequence = context.any_sequence(id, psn, retransmitted, kind != ControlType::CLEAR);
+            let wants_ack = !matches!(kind, ControlType::CLEAR | ControlType::CREDIT_REQUEST);
+            let sequence = context.any_sequence(id, psn, retransmitted, wants_ack);
             Some(Control { sequence, kind, probe_opaque: 0, payload })
         };
         if context.owed.close() {
@@ -179,6 +182,24 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             context.owed.set_clear(false);
             context.clear_sent = context.clear;
             return control(context, ControlType::CLEAR, Psn(0), false, context.clear.0);
+        }
+        if context.owed.credit_request() {
+            context.owed.set_credit_request(false);
+            // It uses up no PSN, but a SYN must name the context by its first.
+            let psn = if context.target_id.is_some() { Psn(0) } else { context.start };
+            return control(
+                context,
+                ControlType::CREDIT_REQUEST,
+                psn,
+                false,
+                context.account.request(),
+            );
+        }
+        if context.owed.timing() {
+            context.owed.set_timing(false);
+            let probe = control(context, ControlType::PROBE, Psn(0), false, (context.clear + 1).0);
+            self.note_probe(now, id);
+            return probe;
         }
         while self.contexts[id].owed.ack_requests() > 0 {
             let context = &mut self.contexts[id];

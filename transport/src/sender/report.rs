@@ -6,7 +6,7 @@ use crate::storage::{Id, Storage};
 use crate::trace::{Event, PathState, Step, Tracer};
 use crate::wire::envelope::{HostAddress, LinkAddress};
 use crate::wire::ses::MAX_JOB;
-use crate::{Instant, Psn, Settings, Tuning};
+use crate::{Instant, Psn, Tuning};
 
 /// The state of one context.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +44,6 @@ pub(super) struct View<'a> {
     pub(super) context: &'a Context,
     pub(super) peer: &'a Peer,
     pub(super) tuning: &'a Tuning,
-    pub(super) settings: &'a Settings,
 }
 
 impl View<'_> {
@@ -58,7 +57,7 @@ impl View<'_> {
             timeout_ns: round_trip.timeout_ns(silent_rounds, self.tuning),
             silent_rounds,
             in_flight_bytes: self.peer.in_flight_bytes,
-            window_bytes: self.settings.window_bytes,
+            window_bytes: self.peer.window_bytes,
         }
     }
 
@@ -80,8 +79,8 @@ impl View<'_> {
 impl<T, S: Storage> Sender<T, S> {
     fn view(&self, id: Id<Context>) -> View<'_> {
         let context = &self.contexts[id];
-        let Self { tuning, settings, .. } = self;
-        View { context, peer: &self.peers[context.peer], tuning, settings }
+        let Self { tuning, .. } = self;
+        View { context, peer: &self.peers[context.peer], tuning }
     }
 
     #[inline]

@@ -12,6 +12,7 @@ pub(super) struct RoundTrip {
     /// Zero until the first sample.
     pub(super) smoothed_ns: u32,
     pub(super) variation_ns: u32,
+    /// Zero until the first sample or [bound](Self::bound).
     pub(super) least_ns: u32,
     /// How far behind a later packet one has been seen to arrive, lately.
     reordering_ns: u32,
@@ -32,17 +33,20 @@ impl RoundTrip {
     #[inline(always)]
     pub(super) fn sample(&mut self, sample_ns: u32) {
         if !self.is_measured() {
-            *self = Self {
-                smoothed_ns: sample_ns,
-                variation_ns: sample_ns / 2,
-                least_ns: sample_ns,
-                reordering_ns: 0,
-            };
-            return;
+            (self.smoothed_ns, self.variation_ns) = (sample_ns, sample_ns / 2);
+            return self.bound(sample_ns);
         }
         self.variation_ns = (3 * self.variation_ns + self.smoothed_ns.abs_diff(sample_ns)) / 4;
         self.smoothed_ns = (7 * self.smoothed_ns + sample_ns) / 8;
         self.least_ns = self.least_ns.min(sample_ns);
+    }
+
+    /// The unloaded round trip is no longer than this.
+    #[inline]
+    pub(super) fn bound(&mut self, round_trip_ns: u32) {
+        if self.least_ns == 0 || round_trip_ns < self.least_ns {
+            self.least_ns = clamped(round_trip_ns);
+        }
     }
 
     /// A packet took `extra_ns` longer than one sent after it.

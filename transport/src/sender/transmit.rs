@@ -1,12 +1,13 @@
 //! Gives contexts their turns, and sends new packets.
 
-use super::context::{Context, PACKET_COST_BYTES, Packet, Phase, Turn};
+use super::context::{Context, Packet, Phase, Turn};
 use super::message::{Message, Place};
 use super::operation::{Form, Outgoing};
 use super::report::View;
 use super::verdict::Verdict;
 use super::{Peer, Sender};
 use crate::config::MIN_PACKET_BYTES;
+use crate::congestion::PACKET_COST_BYTES;
 use crate::receiver::Origin;
 use crate::storage::{Id, Storage};
 use crate::trace::{Step, Tracer};
@@ -80,9 +81,14 @@ impl Context {
     /// Whether the windows allow another packet beside those that are unfinished.
     #[inline(always)]
     pub(super) fn has_window(&self, peer: &Peer, window_bytes: u32) -> bool {
-        self.next - self.cumulative <= self.window_psns
-            && (peer.in_flight_bytes < window_bytes
-                || self.in_flight_bytes < window_bytes / u32::from(peer.contexts.max(1)))
+        self.next - self.cumulative <= self.window_psns && self.is_within_share(peer, window_bytes)
+    }
+
+    /// Whether the peer's window has room, or this context has less than its share of it.
+    #[inline(always)]
+    pub(super) fn is_within_share(&self, peer: &Peer, window_bytes: u32) -> bool {
+        peer.in_flight_bytes < window_bytes
+            || self.in_flight_bytes < window_bytes / u32::from(peer.contexts.max(1))
     }
 
     /// Every request carries the clear, and starts the retransmission timer again.
@@ -138,7 +144,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         !context.queue.is_empty()
             && (!context.has_unfinished_packets()
                 || self.packets.free_count() > self.contexts.capacity()
-                    && context.has_window(&self.peers[context.peer], self.settings.window_bytes))
+                    && context.has_window(&self.peers[context.peer], self.window_of(context)))
     }
 
     /// Sends new packets of sound messages, up to the end of the context's turn. Returns whether
@@ -156,9 +162,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let context = &mut self.contexts[id];
         let peer = &mut self.peers[context.peer];
         let (first_psn, was_quiet) = (context.next, !context.has_unfinished_packets());
+        let window_bytes =
+            if PLAIN { peer.window_bytes } else { context.window_bytes(peer, settings) };
         let may_start = was_quiet
             || self.packets.free_count() > reserved_packets
-                && context.has_window(peer, settings.window_bytes);
+                && context.has_window(peer, window_bytes);
         if !(may_start && peer.has_mac) {
             return false;
         }
@@ -197,7 +205,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             (context.next, context.serial) = (psn + 1, packet.serial);
             context.in_flight_bytes += len_bytes + PACKET_COST_BYTES;
             peer.in_flight_bytes += len_bytes + PACKET_COST_BYTES;
-            peer.paths.count(len_bytes + DATA_OVERHEAD_BYTES as u32, tuning);
+            peer.paths.count(len_bytes + DATA_OVERHEAD_BYTES as u32, tuning, &mut self.watches);
             if offset_bytes == 0 && (PLAIN || message.form != Form::Return) {
                 message.heading.set_message_id(context.next_message_id);
                 context.next_message_id = context.next_message_id.wrapping_add(1);
@@ -217,7 +225,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
             stalls = last && context.queue.last() == Some(message_id)
                 || self.packets.free_count() <= reserved_packets
-                || !context.has_window(peer, settings.window_bytes)
+                || !context.has_window(peer, window_bytes)
                 || !PLAIN && message.form.expects_data() && !context.may_await_more(settings);
             turn_ends = self.turn_bytes >= self.turn_limit_bytes && peer.paths.is_between_bursts();
             // With nothing to follow soon, the target should not hold its ACK back.
@@ -246,8 +254,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 self.messages.unlink(&mut context.queue, message_id);
             }
             if outbox.is_tracing() {
-                let (view, packet) =
-                    (View { context, peer, tuning, settings }, &self.packets[packet_id]);
+                let (view, packet) = (View { context, peer, tuning }, &self.packets[packet_id]);
                 outbox.trace(view.event(now, packet, Step::Sent { entropy: packet.entropy }));
             }
             if stalls || turn_ends || !outbox.has_room() {
@@ -261,7 +268,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.counters.tx_data_pkts += u64::from((context.next - first_psn) as u32);
         context.note_departure(now);
         if stalls && !peer.paths.is_between_bursts() {
-            peer.paths.end_burst();
+            peer.paths.end_burst(tuning, &mut self.watches);
         }
         if stalls {
             context.turn = Turn::Waiting;

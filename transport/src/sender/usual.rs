@@ -44,7 +44,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             && peer.address == from
             && context.phase == Phase::Open
             && context.silent_rounds == 0
-            && peer.round_trip.is_measured();
+            && peer.is_calm
+            && ack.sack.is_none_or(|sack| sack.penalty == 0);
         if !is_expected {
             return false;
         }
@@ -66,7 +67,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 self.packet_index.remove(sequence_key(id, psn.0), packet_id);
             }
             if outbox.is_tracing() {
-                let view = View { context, peer, tuning: &self.tuning, settings: &self.settings };
+                let view = View { context, peer, tuning: &self.tuning };
                 outbox.trace(view.event(now, packet, Step::Acked));
             }
             // The others have overtaken nothing, and their ACK was held back.

@@ -15,7 +15,9 @@ use uenic_transport::wire::envelope::HostAddress;
 use uenic_transport::wire::net::Ip;
 use uenic_transport::wire::pds::{self, Header, NextHeader};
 use uenic_transport::wire::ses::{self, Extension, Heading, Part, Response, ReturnCode, Semantic};
-use uenic_transport::{Action, Instant, Mailbox, Mode, Operation, Service, Settings, Tuning};
+use uenic_transport::{
+    Action, Instant, Mailbox, Mode, Operation, Service, Settings, Tuning, congestion,
+};
 
 pub const MTU: u32 = 1024;
 pub const ONE_WAY_NS: u64 = 5_000;
@@ -28,10 +30,18 @@ pub const TUNING: Tuning = Tuning {
     initial_timeout_ns: 200_000,
     min_timeout_ns: 50_000,
     min_probe_ns: 0,
+    min_loss_age_ns: 0,
     ack_delay_ns: 2_000,
     ack_bytes: 16 << 10,
     paths: 64,
     burst_bytes: 0,
+    congestion: congestion::Config {
+        algorithm: congestion::Algorithm::Nscc,
+        path_selection: congestion::PathSelection::Mixed,
+        link_mbps: 0,
+        base_round_trip_ns: 0,
+        nominal_round_trip_ns: 8_000,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -256,7 +266,13 @@ impl Pair {
     }
 
     pub fn with_tables(contexts: u16, records: u16) -> Self {
-        let capacity = sender::Capacity { peers: 1, contexts, messages: 4096, packets: records };
+        let capacity = sender::Capacity {
+            peers: 1,
+            contexts,
+            messages: 4096,
+            packets: records,
+            congested_peers: 1,
+        };
         let mut sender = Sender::new(&mut Heap, &capacity, &TUNING);
         sender.configure(&Settings { payload_mtu: MTU as u16, ..Settings::default() }, 7);
         let peer: Id<Peer> = sender.hold_peer(FAR, Some([2; 6].into())).unwrap();

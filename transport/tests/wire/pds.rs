@@ -24,6 +24,9 @@ const SEQUENCE: Sequence = Sequence {
 
 /// The SACK base lies before the wrap, and the other PSNs after it.
 const SACK: Sack = Sack {
+    penalty: 0,
+    restores: false,
+    credit: None,
     window: 4,
     base: Psn(0xFFFF_FFF8),
     bitmap: 0x8000_0000_0000_0201,
@@ -283,7 +286,12 @@ prop_compose! {
         let answered = cumulative + answered.into();
         let sack = sack.map(|((window, base, bitmap, service_time, out_of_order), received)| {
             let base = cumulative + base.into();
-            Sack { window, base, bitmap, service_time, received, out_of_order }
+            let sack = Sack { window, base, bitmap, out_of_order, ..Sack::default() };
+            let (penalty, restores) = (window / 2, window % 2 == 1);
+            match bitmap % 2 {
+                0 => Sack { service_time, received, penalty, restores, ..sack },
+                _ => Sack { credit: Some(received), ..sack },
+            }
         });
         Header::Ack(Ack {
             next, congestion_marked, retransmitted, answers_probe, wish,

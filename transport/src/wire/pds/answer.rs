@@ -10,6 +10,7 @@ use crate::wire::{Out, Read, halves, long, take};
 const ACK_CCX_EXTRA_WORDS: usize = 2;
 const NACK_CCX_EXTRA_WORDS: usize = 4;
 const RECEIVED_MASK: u32 = 0xFF_FFFF;
+const RESTORE: u8 = 0x80;
 const CC_TYPE_NSCC: u8 = 0;
 const CC_TYPE_CREDIT: u8 = 1;
 
@@ -26,6 +27,13 @@ pub struct Sack {
     pub service_time: u16,
     /// The context's running total in units of 256 bytes: 24 bits.
     pub received: u32,
+    /// How many 128ths of the bytes acknowledged the sender is to take off its window.
+    pub penalty: u8,
+    /// The sender may bring back the window that it had before the penalties.
+    pub restores: bool,
+    /// From a receiver that grants credit, in place of the four above: its running total in units of
+    /// 256 bytes, 24 bits.
+    pub credit: Option<u32>,
     /// Packets held beyond a gap.
     pub out_of_order: u16,
 }
@@ -90,8 +98,11 @@ impl Sack {
         let cc_type = is_standard.then_some((first >> 28) as u8);
         if cc_type == Some(CC_TYPE_NSCC) {
             sack.service_time = halves(timing).0;
+            (sack.penalty, sack.restores) =
+                ((timing >> 8) as u8 & !RESTORE, (timing >> 8) as u8 & RESTORE != 0);
             sack.received = (timing << 16 | last >> 16) & RECEIVED_MASK;
         }
+        sack.credit = (cc_type == Some(CC_TYPE_CREDIT)).then_some(timing >> 8);
         if matches!(cc_type, Some(CC_TYPE_NSCC | CC_TYPE_CREDIT)) {
             sack.out_of_order = halves(last).1;
         }
@@ -101,10 +112,10 @@ impl Sack {
 
 impl Ack {
     /// Whether a header that starts with this word is an ACK of the usual kind: it has a selective
-    /// part and a response, answers a packet that was sent once, and asks for nothing.
+    /// part and a response, answers an unmarked packet that was sent once, and asks for nothing.
     #[inline(always)]
     pub fn is_usual(first_word: u32) -> bool {
-        let mut examined = Prologue::new(u8::MAX, u8::MAX, false, true, true);
+        let mut examined = Prologue::new(u8::MAX, u8::MAX, true, true, true);
         examined.set_wish(u8::MAX);
         let usual = Prologue::new(ACK_CC, NextHeader::RESPONSE.0, false, false, false);
         halves(first_word).0 & examined.0 == usual.0
@@ -161,11 +172,17 @@ impl Ack {
         let short = (self.answered - cumulative) as i16;
         Base { prologue, short, psn: cumulative, source_id, destination_id }.write(out);
         let Some(sack) = &self.sack else { return };
-        let type_and_window = u16::from_be_bytes([CC_TYPE_NSCC << 4, sack.window]);
+        let cc_type = if sack.credit.is_some() { CC_TYPE_CREDIT } else { CC_TYPE_NSCC };
+        let type_and_window = u16::from_be_bytes([cc_type << 4, sack.window]);
         let (received_high, received_low) = halves(sack.received & RECEIVED_MASK);
         out.put_halves(type_and_window, (sack.base - cumulative) as u16);
         out.put_long(sack.bitmap);
-        out.put_halves(sack.service_time, received_high);
+        if let Some(credit) = sack.credit {
+            out.put(credit << 8);
+            return out.put_halves(0, sack.out_of_order);
+        }
+        let penalty = sack.penalty | if sack.restores { RESTORE } else { 0 };
+        out.put_halves(sack.service_time, u16::from(penalty) << 8 | received_high);
         out.put_halves(received_low, sack.out_of_order);
     }
 }

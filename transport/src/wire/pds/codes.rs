@@ -53,6 +53,10 @@ codes! {
         CLOSE_REQUEST = 5,
         /// Asks for a selective ACK.
         PROBE = 6,
+        /// Carries all the credit that a target has granted.
+        CREDIT = 7,
+        /// Carries all that an initiator has asked for.
+        CREDIT_REQUEST = 8,
         /// Offers options; we have none to negotiate.
         NEGOTIATION = 9,
     }
@@ -61,7 +65,7 @@ codes! {
 impl ControlType {
     /// Whether the packet says if its context is ordered. In the others that bit is reserved.
     pub fn states_mode(self) -> bool {
-        matches!(self, Self::NOOP | Self::NEGOTIATION)
+        matches!(self, Self::NOOP | Self::NEGOTIATION | Self::CREDIT_REQUEST)
     }
 }
 
@@ -70,6 +74,10 @@ codes! {
     NackCode {
         /// An ACK that held read data was cut short.
         TRIMMED_ACK = 0x03,
+        /// A switch cut its payload off.
+        TRIMMED = 0x01,
+        /// The last switch did.
+        TRIMMED_LAST_HOP = 0x02,
         /// No free context.
         NO_CONTEXT = 0x04,
         /// Nowhere to keep a guaranteed response.
@@ -118,6 +126,11 @@ impl NackCode {
     /// Whether a packet that is known to have arrived must go again all the same.
     pub fn recalls_arrived(self) -> bool {
         matches!(self, Self::NOT_RECEIVED | Self::TRIMMED_ACK | Self::ACK_WITH_DATA)
+    }
+
+    /// Whether only the packet's headers arrived.
+    pub fn is_trim(self) -> bool {
+        matches!(self, Self::TRIMMED | Self::TRIMMED_LAST_HOP)
     }
 
     /// Whether the target is short of something, so that the resend should wait.

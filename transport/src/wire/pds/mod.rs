@@ -18,6 +18,8 @@ pub const REQUEST_BYTES: usize = 12;
 pub const SELECTIVE_ACK_BYTES: usize = 32;
 /// The window in an ACK counts PSNs in units of this many.
 pub const WINDOW_UNIT: i32 = 128;
+/// The unit of an ACK's service time.
+pub const SERVICE_TIME_UNIT_NS: u32 = 128;
 
 const RUD_REQUEST: u8 = 2;
 const ROD_REQUEST: u8 = 3;
@@ -258,6 +260,12 @@ impl Header {
                 Ok((Self::Request(request), skip(rest, state_words)?))
             }
         }
+    }
+
+    /// The congestion state of the request that starts with `words`, if it is of a form that has one.
+    pub fn congestion_state(words: &[u32]) -> Option<u32> {
+        let &[first, _, _, state] = words.first_chunk()?;
+        matches!(kind_of(first), RUD_CC_REQUEST | ROD_CC_REQUEST).then_some(state)
     }
 
     /// Parses the header at the front of `bytes`, and returns what follows it.

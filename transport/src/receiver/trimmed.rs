@@ -1,0 +1,39 @@
+//! Requests whose payload a switch has cut off.
+
+use super::{Inbox, Origin, Receiver, Rejection};
+use crate::Psn;
+use crate::storage::Storage;
+use crate::wire::pds::{Header, Nack, NackCode};
+use crate::wire::ses::Semantic;
+
+impl<B: Copy + Default, S: Storage> Receiver<B, S> {
+    /// Asks for a trimmed request again. Nothing vouches for what is left of it, so it changes no
+    /// state, and its NACK names no context of ours.
+    pub fn handle_trimmed(
+        &mut self,
+        origin: &Origin,
+        header: &Header,
+        is_last_hop: bool,
+        inbox: &mut impl Inbox<B>,
+    ) -> Result<(), Rejection> {
+        let code = if is_last_hop { NackCode::TRIMMED_LAST_HOP } else { NackCode::TRIMMED };
+        let nack = match header {
+            Header::Request(request) => origin.refusal(&request.sequence, code),
+            Header::Rudi(rudi) if !rudi.is_response => Nack {
+                congestion_marked: origin.congestion_marked,
+                retransmitted: rudi.retransmitted,
+                is_about_rudi: true,
+                code,
+                psn: Psn(rudi.id),
+                source_id: 0,
+                destination_id: 0,
+                payload: 0,
+            },
+            _ => return Err(Rejection::Malformed),
+        };
+        self.counters.rx_trimmed += 1;
+        self.counters.tx_nacks += 1;
+        inbox.reply(origin, &Header::Nack(nack), Semantic::Nothing);
+        Ok(())
+    }
+}
