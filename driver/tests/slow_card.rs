@@ -23,13 +23,15 @@ fn flood(senders: usize) -> (f64, f64, f64) {
         let device = fabric.open(card).unwrap();
         let queue = device.completion_queue(2 * MESSAGES).unwrap();
         let endpoint = device.endpoint(&queue, &config).unwrap();
-        let buffers = device.buffers(if card == 0 { MESSAGES } else { MESSAGES / senders }, MESSAGE_BYTES);
+        let buffers =
+            device.buffers(if card == 0 { MESSAGES } else { MESSAGES / senders }, MESSAGE_BYTES);
         (endpoint, queue, buffers.unwrap(), device)
     };
     let (mut target, mut arrivals, buffers, _card) = open(0);
     buffers.into_iter().for_each(|buffer| target.receive(buffer, 0).unwrap());
     let mut nodes: Vec<_> = (1..=senders).map(open).collect();
-    let peers: Vec<_> = nodes.iter().map(|node| node.3.address_handle(target.address()).unwrap()).collect();
+    let peers: Vec<_> =
+        nodes.iter().map(|node| node.3.address_handle(target.address()).unwrap()).collect();
 
     let (started, executed) = (fabric.now(), fabric.firmware_instructions(0));
     for ((endpoint, _, buffers, _), peer) in nodes.iter_mut().zip(&peers) {
@@ -58,7 +60,9 @@ fn senders_keep_a_slow_card_busy_and_resend_little() {
         let (gbps, busy, resent) = flood(senders);
         // What the core would take if it never rested, with as little work as one sender gives it.
         let share = gbps / *capacity_gbps.get_or_insert(gbps / busy);
-        println!(r#"slow card: {{"senders":{senders},"gbps":{gbps},"share":{share},"resent":{resent}}}"#);
+        println!(
+            r#"slow card: {{"senders":{senders},"gbps":{gbps},"share":{share},"resent":{resent}}}"#
+        );
         assert!(share >= 0.8 && resent < 0.05, "{senders} senders: {share} {resent}");
     }
 }

@@ -71,25 +71,25 @@ impl Profile {
 
     /// For the RISC-V image, on a core with this much memory: at least 256 KiB.
     pub const fn for_core(memory_bytes: u32) -> Self {
-        let (scale, contexts) = if memory_bytes >= 512 << 10 { (4, 256) } else { (1, 64) };
+        let scale = if memory_bytes >= 512 << 10 { 4 } else { 1 };
         Self {
-            endpoints: 8 + 8 * scale,
-            completion_queues: 8 + 8 * scale,
-            regions: 128 * scale,
+            endpoints: 4 + 4 * scale,
+            completion_queues: 4 + 4 * scale,
+            regions: 64 * scale,
             reservations: 4,
             held_senders: 16 * scale,
             sender: sender::Capacity {
-                peers: 128 * scale,
-                contexts,
-                messages: 64 + 128 * scale,
-                packets: 128 * scale,
-                congested_peers: 16 * scale,
+                peers: 64 * scale,
+                contexts: 64 * scale,
+                messages: 64 * scale,
+                packets: 48 * scale,
+                congested_peers: 8 * scale,
             },
             receiver: receiver::Capacity {
-                contexts,
-                assemblies: 32 * scale,
-                responses: 64 * scale,
-                tombstones: 128 * scale,
+                contexts: 64 * scale,
+                assemblies: 8 * scale,
+                responses: 16 * scale,
+                tombstones: 32 * scale,
             },
             ..Self::CARD
         }

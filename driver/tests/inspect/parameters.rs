@@ -53,7 +53,8 @@ fn dscp_reaches_the_wire_over_udp() {
     let buffers = &mut [IoSliceMut::new(&mut bytes)];
     let message = recvmsg::<()>(peer.as_raw_fd(), buffers, Some(&mut control), MsgFlags::empty());
     let traffic_class = message.unwrap().cmsgs().unwrap().next();
-    assert_eq!(traffic_class, Some(ControlMessageOwned::Ipv4Tos(26 << 2)));
+    // Below the DSCP is ECT(0), which lets a switch mark it.
+    assert_eq!(traffic_class, Some(ControlMessageOwned::Ipv4Tos(26 << 2 | 0b10)));
 }
 
 #[test]

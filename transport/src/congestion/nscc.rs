@@ -66,8 +66,10 @@ pub(crate) struct Nscc {
     average_delay_ns: u32,
     cut_at: u32,
     marked_at: u32,
-    /// When a packet last came back within the target.
-    prompt_at: u32,
+    /// Since when every packet has come back later than the target, and for how long that has been
+    /// seen. That is zero if the last was in time.
+    late_from: u32,
+    late_for_ns: u32,
     /// Delivered in a row with next to no delay.
     unhindered_bytes: u32,
     interval_from: u32,
@@ -82,13 +84,7 @@ pub(crate) struct Nscc {
 impl Nscc {
     pub(crate) fn new(now: u32) -> Self {
         let long_ago = now.wrapping_sub(1 << 31);
-        Self {
-            cut_at: long_ago,
-            marked_at: long_ago,
-            prompt_at: now,
-            interval_from: now,
-            ..Self::default()
-        }
+        Self { cut_at: long_ago, marked_at: long_ago, interval_from: now, ..Self::default() }
     }
 
     pub(crate) fn on_ack(&mut self, now: u32, window: u32, acked: &Acked, scale: &Scale) -> u32 {
@@ -104,9 +100,10 @@ impl Nscc {
             None => self.average_delay_ns,
         };
         let is_late = delay_ns >= scale.target_ns;
-        if !is_late {
-            self.prompt_at = now;
+        if self.late_for_ns == 0 {
+            self.late_from = now;
         }
+        self.late_for_ns = if is_late { now.wrapping_sub(self.late_from).max(1) } else { 0 };
         // A marked packet is answered at once, so the others that its ACK covers were not marked.
         // Nor does one slow path make an unmarked packet's delay that of them all.
         let marked_bytes = if is_marked { bytes.min(scale.packet_bytes) } else { 0 };
@@ -168,7 +165,7 @@ impl Nscc {
             window
         } else if now.wrapping_sub(self.marked_at) < lately_ns {
             without(missed, window, scale)
-        } else if now.wrapping_sub(self.prompt_at) > lately_ns {
+        } else if self.late_for_ns > lately_ns {
             // A queue stands and does not mark. It may as well be a busy host's scheduler, which no
             // window would cure, so this cuts only so far.
             let window = window.min(scale.max_window_bytes);

@@ -100,6 +100,15 @@ fn a_loss_counts_only_beside_a_mark_or_a_standing_queue() {
 }
 
 #[test]
+fn silence_is_no_standing_queue() {
+    let mut flow = Flow::new();
+    flow.window = flow.scale.limit_bytes;
+    flow.now = flow.now.wrapping_add(50_000_000);
+    flow.lose(30_000);
+    assert_eq!(flow.window, flow.scale.limit_bytes);
+}
+
+#[test]
 fn a_penalty_of_64_halves_the_window_in_a_round_trip_and_can_be_taken_back() {
     let mut flow = Flow::new();
     flow.window = 40 * PACKET;

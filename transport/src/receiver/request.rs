@@ -162,6 +162,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let opens = matches!(sequence.target, Target::Syn { .. })
             && context.window.highest == context.start - 1;
         self.mark_processed(id, psn);
+        let has_caught_up = self.contexts[id].has_caught_up(psn, sequence.wants_ack);
         let context = &mut self.contexts[id];
         context.review_usualness();
         if context.delayed.is_too_far_from(psn, &context.window) {
@@ -171,8 +172,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             self.acknowledge_with(now, id, &answer, inbox);
         } else {
             let Request { message_id, message_bytes, .. } = *request;
-            let urgent = sequence.wants_ack || origin.congestion_marked || opens;
-            let urgent = urgent | self.contexts[id].has_caught_up(psn, sequence.wants_ack);
+            let urgent = sequence.wants_ack || origin.congestion_marked || opens || has_caught_up;
             let success = Success { psn, message_id, message_bytes };
             let context = &mut self.contexts[id];
             let step = context.note_success(now, success, payload.len_bytes, urgent, &self.tuning);

@@ -4,6 +4,7 @@
 //! takes its paths in turn, and its ACKs go the short way. Only a peer in trouble has a [`Watch`].
 
 use super::context::{Context, Lane, Packet, PacketState};
+use super::recovery::IMPAIRED_ROUNDS;
 use super::{Peer, Sender};
 use crate::config::MAX_TIMEOUT_NS;
 use crate::congestion::{
@@ -17,10 +18,6 @@ use crate::{Instant, Settings};
 /// A peer is calm again after this many round trips without trouble, or half a second. It then
 /// tries every path, and so finds one that has come back.
 const CALM_ROUND_TRIPS: u32 = 256;
-
-/// An ordered flow leaves its path after this many timeouts in a row. Nothing is then left on that
-/// path for the next one to overtake.
-const DEAD_PATH_ROUNDS: u8 = 2;
 
 /// What is kept about a peer in trouble. It can be taken for another at any time: the window is
 /// the peer's own, and the rest is soon learnt again.
@@ -314,7 +311,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let (context, bytes) = (packet.context, packet.window_cost_bytes());
         let peer = self.contexts[context].peer;
         self.blame_path(now, peer, packet.entropy, Some(Verdict::Lost));
-        if let Context { ordered_path: Some(path), silent_rounds: DEAD_PATH_ROUNDS.., .. } =
+        // After so long, nothing is left on the old path for an ordered flow to overtake.
+        if let Context { ordered_path: Some(path), silent_rounds: IMPAIRED_ROUNDS.., .. } =
             &mut self.contexts[context]
         {
             *path = self.peers[peer].paths.avoiding(*path, &self.tuning, &mut self.watches);

@@ -131,12 +131,17 @@ fn ack_cc_counts_its_sack_base_from_the_cumulative_psn() {
     let ack = Header::Ack(Ack { sack: Some(sack), ..ACK });
     both_ways("4200 0003 00000002 0a0b 0c0d 00 04 fff6 8000000000000201 1122 00 334455 6677", ack);
     // The window penalty shares a word with the received bytes.
-    parses("4200 0003 00000002 0a0b 0c0d 00 04 fff6 8000000000000201 1122 ff 334455 6677", ack);
+    let ack =
+        Header::Ack(Ack { sack: Some(Sack { penalty: 0x7F, restores: true, ..sack }), ..ACK });
+    both_ways("4200 0003 00000002 0a0b 0c0d 00 04 fff6 8000000000000201 1122 ff 334455 6677", ack);
 }
 
 #[test]
 fn credit_in_ack_cc_is_not_taken_for_a_service_time() {
-    let ack = Header::Ack(Ack { sack: Some(Sack { out_of_order: 0x6677, ..SACK }), ..ACK });
+    let ack = Header::Ack(Ack {
+        sack: Some(Sack { out_of_order: 0x6677, credit: Some(0x11_2233), ..SACK }),
+        ..ACK
+    });
     parses("4200 0003 00000002 0a0b 0c0d 10 04 fff6 8000000000000201 112233 445500 6677", ack);
 }
 

@@ -32,11 +32,19 @@ const SCENARIOS: [(&str, &str, f64); 17] = [
     ("permutation, one path", "permutation --paths single", 4.32),
     ("slow spine, oblivious", "permutation --slow-spines 1 --paths oblivious", 2.32),
     ("slow spine, REPS", "permutation --slow-spines 1 --paths reps", 1.67),
-    ("slow spine, REPS, every packet ACKed", "permutation --slow-spines 1 --paths reps --ack-every-packet", 1.15),
+    (
+        "slow spine, REPS, every packet ACKed",
+        "permutation --slow-spines 1 --paths reps --ack-every-packet",
+        1.15,
+    ),
     ("slow spine, bitmap", "permutation --slow-spines 1 --paths bitmap", 1.20),
     ("slow spine, mixed", "permutation --slow-spines 1", 1.19),
     ("fat tree, REPS", "permutation --fabric fat-tree:8 --paths reps", 1.20),
-    ("fat tree, REPS, one slow link", "permutation --fabric fat-tree:8 --paths reps --slow-links 1", 1.23),
+    (
+        "fat tree, REPS, one slow link",
+        "permutation --fabric fat-tree:8 --paths reps --slow-links 1",
+        1.23,
+    ),
 ];
 
 struct Simulator {
@@ -66,13 +74,16 @@ impl Simulator {
     }
 
     fn with_each_seed(&self, options: &str) -> Result<Runs> {
-        let run = |seed| self.run(&mut Command::new(&self.uenic), &format!("{options} --seed {seed}"));
+        let run =
+            |seed| self.run(&mut Command::new(&self.uenic), &format!("{options} --seed {seed}"));
         (0..SEEDS).map(run).collect::<Result<_>>().map(Runs)
     }
 
     /// Leaves `flows.cm`, with flows of `bytes` from and to these hosts, that start after these µs.
     fn write_matrix(&self, flows: &[(u32, u32, u32)], bytes: u64) -> Result<()> {
-        let line = |(from, to, start): &(u32, u32, u32)| format!("{from}->{to} start {start} size {bytes}\n");
+        let line = |(from, to, start): &(u32, u32, u32)| {
+            format!("{from}->{to} start {start} size {bytes}\n")
+        };
         let header = format!("Nodes 128\nConnections {}\n", flows.len());
         let text: String = iter::once(header).chain(flows.iter().map(line)).collect();
         Ok(fs::write(self.folder.path().join("flows.cm"), text)?)
@@ -93,14 +104,23 @@ fn scenarios(report: &mut Report, simulator: &Simulator) -> Result<()> {
     let mut results = Vec::new();
     for (number, (name, options, reference)) in (1..).zip(SCENARIOS) {
         let runs = simulator.with_each_seed(&format!("--pattern {options}"))?;
-        let (ratio, resent) = (100.0 * runs.median("ratio")?, 100.0 * runs.median("resent_fraction")?);
+        let (ratio, resent) =
+            (100.0 * runs.median("ratio")?, 100.0 * runs.median("resent_fraction")?);
         let allowance = if options.starts_with("incast") { INCAST } else { PERMUTATION };
         let limit = (1e4 * reference * allowance).round() / 100.0;
-        report.row(&format!("{number:2} {name} (resent {resent:.1}%)"), ratio, Target::AtMost(limit));
+        report.row(
+            &format!("{number:2} {name} (resent {resent:.1}%)"),
+            ratio,
+            Target::AtMost(limit),
+        );
         results.push((ratio, resent));
     }
     let scenario = |number: usize| results[number - 1];
-    report.row("one path over oblivious spraying", scenario(10).0 / scenario(8).0, Target::AtLeast(2.0));
+    report.row(
+        "one path over oblivious spraying",
+        scenario(10).0 / scenario(8).0,
+        Target::AtLeast(2.0),
+    );
     report.row("defaults, incast 127: % of ideal", scenario(6).0, Target::AtMost(103.0));
     report.row("defaults, incast 127: resent, %", scenario(6).1, Target::Under(15.0));
     report.row("defaults, slow spine: % of ideal", scenario(15).0, Target::AtMost(122.0));
@@ -114,13 +134,19 @@ fn silent_link(report: &mut Report, simulator: &Simulator) -> Result<()> {
     let sound = simulator.with_each_seed("flows.cm")?;
     let silent = simulator.with_each_seed("flows.cm --silent-link leaf:0,3@400us")?;
     let cost_us = silent.median("slowest_us")? - sound.median("slowest_us")?;
-    report.row("a link falls silent: packets lost", silent.median("fabric/lost")?, Target::AtLeast(1.0));
+    report.row(
+        "a link falls silent: packets lost",
+        silent.median("fabric/lost")?,
+        Target::AtLeast(1.0),
+    );
     report.row("  round trips lost", cost_us / sound.median("round_trip_us")?, Target::Under(10.0));
     Ok(())
 }
 
 fn fairness(report: &mut Report, simulator: &Simulator) -> Result<()> {
-    println!("Eight flows into one host, the last 2 ms late: Jain's index in its worst millisecond, %");
+    println!(
+        "Eight flows into one host, the last 2 ms late: Jain's index in its worst millisecond, %"
+    );
     for (name, hosts, fabric) in [
         ("all equally far", [120, 121, 122, 123, 124, 125, 126, 127], "leaf-spine:16,8,8"),
         ("three on the target's leaf", [1, 2, 3, 40, 50, 60, 70, 80], "leaf-spine:16,8,8"),
@@ -139,7 +165,15 @@ fn fairness(report: &mut Report, simulator: &Simulator) -> Result<()> {
 fn slow_card(report: &mut Report) -> Result<()> {
     let folder = firmware::build(&firmware::Options::plain())?;
     let output = workspace::cargo()
-        .args(["test", "--workspace", "--test", "slow_card", "--", "--include-ignored", "--show-output"])
+        .args([
+            "test",
+            "--workspace",
+            "--test",
+            "slow_card",
+            "--",
+            "--include-ignored",
+            "--show-output",
+        ])
         .env("UENIC_FIRMWARE_DIR", folder)
         .read()?;
     println!("Senders at 100 Gb/s into a card that runs the RISC-V image, its time counted");
@@ -158,9 +192,10 @@ pub(super) fn cluster(report: &mut Report) -> Result<()> {
     let simulator = Simulator::build()?;
     println!("`uenic sim run --pattern permutation`, in wall-clock time; medians of {SEEDS} seeds");
     let mut costs_ns = Vec::new();
-    for (hosts, fabric, limit) in
-        [(128, "leaf-spine:16,8,8", Target::Under(2.0)), (1024, "leaf-spine:32,32,32", Target::None)]
-    {
+    for (hosts, fabric, limit) in [
+        (128, "leaf-spine:16,8,8", Target::Under(2.0)),
+        (1024, "leaf-spine:32,32,32", Target::None),
+    ] {
         let (mut seconds, mut packet_ns, mut peak_kib) = (Vec::new(), Vec::new(), 0.0);
         for seed in 0..SEEDS {
             let (mut timed, started) = (Command::new("time"), Instant::now());
@@ -175,9 +210,17 @@ pub(super) fn cluster(report: &mut Report) -> Result<()> {
         let cost_ns = median(packet_ns)?;
         report.row(&format!("{hosts} hosts: seconds"), median(seconds)?, limit);
         report.row(&format!("{hosts} hosts: ns for each packet"), cost_ns, Target::None);
-        report.row(&format!("{hosts} hosts: peak memory, MiB"), peak_kib / 1024.0, Target::Under(4096.0));
+        report.row(
+            &format!("{hosts} hosts: peak memory, MiB"),
+            peak_kib / 1024.0,
+            Target::Under(4096.0),
+        );
         costs_ns.push(cost_ns);
     }
-    report.row("cost of a packet, 1,024 hosts over 128", costs_ns[1] / costs_ns[0], Target::AtMost(2.0));
+    report.row(
+        "cost of a packet, 1,024 hosts over 128",
+        costs_ns[1] / costs_ns[0],
+        Target::AtMost(2.0),
+    );
     Ok(())
 }

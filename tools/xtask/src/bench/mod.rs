@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: each figure beside its target. A miss is printed, and fails the run.
 
+mod congestion;
 mod fallback;
 mod fast_path;
 mod image;
@@ -25,6 +26,10 @@ pub enum Name {
     Goodput,
     /// The goodput of writes, reads and matched receives, and what matching costs the host
     Operations,
+    /// Congestion control and multipath in simulated clusters, against htsim's results
+    Congestion,
+    /// The time and memory that simulating 128 and 1,024 hosts takes
+    Cluster,
     /// The RISC-V image's instructions for each packet, and its memory
     Firmware,
     /// The fallback's bulk rate against a bare UDP socket
@@ -52,6 +57,8 @@ pub fn run(names: &[Name], rows: &[String]) -> Result<()> {
                 Name::FastPath => fast_path::run(&mut report),
                 Name::Goodput => simulated::goodput(&mut report),
                 Name::Operations => operations::run(&mut report),
+                Name::Congestion => congestion::run(&mut report),
+                Name::Cluster => congestion::cluster(&mut report),
                 Name::Firmware => image::run(&mut report),
                 Name::Fallback => fallback::run(&mut report),
                 Name::Footprint => fallback::footprint(&mut report),

@@ -41,6 +41,8 @@ fn frame_of(function: &Function) -> Result<Frame> {
                 frame.bytes += (immediate as i32).min(0).unsigned_abs();
             }
             (0x13, 0) => value = sum,
+            // slli
+            (0x13, 1) => value = known[first].map(|value| value << second),
             // sub
             (0x33, 0) if (to, word >> 30) == (SP, 1) => {
                 let name = &function.name;
