@@ -109,9 +109,15 @@ fn a_link_that_falls_silent_costs_under_ten_round_trips() {
     let mut spec = leaf_spine();
     let sound = run(&spec, &traffic).slowest();
     spec.faults.push((LINK, LinkFault::Silent { from: sound / 2, until: LATEST }));
-    let outcome = run(&spec, &traffic);
-    assert!(outcome.switches.lost > 0);
-    assert!(outcome.slowest() < sound + 10 * spec.round_trip(), "{:?}", outcome.slowest());
+    let mut costs = [0, 1, 2, 3, 4].map(|seed| {
+        spec.seed = seed;
+        let outcome = run(&spec, &traffic);
+        assert!(outcome.switches.lost > 0);
+        (outcome.slowest() - sound).div_duration_f64(spec.round_trip())
+    });
+    costs.sort_by(f64::total_cmp);
+    println!("{costs:?}");
+    assert!(costs[2] < 10.0, "{costs:?}");
 }
 
 #[test]

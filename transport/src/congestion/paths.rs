@@ -27,6 +27,8 @@ pub(crate) struct PathMemory {
     penalties: [u8; TRACKED as usize / 2],
     /// The value that the ACK in hand says was marked.
     suspect: Option<u16>,
+    /// The last by which an ACK came back. Of the others, only the way there is known to work.
+    pub(crate) answered: Option<u16>,
     good: [u16; KEPT as usize],
     oldest_good: u8,
     good_count: u8,

@@ -168,6 +168,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if let Some(watch) = self.peers[peer].paths.watch() {
             let watch = &mut self.watches[watch.index()];
             watch.paths.suspect(marked);
+            watch.paths.answered = packet.map(|packet| packet.entropy).or(watch.paths.answered);
             if let Some(probed_at) = watch.probed_at.take_if(|_| ack.answers_probe) {
                 let round_trip_ns = low_bits(now).wrapping_sub(probed_at).min(MAX_TIMEOUT_NS);
                 self.peers[peer].round_trip.bound(self.link.with_payload(round_trip_ns));
@@ -311,6 +312,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let (context, bytes) = (packet.context, packet.window_cost_bytes());
         let peer = self.contexts[context].peer;
         self.blame_path(now, peer, packet.entropy, Some(Verdict::Lost));
+        // A silence may mean that an ACK is lost, and another would double the wait.
+        if matches!(packet.state, PacketState::Lost(Reason::Probe | Reason::Timeout))
+            && let Some(entropy) = self.watch(now, peer).paths.answered.take()
+        {
+            self.peers[peer].paths.steer(entropy);
+        }
         // After so long, nothing is left on the old path for an ordered flow to overtake.
         if let Context { ordered_path: Some(path), silent_rounds: IMPAIRED_ROUNDS.., .. } =
             &mut self.contexts[context]

@@ -96,6 +96,11 @@ impl Paths {
         self.current(tuning)
     }
 
+    /// Has the next packet take this one.
+    pub(super) fn steer(&mut self, entropy: u16) {
+        (self.current, self.burst_bytes) = (entropy, 0);
+    }
+
     /// Counts a packet, and takes the next path unless the burst has room for another like it.
     #[inline(always)]
     pub(super) fn count(&mut self, packet_bytes: u32, tuning: &Tuning, watches: &mut [Watch]) {
