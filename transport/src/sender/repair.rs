@@ -127,8 +127,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let (packet, context) = (&mut self.packets[id], &mut self.contexts[context]);
         packet.resent_after_ns = clamped(packet.resent_after_ns + packet.age_ns(now));
         (packet.sent_at, packet.entropy) = (now, entropy);
-        // A NACK shows where the earlier copy went.
-        if context.target_id.is_none() && reason != Reason::Nack {
+        // A NACK shows where the earlier copy went, and our own targets remember what they have closed.
+        let is_stranger = self.messages[packet.message].is_keyless;
+        if context.target_id.is_none() && reason != Reason::Nack && is_stranger {
             context.close_after = now + PACKET_LIFETIME_NS;
         }
         let counters = &mut self.counters;
