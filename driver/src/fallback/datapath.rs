@@ -3,11 +3,13 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use uenic_firmware::datapath::{
     Egress, FETCH_BYTES, FETCH_SLOTS, Frame, HEAD_BYTES, HostSpan, PortSettings,
 };
 use uenic_firmware::{Datapath, Instant, trace};
+use uenic_firmware_iface::queue::CompletionTail;
 use uenic_firmware_iface::retained;
 
 use super::Wire;
@@ -23,6 +25,8 @@ pub(super) struct Inline<W> {
     pub(super) admin_address: u64,
     pub(super) doorbells: Vec<u16>,
     pub(super) published: bool,
+    /// It has published a message, and not merely the end of a send.
+    pub(super) delivered: bool,
     pub(super) interrupted: bool,
     /// The bytes of the fetches that the firmware has not taken yet.
     fetched: Vec<u8>,
@@ -41,6 +45,7 @@ impl<W: Wire> Inline<W> {
             admin_address: 0,
             doorbells: Vec::new(),
             published: false,
+            delivered: false,
             interrupted: false,
             fetched: Vec::with_capacity(FETCH_SLOTS * FETCH_BYTES),
             taken_bytes: 0,
@@ -82,6 +87,11 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn fetch(&mut self, from: HostSpan) {
+        // An index is read only after the firmware's word that it sleeps can be seen. A host that
+        // rings for every batch does not go by that word.
+        if !W::HOLDS_BACK {
+            fence(Ordering::SeqCst);
+        }
         memory::fetch(from, &mut self.fetched);
     }
 
@@ -99,6 +109,7 @@ impl<W: Wire> Datapath for Inline<W> {
         self.wire.return_payloads();
         memory::publish(address, bytes);
         self.published = true;
+        self.delivered |= bytes.len() > size_of::<CompletionTail>();
     }
 
     fn interrupt(&mut self, vector: u16) {

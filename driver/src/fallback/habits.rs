@@ -66,7 +66,7 @@ pub(super) struct Habits {
 }
 
 impl Habits {
-    /// A poll has completed something, and has an ACK to send. Returns whether to hold that back.
+    /// A poll has brought the application a message, and has an ACK to send. Returns whether to hold that back.
     pub(super) fn delivered(&mut self, now: Duration) -> bool {
         if self.delivery.replace(Moment { at: now, polls: 0 }).is_some() {
             self.answers.record(false);

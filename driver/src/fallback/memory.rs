@@ -8,7 +8,7 @@
 use std::ops::Deref;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering, fence};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 use uenic_firmware::datapath::HostSpan;
@@ -75,8 +75,6 @@ pub(super) fn fetch(from: HostSpan, into: &mut Vec<u8>) {
     if from.len_bytes as usize == WORD_BYTES
         && let Some(word) = word(from.address)
     {
-        // An index is read only after the firmware's word that it sleeps can be seen.
-        fence(Ordering::SeqCst);
         into.extend_from_slice(&word.load(Ordering::Acquire).to_ne_bytes());
     } else {
         into.extend_from_slice(&Lent(from));

@@ -24,6 +24,8 @@ pub(super) struct Running<W> {
     habits: Habits,
     /// Doorbells that the firmware has not been shown yet, each once.
     held_doorbells: Vec<u16>,
+    /// The same for receives, which are of no use before it next looks for frames.
+    receive_doorbells: Vec<u16>,
     /// A timerfd, which wakes the background thread.
     alarm: Arc<OwnedFd>,
     alarm_at: Duration,
@@ -31,8 +33,17 @@ pub(super) struct Running<W> {
 
 impl<W: Wire> Running<W> {
     pub(super) fn new(firmware: Firmware<Heap>, datapath: Inline<W>, alarm: Arc<OwnedFd>) -> Self {
-        let (deadline, alarm_at, habits, held_doorbells) = Default::default();
-        Self { firmware, datapath, deadline, habits, held_doorbells, alarm, alarm_at }
+        let (deadline, alarm_at, habits, held_doorbells, receive_doorbells) = Default::default();
+        Self {
+            firmware,
+            datapath,
+            deadline,
+            habits,
+            held_doorbells,
+            receive_doorbells,
+            alarm,
+            alarm_at,
+        }
     }
 
     /// Runs the firmware, and holds nothing back.
@@ -50,10 +61,10 @@ impl<W: Wire> Running<W> {
         if !self.habits.polled() {
             self.let_go();
         }
-        self.datapath.published = false;
+        self.datapath.delivered = false;
         self.receive();
-        let Inline { wire, published, clock, .. } = &mut self.datapath;
-        if *published && wire.has_lone_reply() {
+        let Inline { wire, delivered, clock, .. } = &mut self.datapath;
+        if *delivered && wire.has_lone_reply() {
             let now = clock.now();
             if self.habits.delivered(now) {
                 wire.hold_back();
@@ -65,6 +76,11 @@ impl<W: Wire> Running<W> {
 
     /// Has the firmware take what was posted, and send it.
     pub(super) fn ring(&mut self, doorbell: Doorbell) {
+        // A command must find the earlier posts taken, and a sleeper must hear of a refused one.
+        if !matches!(doorbell, Doorbell::Send(_)) {
+            self.held_doorbells.append(&mut self.receive_doorbells);
+            self.let_go();
+        }
         add(&mut self.held_doorbells, doorbell);
         self.let_go();
     }
@@ -72,8 +88,7 @@ impl<W: Wire> Running<W> {
     /// The same for an application that will be back, so that it may be left for later.
     pub(super) fn ring_for_application(&mut self, doorbell: Doorbell) {
         match doorbell {
-            // Receives are of no use before the firmware next looks for frames.
-            Doorbell::Receive(_) if W::HOLDS_BACK => add(&mut self.datapath.doorbells, doorbell),
+            Doorbell::Receive(_) if W::HOLDS_BACK => add(&mut self.receive_doorbells, doorbell),
             Doorbell::Send(_) if W::HOLDS_BACK => {
                 let now = self.datapath.clock.now();
                 if self.habits.posted(now) {
@@ -92,13 +107,7 @@ impl<W: Wire> Running<W> {
     pub(super) fn let_go(&mut self) {
         self.habits.let_go();
         if !self.held_doorbells.is_empty() {
-            // An admin command is the last to have rung, so it finds the earlier posts taken.
-            for doorbell in self.held_doorbells.drain(..) {
-                if doorbell == Doorbell::Admin.number() && !self.datapath.doorbells.is_empty() {
-                    self.firmware.poll_host(&mut self.datapath);
-                }
-                self.datapath.doorbells.push(doorbell);
-            }
+            self.datapath.doorbells.append(&mut self.held_doorbells);
             let deadline = self.firmware.poll_host(&mut self.datapath);
             self.note(deadline);
             // A captured frame is stamped when the firmware sees its copy.
@@ -119,6 +128,9 @@ impl<W: Wire> Running<W> {
     }
 
     fn receive(&mut self) {
+        if !self.receive_doorbells.is_empty() {
+            self.datapath.doorbells.append(&mut self.receive_doorbells);
+        }
         self.datapath.wire.start_receiving();
         let deadline = self.firmware.poll(&mut self.datapath);
         self.note(deadline);

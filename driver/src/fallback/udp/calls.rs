@@ -86,6 +86,13 @@ impl Receiver {
             count += 1;
         }
         let (fd, messages) = (socket.as_raw_fd(), self.messages.as_mut_ptr());
+        if count == 1 {
+            // SAFETY: as below.
+            let received =
+                unsafe { libc::syscall(libc::SYS_recvmsg, fd, &raw mut (*messages).msg_hdr, 0) };
+            self.messages[0].msg_len = received as u32;
+            return (received >= 0).into();
+        }
         // SAFETY: the first `count` messages point at memory of the lengths that they give, which is
         // borrowed until this returns. The bare call spares libc's cancellation point.
         let received = unsafe {

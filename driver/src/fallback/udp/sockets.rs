@@ -8,14 +8,17 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
+use rustix::net::SendFlags;
 
 use super::binding::{Bound, FIRST_USER_PORT, at_port, bind_source};
+use super::calls::set_option;
 
 /// As many as a card has entropy values, so that answering one does not open a socket each time.
 const SOURCE_SOCKETS: usize = 256;
 /// What every kernel with GSO takes in one send.
 const GSO_SEGMENTS: usize = 64;
-/// Connecting a socket spares each send a route lookup, and costs as much as a dozen do.
+/// A socket that is connected, and has its traffic class set, sends more cheaply. It takes about this
+/// many sends to pay for that.
 const SENDS_BEFORE_CONNECTING: u8 = 16;
 
 /// What all the datagrams of one send share.
@@ -32,23 +35,37 @@ struct Source {
     /// `None` if the port is another program's.
     socket: Option<UdpSocket>,
     connected_to: Option<SocketAddr>,
-    /// Where the last sends went, and how many in a row.
-    streak: (Option<SocketAddr>, u8),
+    traffic_class: u8,
+    /// The destination and class that most of the last sends had, and by how many they lead.
+    favourite: Option<(SocketAddr, u8)>,
+    lead: u8,
 }
 
 impl Source {
-    /// Returns whether the socket is connected to `to`. It can still send elsewhere.
+    /// Sets the socket up for its usual sends. It can still make any other.
     #[inline]
-    fn aim_at(&mut self, to: SocketAddr) -> bool {
-        let count = if self.streak.0 == Some(to) { self.streak.1.saturating_add(1) } else { 1 };
-        self.streak = (Some(to), count);
-        if count == SENDS_BEFORE_CONNECTING
-            && self.connected_to != Some(to)
+    fn adapt_to(&mut self, to: SocketAddr, traffic_class: u8) {
+        if self.lead == 0 {
+            self.favourite = Some((to, traffic_class));
+        }
+        if self.favourite != Some((to, traffic_class)) {
+            return self.lead -= 1;
+        }
+        self.lead = SENDS_BEFORE_CONNECTING.min(self.lead + 1);
+        if self.lead == SENDS_BEFORE_CONNECTING
+            && (self.connected_to, self.traffic_class) != (Some(to), traffic_class)
             && let Some(socket) = &self.socket
         {
+            let (level, name) = match to {
+                SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_TOS),
+                SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_TCLASS),
+            };
+            if set_option(socket, level, name, traffic_class.into()).is_ok() {
+                self.traffic_class = traffic_class;
+            }
             self.connected_to = socket.connect(to).is_ok().then_some(to);
+            self.lead /= 2;
         }
-        self.connected_to == Some(to)
     }
 }
 
@@ -136,8 +153,20 @@ impl Sockets {
         let source = &mut self.sources[usize::from(port) % SOURCE_SOCKETS];
         let is_listener = port == self.local.port();
         // A connected listener would hear no other peer, and connecting would fix the source address.
-        let is_connected = !is_listener && !names_source && source.aim_at(to);
+        if !is_listener && !names_source {
+            source.adapt_to(to, traffic_class);
+        }
+        let (is_connected, usual_class) = match is_listener {
+            true => (false, 0),
+            false => (source.connected_to == Some(to), source.traffic_class),
+        };
         let socket = source.socket.as_ref().filter(|_| !is_listener).unwrap_or(&self.listener);
+        if let ([only], None, true) =
+            (pieces, segment_bytes, is_connected && traffic_class == usual_class)
+            && rustix::net::send(socket, only, SendFlags::empty()).is_ok()
+        {
+            return Ok(());
+        }
 
         let (segment, wide_class) = (segment_bytes.unwrap_or(0), i32::from(traffic_class));
         let (ipv4, ipv6);
@@ -155,7 +184,9 @@ impl Sockets {
         };
         let mut messages = [ControlMessage::UdpGsoSegments(&segment); 3];
         let mut count = usize::from(segment_bytes.is_some());
-        for (is_needed, message) in [(names_source, source_address), (traffic_class != 0, class)] {
+        for (is_needed, message) in
+            [(names_source, source_address), (traffic_class != usual_class, class)]
+        {
             messages[count] = message;
             count += usize::from(is_needed);
         }
@@ -177,7 +208,6 @@ mod tests {
     use std::time::Duration;
 
     use super::super::binding::bind;
-    use super::super::calls::set_option;
     use super::*;
 
     const SEGMENT_BYTES: usize = 100;
