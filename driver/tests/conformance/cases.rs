@@ -37,6 +37,7 @@ macro_rules! everywhere {
             [rud srd] delivery::messages_move_while_neither_application_polls,
             [rud srd] foreign::foreign_memory_is_filled_in_place_and_no_further,
             [rud] foreign::read_only_pages_that_are_mapped_anew_send_their_new_bytes,
+            [rud] foreign::peers_and_the_owner_see_each_others_writes_to_a_foreign_window,
             [rud] foreign::a_null_pointer_is_memory_only_if_it_has_no_bytes,
             [rud srd] races::a_lost_first_ack_causes_a_resend_but_one_delivery,
             [rud srd] races::a_lost_refusal_is_not_taken_for_success,

@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
-use uenic::Transport;
+use uenic::{Access, Request, Transport};
 
 use crate::node::content;
 use crate::rig::{FAULTY, Rig, Setup};
@@ -67,4 +68,24 @@ pub fn a_null_pointer_is_memory_only_if_it_has_no_bytes(setup: Setup) {
         |len| unsafe { node.device.foreign_source(ptr::slice_from_raw_parts(ptr::null(), len)) };
     assert_eq!(null(0).unwrap().len(), 0);
     assert!(null(8).unwrap_err().to_string().contains("cannot be 8 bytes at 0x0"));
+}
+
+pub fn peers_and_the_owner_see_each_others_writes_to_a_foreign_window(setup: Setup) {
+    let rig = Rig::new(setup);
+    let (mut a, b) = rig.pair();
+    let (peer, word) = (a.handle_for(&b), AtomicU64::new(0));
+    let memory = ptr::slice_from_raw_parts_mut(word.as_ptr().cast(), size_of::<u64>());
+    // SAFETY: the word outlives the window, and is an atomic.
+    let window = unsafe { b.device.expose_foreign(memory, Access::new().read().write()) }.unwrap();
+    for number in 1..=3u64 {
+        let bytes = number.to_ne_bytes();
+        a.endpoint.post(Request::write(&peer, &bytes, window.key(), 0), 0).unwrap();
+        assert_eq!(a.next().result, Ok(()));
+        assert_eq!(word.swap(!number, SeqCst), number);
+
+        let buffer = a.buffer(size_of::<u64>());
+        a.endpoint.post(Request::read(&peer, buffer, window.key(), 0), 0).unwrap();
+        let read = a.next();
+        assert_eq!((read.result, &read.buffer[..]), (Ok(()), &(!number).to_ne_bytes()[..]));
+    }
 }

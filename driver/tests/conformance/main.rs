@@ -75,3 +75,9 @@ backends! {
     image_ipv6: ImageIpv6 => in_brief;
     image_to_host: ImageToHost => everywhere beyond_sends on_the_simulator;
 }
+
+backends! {
+    { #[ignore = "needs root, for a network namespace; run by cargo xtask test net"] }
+    udp_ipv6_standard: UdpIpv6Standard => in_brief;
+    udp_ipv6_per_process: UdpIpv6PerProcess => everywhere beyond_sends;
+}

@@ -6,7 +6,8 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use uenic::sim::{Faults, PacketKind};
 
 use crate::loopback::{self, Subnet};
-use crate::rig::{Damage, Seen};
+use crate::rig::{Damage, HOSTS, Seen};
 
 const FIRST_REAL_HOST: u8 = 1;
 const FIRST_PUBLIC_HOST: u8 = 101;
@@ -31,30 +32,65 @@ pub struct State {
     pub damage: Damage,
     pub filter: Box<dyn FnMut(&Seen<'_>) -> bool + Send>,
     pub dead: HashSet<usize>,
-    subnet: Subnet,
+    addresses: Addresses,
     random: Rand64,
     started: Instant,
-    sockets: HashMap<SocketAddrV4, Arc<UdpSocket>>,
+    sockets: HashMap<SocketAddr, Arc<UdpSocket>>,
     listeners: BTreeMap<usize, (u16, Arc<UdpSocket>)>,
     delayed: Vec<(Instant, Datagram)>,
 }
 
+enum Addresses {
+    V4(Subnet),
+    V6,
+}
+
+impl Addresses {
+    /// Loopback has just one IPv6 address, so this moves the thread to a network of its own.
+    #[allow(unsafe_code)]
+    fn in_a_namespace() -> Self {
+        // SAFETY: no table of descriptors is unshared.
+        unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }.unwrap();
+        let ip = |line: &str| {
+            assert!(Command::new("ip").args(line.split(' ')).status().unwrap().success())
+        };
+        ip("link set lo up");
+        for host in
+            (0..HOSTS as u8).flat_map(|host| [FIRST_REAL_HOST + host, FIRST_PUBLIC_HOST + host])
+        {
+            ip(&format!("address add {} dev lo nodad", Self::V6.host(host)));
+        }
+        Self::V6
+    }
+
+    fn host(&self, host: u8) -> IpAddr {
+        match self {
+            Self::V4(subnet) => subnet.host(host).into(),
+            Self::V6 => Ipv6Addr::new(0x2001, 0xDB8, 0, 0, 0, 0, 0, host.into()).into(),
+        }
+    }
+}
+
 #[derive(Clone)]
 struct Datagram {
-    from: SocketAddrV4,
-    to: SocketAddrV4,
+    from: SocketAddr,
+    to: SocketAddr,
     bytes: Vec<u8>,
 }
 
 impl Relay {
     /// Its thread ends when it is dropped.
-    pub fn start(seed: u64) -> Self {
+    pub fn start(seed: u64, is_ipv6: bool) -> Self {
         let state = Arc::new(Mutex::new(State {
             faults: Faults::default(),
             damage: Damage::default(),
             filter: Box::new(|_| false),
             dead: HashSet::new(),
-            subnet: Subnet::claim(),
+            addresses: if is_ipv6 {
+                Addresses::in_a_namespace()
+            } else {
+                Addresses::V4(Subnet::claim())
+            },
             random: Rand64::new(seed.into()),
             started: Instant::now(),
             sockets: HashMap::new(),
@@ -74,17 +110,17 @@ impl Relay {
         self.0.lock().unwrap()
     }
 
-    pub fn real_ip(&self, host: usize) -> Ipv4Addr {
-        *self.state().address(FIRST_REAL_HOST, host, 0).ip()
+    pub fn real_ip(&self, host: usize) -> IpAddr {
+        self.state().address(FIRST_REAL_HOST, host, 0).ip()
     }
 
     /// Starts taking packets for a host that listens on `port`, and returns its public address.
-    pub fn stand_in_for(&self, host: usize, port: u16) -> Ipv4Addr {
+    pub fn stand_in_for(&self, host: usize, port: u16) -> IpAddr {
         let mut state = self.state();
         let address = state.address(FIRST_PUBLIC_HOST, host, port);
         let socket = state.socket(address).unwrap();
         state.listeners.insert(host, (port, socket));
-        *address.ip()
+        address.ip()
     }
 
     fn turn(&self) {
@@ -96,7 +132,7 @@ impl Relay {
 
         let mut bytes = [0; 9216];
         for (host, (port, socket)) in listeners {
-            while let Ok((len, SocketAddr::V4(from))) = socket.recv_from(&mut bytes) {
+            while let Ok((len, from)) = socket.recv_from(&mut bytes) {
                 self.state().forward(from, host, port, &bytes[..len]);
             }
         }
@@ -107,11 +143,11 @@ impl Relay {
 }
 
 impl State {
-    fn address(&self, first_host: u8, host: usize, port: u16) -> SocketAddrV4 {
-        SocketAddrV4::new(self.subnet.host(first_host + host as u8), port)
+    fn address(&self, first_host: u8, host: usize, port: u16) -> SocketAddr {
+        SocketAddr::new(self.addresses.host(first_host + host as u8), port)
     }
 
-    fn socket(&mut self, address: SocketAddrV4) -> std::io::Result<Arc<UdpSocket>> {
+    fn socket(&mut self, address: SocketAddr) -> std::io::Result<Arc<UdpSocket>> {
         Ok(Arc::clone(match self.sockets.entry(address) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
@@ -122,12 +158,14 @@ impl State {
         }))
     }
 
-    fn forward(&mut self, real_from: SocketAddrV4, to_host: usize, port: u16, bytes: &[u8]) {
-        let from_host = usize::from(real_from.ip().octets()[3] - FIRST_REAL_HOST);
+    fn forward(&mut self, real_from: SocketAddr, to_host: usize, port: u16, bytes: &[u8]) {
+        let is_sender =
+            |&host: &usize| self.address(FIRST_REAL_HOST, host, 0).ip() == real_from.ip();
+        let from_host = (0..HOSTS).find(is_sender).unwrap();
         let (body, trailer) = bytes.split_last_chunk().unwrap();
         let public_to = self.address(FIRST_PUBLIC_HOST, to_host, port);
         // Sealing again must not repair a trailer that was wrong to begin with.
-        assert_eq!(*trailer, loopback::trailer(real_from, public_to, body));
+        assert_eq!(*trailer, loopback::trailer_between(real_from, public_to, body));
         if self.dead.contains(&from_host) {
             return;
         }
@@ -138,7 +176,7 @@ impl State {
         }
         let from = self.address(FIRST_PUBLIC_HOST, from_host, real_from.port());
         let to = self.address(FIRST_REAL_HOST, to_host, port);
-        let bytes = [body, &loopback::trailer(from, to, body)].concat();
+        let bytes = [body, &loopback::trailer_between(from, to, body)].concat();
         self.damage_and_send(Datagram { from, to, bytes });
     }
 

@@ -1,6 +1,7 @@
 //! Devices of one back end, and the network between them, which a test can break and watch.
 
 use std::cell::Cell;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
@@ -16,7 +17,7 @@ use crate::relay::Relay;
 /// How long anything that must happen may take, on a machine that is busy with other work.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const FAULTY: Faults = Faults { loss: 0.10, duplicate: 0.05, corrupt: 0.01, reorder: 0.10 };
-const HOSTS: usize = 3;
+pub const HOSTS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -42,13 +43,20 @@ pub enum Backend {
     VfioUser,
     UdpStandard,
     UdpPerProcess,
+    UdpIpv6Standard,
+    UdpIpv6PerProcess,
 }
 
 impl Backend {
     pub fn has_virtual_time(self) -> bool {
         !matches!(
             self,
-            Self::LiveOffloadOff | Self::VfioUser | Self::UdpStandard | Self::UdpPerProcess
+            Self::LiveOffloadOff
+                | Self::VfioUser
+                | Self::UdpStandard
+                | Self::UdpPerProcess
+                | Self::UdpIpv6Standard
+                | Self::UdpIpv6PerProcess
         )
     }
 
@@ -138,7 +146,12 @@ impl Rig {
         println!("{setup:?}, seed {seed}");
         let builder = Fabric::builder().seed(seed).cards(HOSTS);
         let network = match setup.backend {
-            Backend::UdpStandard | Backend::UdpPerProcess => Network::Relay(Relay::start(seed)),
+            Backend::UdpStandard | Backend::UdpPerProcess => {
+                Network::Relay(Relay::start(seed, false))
+            }
+            Backend::UdpIpv6Standard | Backend::UdpIpv6PerProcess => {
+                Network::Relay(Relay::start(seed, true))
+            }
             Backend::VfioUser => {
                 let (fabric, sockets) = (builder.live().build().unwrap(), TempDir::new().unwrap());
                 let serve = |card| fabric.serve(card, sockets.path().join(format!("{card}")));
@@ -175,7 +188,7 @@ impl Rig {
         let public_ip = match &self.network {
             Network::Relay(relay) => {
                 self.ports[host].set(device.port().unwrap().udp_port);
-                relay.stand_in_for(host, self.ports[host].get()).into()
+                relay.stand_in_for(host, self.ports[host].get())
             }
             _ => self.fabric().ip(host),
         };
@@ -188,11 +201,16 @@ impl Rig {
             Network::Served { sockets, .. } => {
                 format!("vfio-user:{}/{host}", sockets.path().display())
             }
-            Network::Relay(relay) if self.setup.backend == Backend::UdpStandard => {
+            Network::Relay(relay)
+                if matches!(
+                    self.setup.backend,
+                    Backend::UdpStandard | Backend::UdpIpv6Standard
+                ) =>
+            {
                 format!("udp:{}", relay.real_ip(host))
             }
             Network::Relay(relay) => {
-                format!("udp:{}:{}", relay.real_ip(host), self.ports[host].get())
+                format!("udp:{}", SocketAddr::new(relay.real_ip(host), self.ports[host].get()))
             }
         };
         Device::open_with(&name, options)

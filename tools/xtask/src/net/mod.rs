@@ -18,6 +18,9 @@ use crate::{install, workspace};
 /// The hidden subcommand that calls [`run_as_root`].
 pub const AS_ROOT: &str = "net-as-root";
 
+/// Picks the conformance cases that need a namespace.
+pub const IPV6_CONFORMANCE: &str = "udp_ipv6_";
+
 const LOSS: f64 = 0.05;
 const TRANSPORTS: [&str; 2] = ["rud", "srd"];
 
@@ -26,10 +29,12 @@ pub fn run() -> Result<()> {
     namespace::install_tools()?;
     install::programs(&[("ping", "iputils-ping")])?;
     let uenic = workspace::build_uenic()?;
+    let conformance = workspace::build(&["--workspace", "--test", "conformance"])?;
     if !command::is_root() {
         eprintln!("Network namespaces need root, so this group runs under sudo");
     }
-    command::as_root(env::current_exe()?)?.arg(AS_ROOT).arg(uenic).run()
+    let over_ipv6 = command::as_root(conformance)?.args(["--ignored", IPV6_CONFORMANCE]).run();
+    command::as_root(env::current_exe()?)?.arg(AS_ROOT).arg(uenic).run().and(over_ipv6)
 }
 
 /// Runs every case, each in namespaces of its own.
