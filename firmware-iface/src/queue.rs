@@ -93,6 +93,8 @@ bitfield! {
     pub has_data, set_has_data: 1;
     /// The upper half of `data` is the message's place in send order, also without `has_data`.
     pub is_ordered, set_is_ordered: 2;
+    /// For `Message`: nobody waits for its completion, so the firmware need not demand an ACK.
+    pub is_unhurried, set_is_unhurried: 3;
 }
 
 layout! {

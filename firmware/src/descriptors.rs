@@ -253,7 +253,9 @@ impl<S: Storage> Firmware<S> {
         if is_one_packet && descriptor.len_bytes.get() > self.sender.settings().payload_mtu.into() {
             return Err(Status::BadLength);
         }
-        let work = Work { address_handle: Some(handle), ..self.accept_as(id, descriptor, kind)? };
+        let mut work =
+            Work { address_handle: Some(handle), ..self.accept_as(id, descriptor, kind)? };
+        work.extras.set_is_unhurried(DescriptorFlags(descriptor.flags).is_unhurried());
         let (peer, to, len_bytes) = (to.peer, to.mailbox, work.len_bytes);
         let send = Send { peer, job, service, from, to, len_bytes, not_ready_retries };
         if !self.sender.submit_operation(now, &send, &operation, work) {

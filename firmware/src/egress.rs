@@ -101,6 +101,18 @@ impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
         semantic: Semantic<'_>,
         payload: Option<Bytes<'_, Work>>,
     ) {
+        // Through a kernel an ACK costs as much as the message did, so it may as well cover several.
+        let undemanding;
+        let header = match (header, &payload) {
+            (&Header::Request(mut request), Some(Bytes { token, .. }))
+                if D::ROUTED && token.extras.is_unhurried() =>
+            {
+                request.sequence.wants_ack &= request.sequence.retransmitted;
+                undemanding = Header::Request(request);
+                &undemanding
+            }
+            _ => header,
+        };
         let payload = payload.map(|Bytes { token, offset_bytes, len_bytes }| HostSpan {
             address: token.address + u64::from(offset_bytes),
             len_bytes,

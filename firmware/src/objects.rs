@@ -100,6 +100,8 @@ bitfield! {
     pub(crate) has_receive, set_has_receive: 2;
     /// It is the last part of a peer's read.
     pub(crate) ends_read, set_ends_read: 3;
+    /// Its descriptor says that nobody waits for its completion.
+    pub(crate) is_unhurried, set_is_unhurried: 4;
 }
 
 /// Bytes of a region that have passed their checks, for a descriptor or for a peer.
