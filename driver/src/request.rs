@@ -133,8 +133,8 @@ impl<'a> Request<'a> {
 
     /// The same for one message after another, until less than `min_free` bytes are left.
     ///
-    /// Each message completes with a piece of the buffer, which starts at a multiple of eight. The
-    /// last piece takes what is left. [`Buffer::rejoin`] puts them together again.
+    /// Each message completes with the next piece of the buffer, of its own length but at least one
+    /// byte. The last piece takes what is left. [`Buffer::rejoin`] puts them together again.
     pub fn receive_many(buffer: Buffer, selector: Selector, min_free: usize) -> Self {
         Self::new(Action::Receive(Wanted::Many { selector, min_free }), buffer)
     }

@@ -76,9 +76,8 @@ impl Parts {
     }
 
     /// An error that came just before the wait ends it too, or it would wait for a success that
-    /// will never come.
+    /// will never come. Programs wait on counters opened with `FI_WAIT_NONE`, and that costs nothing.
     fn wait(&self, threshold: u64, timeout: c_int) -> Result<c_int> {
-        self.wait.allow_blocking()?;
         let mut known_errors = None;
         let find = |state: &mut State| {
             let count = self.count(state);

@@ -18,7 +18,6 @@ use crate::{
     Result, Selector,
 };
 
-const PIECE_ALIGN: usize = 8;
 /// Added to each overflow buffer, so that their starts do not all fall in the same cache sets.
 const STAGGER_BYTES: usize = 64;
 
@@ -47,7 +46,7 @@ impl Receive {
     /// A piece for a message of `len` bytes, unless the message takes the whole receive.
     #[inline]
     fn piece_for(&mut self, len: usize) -> Option<Job> {
-        let (min_free, len) = (self.min_free?, len.max(1).next_multiple_of(PIECE_ALIGN));
+        let (min_free, len) = (self.min_free?, len.max(1));
         let has_more = self.job.capacity().checked_sub(len)? >= min_free.max(1);
         has_more.then(|| self.job.split_off_front(len))?
     }

@@ -182,8 +182,8 @@ pub fn one_buffer_takes_many_messages_and_can_be_rejoined(setup: Setup) {
     let rig = Rig::new(setup);
     let (mut a, mut b) = rig.matching_pair();
     let (to_b, lens) = (a.handle_for(&b), [13, LONG, 0, 64, 50]);
-    let offsets = [0, 16, 16 + LONG + 7, 24 + LONG + 7, 88 + LONG + 7];
-    let capacity = offsets[4] + 56 + 99;
+    let offsets = [0, 13, 13 + LONG, 14 + LONG, 78 + LONG];
+    let capacity = offsets[4] + 50 + 99;
     // The first is there before the buffer.
     a.send_tagged(&to_b, 1, 0, lens[0]);
     b.await_tag(1);

@@ -192,7 +192,8 @@ fn domain_attributes(
         control_progress: or(domain.control_progress, FI_PROGRESS_AUTO),
         data_progress: or(domain.data_progress, FI_PROGRESS_MANUAL),
         resource_mgmt: FI_RM_ENABLED,
-        av_type: or(domain.av_type, FI_AV_TABLE),
+        // Both are offered. Naming one unasked tells some applications that it is the only one.
+        av_type: domain.av_type,
         mr_mode: if has_old_modes { FI_MR_SCALABLE } else { 0 },
         mr_key_size: at_most!(domain.mr_key_size, size_of::<u32>()),
         cq_data_size: at_most!(domain.cq_data_size, size_of::<u32>()),
