@@ -13,7 +13,10 @@ use std::{env, fs};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use uenic::sim::Fabric;
-use uenic::{AddressHandle, Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Transport};
+use uenic::{
+    Access, AddressHandle, AtomicOp, Buffer, CompletionQueue, Device, Endpoint, EndpointConfig,
+    Request, Transport, Window,
+};
 
 const PACKET_BYTES: usize = 4096;
 const PACKET_BUDGET: f64 = 800.0;
@@ -26,9 +29,18 @@ const MANY_PEERS: usize = 256;
 const SPREAD: f64 = 0.1;
 const QUEUE_DEPTH: usize = 512;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Verb {
+    Send,
+    Write,
+    Read,
+    FetchAdd,
+}
+
 #[derive(Clone, Copy)]
 struct Load {
     name: &'static str,
+    verb: Verb,
     transport: Transport,
     message_bytes: usize,
     /// How many messages go to or from one peer, before it is the next one's turn.
@@ -38,6 +50,7 @@ struct Load {
 
 const BULK: Load = Load {
     name: "rud-4k",
+    verb: Verb::Send,
     transport: Transport::Rud,
     message_bytes: 16 * PACKET_BYTES,
     run: 1,
@@ -54,8 +67,11 @@ const SHORT: Load = Load { name: "rud-64", message_bytes: 64, run: 32, runs_per_
 const SHORT_DATAGRAMS: Load = Load { name: "srd-64", transport: Transport::Srd, ..SHORT };
 /// With many peers, no ACK then covers two messages.
 const SCATTERED: Load = Load { name: "rud-64-scattered", run: 1, runs_per_round: 128, ..SHORT };
+const WRITES: Load = Load { name: "write-4k", verb: Verb::Write, ..BULK };
+const READS: Load = Load { name: "read-4k", verb: Verb::Read, ..BULK };
+const ATOMICS: Load = Load { name: "fetch-add", verb: Verb::FetchAdd, message_bytes: 8, ..SHORT };
 
-/// What card 0 is.
+/// What card 0 is. The sender of a read is the one that asks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Side {
     Sender,
@@ -74,6 +90,8 @@ struct Node {
     queue: CompletionQueue,
     endpoint: Endpoint,
     spare: Vec<Buffer>,
+    /// What peers write, read and add to.
+    window: Option<Window>,
     /// Completions that this round has yet to bring.
     awaited: usize,
 }
@@ -84,10 +102,16 @@ impl Node {
         let config = EndpointConfig::new(load.transport).depth(QUEUE_DEPTH, QUEUE_DEPTH);
         let endpoint = device.endpoint(&queue, &config).unwrap();
         let spare = device.buffers(buffers, load.message_bytes).unwrap();
-        Self { device, queue, endpoint, spare, awaited: 0 }
+        let access = Access::new().read().write().atomic();
+        let window =
+            (load.verb != Verb::Send).then(|| device.window(load.message_bytes, access).unwrap());
+        Self { device, queue, endpoint, spare, window, awaited: 0 }
     }
 
     fn post_receives(&mut self) {
+        if self.window.is_some() {
+            return;
+        }
         let mut batch = self.endpoint.batch();
         self.spare.drain(..).for_each(|buffer| batch.receive(buffer, 0).unwrap());
     }
@@ -143,18 +167,32 @@ impl Star {
     }
 
     fn exchange(&mut self, runs: usize) {
-        let Load { run, runs_per_round, .. } = self.load;
+        let Load { verb, run, runs_per_round, .. } = self.load;
         let turns: Vec<_> = self.links.iter().cycle().take(runs).collect();
         for round in turns.chunks(runs_per_round) {
             for together in round.chunk_by(|one, other| one.0 == other.0) {
+                let key = self.nodes[together[0].1].window.as_ref().map(Window::key);
                 let Node { endpoint, spare, awaited, .. } = &mut self.nodes[together[0].0];
                 let mut batch = endpoint.batch();
                 for (_, _, peer) in together {
-                    (0..run).for_each(|_| batch.send(peer, spare.pop().unwrap(), 0).unwrap());
+                    for _ in 0..run {
+                        let buffer = spare.pop().unwrap();
+                        let request = match verb {
+                            Verb::Send => Request::send(peer, buffer),
+                            Verb::Write => Request::write(peer, buffer, key.unwrap(), 0),
+                            Verb::Read => Request::read(peer, buffer, key.unwrap(), 0),
+                            Verb::FetchAdd => {
+                                Request::fetch_atomic(peer, AtomicOp::Sum, &1u64, key.unwrap(), 0)
+                            }
+                        };
+                        batch.post(request, 0).unwrap();
+                    }
                     *awaited += run;
                 }
             }
-            round.iter().for_each(|&&(_, to, _)| self.nodes[to].awaited += run);
+            if verb == Verb::Send {
+                round.iter().for_each(|&&(_, to, _)| self.nodes[to].awaited += run);
+            }
             for &&(from, to, _) in round {
                 self.nodes[from].await_round();
                 self.nodes[to].await_round();
@@ -228,6 +266,16 @@ fn a_short_message_with_an_ack_of_its_own() {
     let receiver = measure(SCATTERED, Side::Receiver, Peers::Many);
     let sender = measure(SCATTERED, Side::Sender, Peers::Many);
     assert!(receiver <= MESSAGE_BUDGET && sender <= SCATTERED_SENDER_LIMIT, "{receiver} {sender}");
+}
+
+/// They have no budget; `cargo xtask bench firmware` shows their counts.
+#[test]
+#[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
+fn one_sided_operations_all_succeed_between_two_images() {
+    for load in [WRITES, READS, ATOMICS] {
+        measure(load, Side::Sender, Peers::Image);
+        measure(load, Side::Receiver, Peers::Image);
+    }
 }
 
 #[test]

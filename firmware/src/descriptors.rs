@@ -1,6 +1,6 @@
 //! What the host's descriptors ask for, and what comes of it.
 
-use core::ops::RangeInclusive;
+use core::ops::{Range, RangeInclusive};
 
 use uenic_firmware_iface::Status;
 use uenic_firmware_iface::admin::EndpointState;
@@ -13,6 +13,7 @@ use uenic_transport::wire::ses::{Atomic, AtomicOpcode, DataType};
 use uenic_transport::{Instant, Mode, Operation, Service, Verb};
 
 use crate::completion::status_of;
+use crate::host::AlignedDescriptor;
 use crate::inbox::Endpoints;
 use crate::objects::{ABSOLUTE, AddressHandle, Endpoint, Kind, Reservation, Work};
 use crate::{Datapath, Firmware, log};
@@ -87,15 +88,15 @@ impl<S: Storage> Firmware<S> {
         let objects = &mut self.station.objects;
         let Endpoint { job, state, .. } = objects.endpoints[id];
         let is_flushing = matches!(state, EndpointState::Reset | EndpointState::Error);
-        for descriptor in &self.descriptors[..count] {
-            let descriptor = &descriptor.0;
+        for &AlignedDescriptor(descriptor) in &self.descriptors[..count] {
+            let descriptor = &descriptor;
             let taken = match descriptor.operation == queue::Operation::Receive as u8 {
                 _ if is_flushing => Err(Status::Flushed),
                 true => objects.accept(id, job, descriptor),
                 false => Err(Status::UnsupportedOperation),
             };
             match taken {
-                Ok(work) => objects.endpoints[id].posted.push(work),
+                Ok(work) => objects.posted.push(&mut objects.endpoints[id].posted, work),
                 Err(status) => objects.answer(id, descriptor.request.get(), status, datapath),
             }
         }
@@ -108,32 +109,56 @@ impl<S: Storage> Firmware<S> {
         count: usize,
         datapath: &mut impl Datapath,
     ) {
-        let (now, mut submitted) = (datapath.now(), 0);
-        let Endpoint { job, mailbox: from, not_ready_retries, plain_service, .. } =
-            self.station.objects.endpoints[id];
-        for index in 0..count {
-            let descriptor = &self.descriptors[index].0;
-            let (objects, len_bytes) = (&mut self.station.objects, descriptor.len_bytes.get());
-            if let Some(service) = plain_service
-                && descriptor.operation == queue::Operation::Send as u8
-                && (service != Service::Srd
-                    || len_bytes <= self.sender.settings().payload_mtu.into())
-                && let Some((handle, &mut AddressHandle { job: its_job, peer, mailbox: to })) =
-                    objects.address_handles.get_mut(descriptor.address_handle)
-                && its_job == job
-                && let Ok(work) = objects.accept(id, job, descriptor)
-            {
-                let work = Work { address_handle: Some(handle), ..work };
-                let send = Send { peer, job, service, from, to, len_bytes, not_ready_retries };
-                if self.sender.submit(now, send, work) {
-                    submitted += 1;
-                    continue;
-                }
-                objects.release(&work);
+        let (now, mut index) = (datapath.now(), 0);
+        loop {
+            index = self.take_plain_sends(now, id, index..count);
+            if index >= count {
+                return;
             }
             self.take_any_send(now, id, index, datapath);
+            index += 1;
         }
-        self.station.objects.endpoints[id].unfinished_sends += submitted;
+    }
+
+    /// The short way. Returns the first of these descriptors that cannot take it.
+    #[inline(never)]
+    fn take_plain_sends(&mut self, now: Instant, id: Id<Endpoint>, range: Range<usize>) -> usize {
+        let objects = &mut self.station.objects;
+        let Endpoint { job, mailbox: from, not_ready_retries, plain_service, .. } =
+            objects.endpoints[id];
+        let Some(service) = plain_service else { return range.start };
+        let is_send = |it: &Descriptor| it.operation == queue::Operation::Send as u8;
+        let mut rest = &self.descriptors[range.clone()];
+        // Descriptors are copied, or the compiler forgets that they are aligned.
+        'runs: while let &[AlignedDescriptor(first), ..] = rest
+            && is_send(&first)
+            && let Some((handle, &mut AddressHandle { job: its_job, peer, mailbox: to })) =
+                objects.address_handles.get_mut(first.address_handle)
+            && its_job == job
+            && let len_bytes = first.len_bytes.get()
+            && let send = (Send { peer, job, service, from, to, len_bytes, not_ready_retries })
+            && let Some(mut run) = self.sender.start_run(now, send)
+            && run.takes(len_bytes)
+        {
+            let mut descriptor = first;
+            loop {
+                let Ok(work) = objects.accept(id, job, &descriptor) else { break 'runs };
+                if !run.submit(work.len_bytes, Work { address_handle: Some(handle), ..work }) {
+                    objects.release(&work);
+                    break 'runs;
+                }
+                rest = &rest[1..];
+                let &[AlignedDescriptor(next), ..] = rest else { break 'runs };
+                if next.address_handle != first.address_handle
+                    || !(is_send(&next) && run.takes(next.len_bytes.get()))
+                {
+                    break;
+                }
+                descriptor = next;
+            }
+        }
+        objects.endpoints[id].unfinished_sends += (range.len() - rest.len()) as u16;
+        range.end - rest.len()
     }
 
     #[inline(never)]

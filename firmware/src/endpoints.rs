@@ -177,8 +177,9 @@ impl<S: Storage> Firmware<S> {
         };
         self.sender.cancel(|work| end(station, work));
         self.receiver.revoke(ReturnCode::UNDELIVERABLE, |work| end(station, work));
-        while let Some(work) =
-            station.objects.endpoints[id].posted.pop().or_else(|| self.raw_frames.pop())
+        while let share = &mut station.objects.endpoints[id].posted
+            && let Some(work) =
+                station.objects.posted.pop(id, share, 0).or_else(|| self.raw_frames.pop())
         {
             end(station, work);
         }

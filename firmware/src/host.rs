@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::datapath::FETCH_SLOTS;
 use crate::errand::{self, Purpose};
-use crate::work_queue::{BURST, REFILL_ROOM, WorkQueue, host_index_span};
+use crate::work_queue::{BURST, WorkQueue, host_index_span};
 use crate::{Datapath, Firmware, QUEUE_ROUNDS};
 
 /// No endpoint holds more than this share of the sender's messages, so that one whose peer is
@@ -88,10 +88,13 @@ impl<S: Storage> Firmware<S> {
         if doorbell == Doorbell::Admin {
             self.start_admin(datapath);
         }
-        if let Some(queue) = self.work_queue(doorbell) {
-            queue.ring();
+        let exists = match doorbell {
+            Doorbell::Arm(slot) => self.station.objects.completion_queues.in_slot(slot).is_some(),
+            _ => self.work_queue(doorbell).map(WorkQueue::ring).is_some(),
+        };
+        if exists {
+            self.station.attention.add(doorbell);
         }
-        self.station.attention.add(doorbell);
     }
 
     #[inline]
@@ -114,10 +117,14 @@ impl<S: Storage> Firmware<S> {
             Doorbell::Send(slot) if self.station.objects.raw.is_none() => {
                 (self.send_room(slot, datapath)?, true)
             }
-            Doorbell::Send(_) => (refill_room(self.raw_frames.room())?, false),
+            Doorbell::Send(_) => {
+                // Only when half of it is free, so that fetches are long.
+                (Some(self.raw_frames.room()).filter(|&room| room >= BURST / 2)?, false)
+            }
             Doorbell::Receive(slot) => {
-                let id = self.station.objects.endpoints.in_slot(slot)?;
-                (refill_room(self.station.objects.endpoints[id].posted.room())?, false)
+                let objects = &self.station.objects;
+                let id = objects.endpoints.in_slot(slot)?;
+                (objects.posted.refill_room(&objects.endpoints[id].posted)?, false)
             }
             Doorbell::Arm(slot) => {
                 let id = self.station.objects.completion_queues.in_slot(slot)?;
@@ -221,9 +228,4 @@ impl<S: Storage> Firmware<S> {
         }
         Some(())
     }
-}
-
-#[inline(always)]
-fn refill_room(room: usize) -> Option<usize> {
-    (room >= REFILL_ROOM).then_some(room)
 }

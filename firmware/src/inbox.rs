@@ -15,7 +15,6 @@ use crate::datapath::HostSpan;
 use crate::holds::Flow;
 use crate::link::count_frame_sent;
 use crate::objects::{ABSOLUTE, Endpoint, Work};
-use crate::work_queue::REFILL_ROOM;
 use crate::{Datapath, Station};
 
 /// How long one look at an empty receive queue answers for later frames too, so that a flood of
@@ -33,10 +32,10 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
     /// Takes an endpoint's next receive, if it is at hand and holds `len_bytes`.
     #[inline(always)]
     fn pop_receive(&mut self, id: Id<Endpoint>, len_bytes: u32) -> Option<Work> {
-        let endpoint = &mut self.station.objects.endpoints[id];
-        let work = endpoint.posted.first().filter(|work| work.len_bytes >= len_bytes)?;
-        endpoint.posted.pop();
-        if endpoint.posted.room() >= REFILL_ROOM && endpoint.receives.wants_fetch() {
+        let objects = &mut self.station.objects;
+        let Endpoint { posted: share, receives, .. } = &mut objects.endpoints[id];
+        let work = objects.posted.pop(id, share, len_bytes)?;
+        if objects.posted.refill_room(share).is_some() && receives.wants_fetch() {
             self.station.attention.add(Doorbell::Receive(id.index() as u8));
         }
         Some(work)

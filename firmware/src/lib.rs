@@ -24,6 +24,7 @@ mod neighbours;
 mod objects;
 mod one_sided;
 mod packets;
+mod posted;
 mod profile;
 mod table;
 mod tap;
@@ -94,7 +95,7 @@ struct Station<S: Storage> {
     admin_address: u64,
     /// How many have been raised.
     events: u32,
-    attention: Attention,
+    attention: Attention<S>,
 }
 
 #[inline(never)]
@@ -136,7 +137,7 @@ impl<S: Storage> Firmware<S> {
                 errand: errand::Errand::default(),
                 admin_address: 0,
                 events: 0,
-                attention: Attention::default(),
+                attention: Attention::new(storage, profile),
             },
             descriptors: zerocopy::FromZeros::new_zeroed(),
             raw_frames: Fifo::default(),

@@ -5,15 +5,16 @@ use uenic_firmware_iface::Status;
 use uenic_firmware_iface::admin::{EndpointFlags, EndpointState, Rights};
 use uenic_firmware_iface::queue::{Descriptor, Extension};
 use uenic_transport::sender::Peer;
-use uenic_transport::storage::{Fifo, Id, Index, Storage};
+use uenic_transport::storage::{Id, Index, Storage};
 use uenic_transport::wire::ses::ReturnCode;
 use uenic_transport::{Instant, Mailbox, Mode, Service};
 
 use crate::Profile;
 use crate::completion::CompletionQueue;
 use crate::holds::Holds;
+use crate::posted::{Posted, Share};
 use crate::table::Table;
-use crate::work_queue::{BURST, WorkQueue};
+use crate::work_queue::WorkQueue;
 
 /// In place of a JobID, the space of absolute addresses. With one, it marks an address as such.
 pub(crate) const ABSOLUTE: u32 = 1 << 31;
@@ -67,8 +68,7 @@ pub(crate) struct Endpoint {
     pub(crate) remote_counts: [u32; 2],
     /// It is draining, and has not yet said that it is drained.
     pub(crate) owes_drained_event: bool,
-    /// Receives fetched ahead of the messages that will take them.
-    pub(crate) posted: Fifo<Work, BURST>,
+    pub(crate) posted: Share,
 }
 
 /// Whose some [`Work`] is, and how it is counted.
@@ -147,6 +147,7 @@ pub(crate) struct Objects<S: Storage> {
     /// The same number for each endpoint.
     reservations: S::Array<Reservation>,
     pub(crate) holds: Holds<S>,
+    pub(crate) posted: Posted<S>,
 }
 
 #[inline(always)]
@@ -168,6 +169,7 @@ impl<S: Storage> Objects<S> {
             exposed: Index::new(storage, profile.regions),
             reservations: storage.array(reservations, |_| Reservation::default()),
             holds: Holds::new(storage, profile.held_senders),
+            posted: Posted::new(storage, profile),
         }
     }
 

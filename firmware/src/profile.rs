@@ -18,6 +18,8 @@ pub struct Profile {
     pub regions: u16,
     /// Buffers that each endpoint can keep for resumed sends: a power of two.
     pub reservations: u16,
+    /// Receives that each endpoint fetches ahead: a power of two, up to 32.
+    pub receives_ahead: u16,
     /// Senders that endpoints can hold back.
     pub held_senders: u16,
     /// The sender's tables. There are as many address handles as peers.
@@ -36,6 +38,7 @@ impl Profile {
         completion_queues: 64,
         regions: 1024,
         reservations: 64,
+        receives_ahead: 32,
         held_senders: 1024,
         sender: sender::Capacity {
             peers: 1024,
@@ -77,6 +80,7 @@ impl Profile {
             completion_queues: 4 + 4 * scale,
             regions: 64 * scale,
             reservations: 4,
+            receives_ahead: if scale > 1 { 32 } else { 16 },
             held_senders: 16 * scale,
             sender: sender::Capacity {
                 peers: 64 * scale,
@@ -105,6 +109,7 @@ impl Profile {
         completion_queues: 256,
         regions: 16384,
         reservations: 64,
+        receives_ahead: 32,
         held_senders: 4096,
         sender: sender::Capacity {
             peers: 16384,

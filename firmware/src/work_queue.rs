@@ -6,16 +6,13 @@
 
 use uenic_firmware_iface::Doorbell;
 use uenic_firmware_iface::queue::{Descriptor, ENTRIES_OFFSET, HOST_INDEX_OFFSET, SLEEPS_OFFSET};
-use uenic_transport::storage::Fifo;
+use uenic_transport::storage::Storage;
 
-use crate::Datapath;
 use crate::datapath::{FETCH_BYTES, HostSpan};
+use crate::{Datapath, Profile};
 
 /// The most descriptors in one fetch.
 pub(crate) const BURST: usize = FETCH_BYTES / size_of::<Descriptor>();
-
-/// A store of descriptors is refilled only when this much of it is free, so that fetches are long.
-pub(crate) const REFILL_ROOM: usize = BURST / 2;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
@@ -147,22 +144,30 @@ impl WorkQueue {
 }
 
 /// The queues that need a look, each at most once, in turn.
-#[derive(Default)]
-#[repr(C)]
-pub(crate) struct Attention {
+pub(crate) struct Attention<S: Storage> {
     listed: [u32; Doorbell::COUNT / 32],
-    order: Fifo<u16, { Doorbell::COUNT }>,
+    /// A ring with room for every queue that can exist. Its size is a power of two.
+    order: S::Array<u16>,
+    first: usize,
+    len: usize,
 }
 
-impl Attention {
+impl<S: Storage> Attention<S> {
+    pub(crate) fn new(storage: &mut S, profile: &Profile) -> Self {
+        let queues =
+            1 + 2 * usize::from(profile.endpoints) + usize::from(profile.completion_queues);
+        let order = storage.array(queues.next_power_of_two(), |_| 0);
+        Self { listed: [0; _], order, first: 0, len: 0 }
+    }
+
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.order.is_empty()
+        self.len == 0
     }
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        Doorbell::COUNT - self.order.room()
+        self.len
     }
 
     #[inline(always)]
@@ -171,13 +176,22 @@ impl Attention {
         let (word, bit) = (&mut self.listed[usize::from(number / 32)], 1 << (number % 32));
         if *word & bit == 0 {
             *word |= bit;
-            self.order.push(number);
+            self.push(number);
         }
+    }
+
+    #[inline(never)]
+    fn push(&mut self, number: u16) {
+        let place = (self.first + self.len) & (self.order.len() - 1);
+        self.order[place] = number;
+        self.len += 1;
     }
 
     #[inline]
     pub(crate) fn take(&mut self) -> Option<Doorbell> {
-        let number = self.order.pop()?;
+        self.len = self.len.checked_sub(1)?;
+        let number = self.order[self.first];
+        self.first = (self.first + 1) & (self.order.len() - 1);
         self.listed[usize::from(number / 32)] &= !(1 << (number % 32));
         Some(Doorbell::from_number(number))
     }

@@ -1,6 +1,6 @@
 //! A message's way from `submit` to its completion.
 
-use super::context::{Context, Lane, Phase, Turn};
+use super::context::{Context, Lane, Phase};
 use super::operation::Form;
 use super::verdict::{Failure, Verdict};
 use super::{Peer, Sender};
@@ -137,43 +137,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// Starts sending a plain message by RUD. The caller has checked for [`room`](Self::room), and
     /// gets `false` if there was none at all.
-    #[inline(always)]
     #[must_use]
     pub fn submit(&mut self, now: Instant, send: Send, token: T) -> bool {
-        let (peer, lane) = (send.peer, self.lane_of(&send));
-        let is_it = |context: &Context| {
-            (context.peer, context.job, context.lane, context.phase)
-                == (peer, send.job, lane, Phase::Open)
-        };
-        let recent = &mut self.recent_contexts[peer.index()];
-        let (context_id, context) = match &mut self.contexts[*recent] {
-            context if is_it(context) => (*recent, context),
-            _ => {
-                let found = self.find_recent_context(peer, send.job, lane);
-                let Some(id) = found else {
-                    let message = Message::new(&send, lane, Place::Loose);
-                    let Some(id) = self.messages.insert(message) else { return false };
-                    self.tokens[id.index()] = token;
-                    self.route(now, id);
-                    return true;
-                };
-                (id, &mut self.contexts[id])
-            }
-        };
-        context.expect_answer(now);
-        let message = Message::new(&send, lane, Place::Queued(context_id));
-        let Some(id) = self.messages.insert_into(&mut context.queue, message) else { return false };
-        self.tokens[id.index()] = token;
-        if context.turn != Turn::Ready {
-            let former = core::mem::replace(&mut context.turn, Turn::Ready);
-            self.change_list(context_id, former, Turn::Ready);
-        }
+        let message = Message::new(&send, self.lane_of(&send), Place::Loose);
+        let Some(id) = self.messages.insert(message) else { return false };
+        *id.of_mut(&mut self.tokens) = token;
+        self.route(now, id);
         true
-    }
-
-    #[inline(never)]
-    fn find_recent_context(&mut self, peer: Id<Peer>, job: u32, lane: Lane) -> Option<Id<Context>> {
-        self.find_context(peer, job, lane).inspect(|&id| self.recent_contexts[peer.index()] = id)
     }
 
     /// Whether [`poll_completion`](Self::poll_completion) has a message.
@@ -253,7 +223,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     #[inline(always)]
-    fn lane_of(&self, send: &Send) -> Lane {
+    pub(super) fn lane_of(&self, send: &Send) -> Lane {
         match send.service {
             Service::Srd => Lane::Srd,
             Service::Uet if send.len_bytes <= self.settings.payload_mtu.into() => Lane::Short,

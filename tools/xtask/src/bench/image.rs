@@ -13,6 +13,7 @@ use crate::{firmware, workspace};
 
 const PACKET_BUDGET: f64 = 800.0;
 const MESSAGE_BUDGET: f64 = 1200.0;
+const CRASH_STACK_KIB: f64 = 1.0;
 const SIDES: [&str; 2] = ["sender", "receiver"];
 
 pub(super) fn run(report: &mut Report) -> Result<()> {
@@ -43,11 +44,25 @@ pub(super) fn run(report: &mut Report) -> Result<()> {
         report.row(&what, scattered, Target::AtMost(MESSAGE_BUDGET));
     }
 
+    println!("One-sided operations between two images: instructions");
+    for (load, what) in [
+        ("write-4k", "4 KiB of a 64 KiB write"),
+        ("read-4k", "4 KiB of a 64 KiB read"),
+        ("fetch-add", "64-bit fetch-and-add"),
+    ] {
+        for (side, role) in SIDES.into_iter().zip(["initiator", "target"]) {
+            let count = count(&format!("{load}-{side}-image"))?;
+            report.row(&format!("{what}, {role}"), count, Target::None);
+        }
+    }
+
     println!("Memory");
     let code_kib = fs::metadata(folder.join("uenic.bin"))?.len() as f64 / 1024.0;
+    report.row("code: KiB", code_kib, Target::None);
+    let stacks_kib = firmware::stack_bytes(&folder)? as f64 / 1024.0 + CRASH_STACK_KIB;
     for (kib, contexts) in [(256, 64), (512, 256)] {
-        let used_kib = code_kib + count(&format!("tables-{kib}"))? / 1024.0;
-        let what = format!("code and tables with {contexts} contexts: KiB");
+        let used_kib = code_kib + stacks_kib + count(&format!("tables-{kib}"))? / 1024.0;
+        let what = format!("code, stacks and tables with {contexts} contexts: KiB");
         report.row(&what, used_kib, Target::Under(kib.into()));
     }
     for side in SIDES {

@@ -66,6 +66,11 @@ pub fn build(options: &Options) -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// The size of the stack of the firmware that [`build`] left in `folder`.
+pub fn stack_bytes(folder: &Path) -> Result<u64> {
+    firmware_in(folder)?.stack_bytes()
+}
+
 fn firmware_in(folder: &Path) -> Result<Program> {
     Program::read(&folder.join("uenic.elf"), ram::ADDRESS)
 }

@@ -80,10 +80,15 @@ impl Program {
         Ok(functions)
     }
 
+    /// The size of its stack.
+    pub fn stack_bytes(&self) -> Result<u64> {
+        let parsed = ElfBytes::<LittleEndian>::minimal_parse(&self.elf)?;
+        Ok(parsed.section_header_by_name(".stack")?.context("no stack")?.sh_size)
+    }
+
     /// Fails unless the deepest chain of calls fits the stack. Returns how much that takes.
     pub fn check_stack(&self) -> Result<u32> {
-        let parsed = ElfBytes::<LittleEndian>::minimal_parse(&self.elf)?;
-        let room = parsed.section_header_by_name(".stack")?.context("no stack")?.sh_size;
+        let room = self.stack_bytes()?;
         let chain = stack::deepest(&self.functions()?, self.address)?;
         ensure!(
             u64::from(chain.bytes()) <= room,
