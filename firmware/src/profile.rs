@@ -74,26 +74,27 @@ impl Profile {
 
     /// For the RISC-V image, on a core with this much memory: at least 256 KiB.
     pub const fn for_core(memory_bytes: u32) -> Self {
-        let scale = if memory_bytes >= 512 << 10 { 4 } else { 1 };
+        // Contexts, and what is kept in reserve for each, take most of the memory.
+        let (scale, contexts) = if memory_bytes >= 512 << 10 { (2, 256) } else { (1, 64) };
         Self {
-            endpoints: 4 + 4 * scale,
-            completion_queues: 4 + 4 * scale,
+            endpoints: 8 * scale,
+            completion_queues: 8 * scale,
             regions: 64 * scale,
             reservations: 4,
-            receives_ahead: if scale > 1 { 32 } else { 16 },
+            receives_ahead: 16 * scale,
             held_senders: 16 * scale,
             sender: sender::Capacity {
-                peers: 64 * scale,
-                contexts: 64 * scale,
-                messages: 64 * scale,
-                packets: 48 * scale,
+                peers: contexts,
+                contexts,
+                messages: 128 * scale - 64,
+                packets: 96 * scale - 48,
                 congested_peers: 8 * scale,
             },
             receiver: receiver::Capacity {
-                contexts: 64 * scale,
+                contexts,
                 assemblies: 8 * scale,
                 responses: 16 * scale,
-                tombstones: 32 * scale,
+                tombstones: contexts / 2,
             },
             ..Self::CARD
         }
