@@ -108,10 +108,15 @@ fn a_thousand_peers_share_64_contexts_fairly_in_both_directions() {
     let handles: Vec<_> =
         peers.iter().map(|peer| [peer.handle_for(&shared), shared.handle_for(peer)]).collect();
     for len in [64, 32 << 10] {
+        // Made ahead, as that takes time, and all are to start together.
+        let buffers = Vec::from_iter(peers.iter().map(|peer| peer.device.buffer(len).unwrap()));
         let (before, start) = (shared.device.counters().unwrap().write_recv_bytes, fabric.now());
-        for (peer, [to_shared, _]) in peers.iter_mut().zip(&handles) {
-            peer.write(to_shared, &shared, len, 0);
+        for ((peer, [to_shared, _]), buffer) in peers.iter_mut().zip(&handles).zip(buffers) {
+            peer.endpoint
+                .post(Request::write(to_shared, buffer, shared.window.key(), 0), 0)
+                .unwrap();
         }
+        assert!(fabric.now() - start < Duration::from_micros(20));
         // Polling a thousand queues would itself take time, so the shared card's count tells.
         let (mut times, step) = (Vec::new(), Duration::from_micros(20));
         while times.len() < peers.len() {

@@ -177,10 +177,8 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             clear: start - 1,
             ..Context::default()
         };
-        let Some(id) = self.contexts.insert(context) else {
-            self.make_room(now);
-            return Err(NoContext(NackCode::NO_CONTEXT));
-        };
+        self.make_room(now);
+        let id = self.contexts.insert(context).ok_or(NoContext(NackCode::NO_CONTEXT))?;
         self.unconfirmed_contexts += 1;
         self.context_index.insert(key, id);
         self.wake_by(id, if self.draining { now } else { now + self.patience_ns });

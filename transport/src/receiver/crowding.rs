@@ -8,6 +8,8 @@ use crate::storage::{Id, Storage};
 /// How many contexts are looked at each time that one is wanted. A full scan would let a flood of
 /// SYNs take all of the firmware's time.
 const SAMPLE: usize = 8;
+/// For how many initial timeouts a table counts as crowded once it has been full.
+const CROWDED_TIMEOUTS: u64 = 64;
 /// A busy context keeps its place until it has brought this much, so that opening it was worth while.
 const TURN_BYTES: u32 = 256 << 10;
 
@@ -50,18 +52,23 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         id.inspect(|&id| self.tombstone_index.insert(key, id)).is_some()
     }
 
-    /// A SYN has found the table full, so this asks some initiators to close. If it were just one,
-    /// every second SYN of a crowd would be refused, and a few of them very often.
-    #[cold]
+    /// Before a context is opened: if the table is full, or was lately, asks some initiators to close.
+    /// Waiting for it to fill again would have a few of a crowd refused time after time.
+    #[inline(never)]
     pub(super) fn make_room(&mut self, now: Instant) {
+        if self.contexts.free_count() == 0 {
+            self.crowded_until = now + CROWDED_TIMEOUTS * u64::from(self.tuning.initial_timeout_ns);
+        } else if now >= self.crowded_until {
+            return;
+        }
         let capacity = self.contexts.capacity();
         // SYNs are cheap to send, so they can push no established peer out of half of the table.
         let spares_established = self.unconfirmed_contexts >= capacity / 2;
         let idle_ns = u64::from(self.tuning.ack_delay_ns);
-        let mut most_busy = 1;
+        let mut most_busy = i32::from(self.contexts.free_count() == 0);
         for _ in 0..SAMPLE.min(capacity) {
             self.hand = (self.hand + 1) % capacity;
-            let id = Id::at(self.hand as u16);
+            let Some(id) = self.contexts.find(self.hand as u16 + 1) else { continue };
             let context = &mut self.contexts[id];
             let is_idle = now >= context.heard_at + idle_ns;
             let has_had_turn = is_idle || most_busy > 0 && context.received_bytes >= TURN_BYTES;

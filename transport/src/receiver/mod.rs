@@ -104,6 +104,8 @@ pub struct Receiver<B: 'static, S: Storage> {
     unconfirmed_contexts: usize,
     /// Where the search for a context to give up goes on.
     hand: usize,
+    /// Until then, those who have been refused may be back.
+    crowded_until: Instant,
 }
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
@@ -134,6 +136,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             graves: Default::default(),
             unconfirmed_contexts: 0,
             hand: 0,
+            crowded_until: Instant::AT_ONCE,
         }
     }
 
