@@ -261,6 +261,8 @@ pub(super) struct Packet {
     pub(super) state: PacketState,
     /// It ends a message that was given up midway.
     pub(super) ends_in_error: bool,
+    /// An ordered context has gone back to it.
+    pub(super) has_led_round: bool,
     /// It can be found by its PSN. Those that cannot are the last on their context's `in_flight`.
     pub(super) is_indexed: bool,
 }

@@ -3,8 +3,7 @@
 //! ```text
 //! Open -- idle, asked to close, table full, drain --> Quiescing -- all answered --> Closing
 //! Closing -- ACK, NACK, or attempts used up --> free
-//! any -- fatal NACK: its messages fail --> free
-//! any -- the peer's deadline: its messages fail --> Closing
+//! any -- fatal NACK, or the peer's deadline: its messages fail --> Closing, or free if the target has none
 //! ```
 
 use super::context::{Context, Lane, Phase, Turn};
@@ -210,7 +209,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.give_up(now, message, id, failure);
         }
         let context = &mut self.contexts[id];
-        if failure == Failure::ContextLost || context.phase == Phase::Closing {
+        if context.phase == Phase::Closing {
             return self.free_context(now, id);
         }
         // The target may still hear us, and hold buffers for messages that will never be whole.

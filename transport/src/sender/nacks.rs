@@ -42,7 +42,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             && psn == context.clear
             && nack.code.is_fatal()
         {
-            self.abandon(now, id, Failure::ContextLost);
+            self.lose_context(now, id, nack);
             return Ok(());
         }
         let packet = self.find_packet(id, psn).ok_or(Stale)?;
@@ -134,7 +134,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         {
             (message.moved, message.verdict) = (true, Verdict::Retry);
         }
-        self.abandon(now, packet.context, Failure::ContextLost);
+        self.lose_context(now, packet.context, nack);
+    }
+
+    /// A target that still names its end of the context is sent a Close.
+    fn lose_context(&mut self, now: Instant, id: Id<Context>, nack: &Nack) {
+        let source_id = if nack.is_about_rudi { 0 } else { nack.source_id };
+        self.contexts[id].target_id = NonZeroU16::new(source_id);
+        self.abandon(now, id, Failure::ContextLost);
     }
 
     /// A secure target chooses the first PSN. It has taken nothing yet, so all goes again.

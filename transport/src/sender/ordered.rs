@@ -22,6 +22,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// Each packet behind a gap draws a NACK, and those of one round keep coming for a round trip.
+    /// They all expect the same PSN, so another one is news at once.
     pub(super) fn handle_gap(&mut self, now: Instant, id: Id<Context>, expected: Psn) {
         let Some(missing) = self.find_packet(id, expected) else { return };
         let packet = &self.packets[missing];
@@ -30,11 +31,20 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             true => round_trip.smoothed_ns,
             false => self.tuning.initial_timeout_ns,
         };
-        let is_news = !packet.was_resent() || packet.age_ns(now) >= round_ns;
+        let is_news = !packet.has_led_round || packet.age_ns(now) >= round_ns;
         if packet.state == PacketState::InFlight && is_news {
+            self.packets[missing].has_led_round = true;
             self.go_back(id, expected);
             self.heed_loss(now, missing);
         }
+    }
+
+    /// The packet to send again after a silence. An ordered target would drop any but the first.
+    pub(super) fn oldest_in_flight(&self, id: Id<Context>) -> Option<Id<Packet>> {
+        let context = &self.contexts[id];
+        let first = context.ordered_path.and_then(|_| self.find_packet(id, context.clear + 1));
+        let first = first.filter(|&first| self.packets[first].state == PacketState::InFlight);
+        first.or(context.in_flight.first())
     }
 
     /// The target has no receive for the message that is next. Sent again under new PSNs it would
@@ -88,6 +98,27 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         while let Some(message) = self.contexts[id].queue.first() {
             self.set_place(message, Place::Parked(id));
+        }
+        let mut cursor = self.contexts[id].parked.first();
+        while let Some(message) = cursor {
+            self.follow_generation(message);
+            cursor = self.messages.after(message);
+        }
+    }
+
+    /// Has a message name the generation of the one before it for the same endpoint. Had it learnt
+    /// a newer one, it would be accepted while that one is refused again.
+    fn follow_generation(&mut self, id: Id<Message>) {
+        let mut cursor = self.messages.before(id).filter(|_| self.messages[id].is_keyless);
+        while let Some(earlier) = cursor {
+            let Message { heading, is_keyless, may_learn_generation, .. } = self.messages[earlier];
+            let message = &mut self.messages[id];
+            if is_keyless && heading.has_target_of(&message.heading) {
+                message.heading.set_generation(heading.generation());
+                message.may_learn_generation = may_learn_generation;
+                return;
+            }
+            cursor = self.messages.before(earlier);
         }
     }
 }

@@ -175,7 +175,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let probes = is_impaired && context.awaits_peer() && self.wants_probe(id);
         let context = &mut self.contexts[id];
         context.owed.set_probe(probes);
-        if let Some(oldest) = context.in_flight.first() {
+        if let Some(oldest) = self.oldest_in_flight(id) {
             self.set_packet_state(oldest, PacketState::Lost(reason));
             self.heed_loss(now, oldest);
         }
