@@ -1,13 +1,13 @@
 //! The fallback on one loopback address, and the peer's sockets on another.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::cell::{RefCell, RefMut};
+use std::collections::{HashMap, VecDeque};
 use std::net::{SocketAddr, SocketAddrV4, UdpSocket};
 use std::time::{Duration, Instant};
 
 use uenic::{
-    Address, AddressHandle, Completion, CompletionQueue, Counters, Device, Endpoint,
-    EndpointConfig, Operation, Options, Transport,
+    Access, Address, AddressHandle, Completion, CompletionQueue, Counters, Device, Endpoint,
+    EndpointConfig, Operation, Options, Transport, Window,
 };
 
 use crate::loopback::{self, Subnet, UET_PORT};
@@ -22,6 +22,16 @@ pub const INDEX: u16 = 10;
 /// Bytes that differ from place to place, and with `seed`.
 pub fn pattern(seed: usize, len: usize) -> Vec<u8> {
     (0..len).map(|at| (seed + at + at / 251) as u8).collect()
+}
+
+pub fn every_right() -> Access {
+    Access::new().read().write().atomic()
+}
+
+pub fn contents(window: &Window) -> Vec<u8> {
+    let mut bytes = vec![0; window.len()];
+    window.read(0, &mut bytes).unwrap();
+    bytes
 }
 
 /// One of the peer's addresses.
@@ -43,12 +53,20 @@ impl Link {
     }
 
     pub fn send_bytes(&self, entropy: u16, bytes: &[u8]) {
-        let mut sockets = self.by_entropy.borrow_mut();
-        let socket = sockets.entry(entropy).or_insert_with(|| match entropy {
-            UET_PORT => self.listener.try_clone().unwrap(),
-            _ => UdpSocket::bind((*self.own.ip(), entropy)).unwrap(),
-        });
-        socket.send_to(bytes, self.device).unwrap();
+        self.socket(entropy).send_to(bytes, self.device).unwrap();
+    }
+
+    pub fn set_dscp(&self, entropy: u16, dscp: u8) {
+        rustix::net::sockopt::set_ip_tos(&*self.socket(entropy), dscp << 2).unwrap();
+    }
+
+    fn socket(&self, entropy: u16) -> RefMut<'_, UdpSocket> {
+        RefMut::map(self.by_entropy.borrow_mut(), |sockets| {
+            sockets.entry(entropy).or_insert_with(|| match entropy {
+                UET_PORT => self.listener.try_clone().unwrap(),
+                _ => UdpSocket::bind((*self.own.ip(), entropy)).unwrap(),
+            })
+        })
     }
 
     /// Only what comes to port 4793 is ever seen.
@@ -83,6 +101,8 @@ pub struct Bench {
     pub to_peer: AddressHandle,
     pub device: Device,
     pub link: Link,
+    /// What has completed while a packet was waited for.
+    backlog: VecDeque<Completion>,
     /// Last, so that it holds the device's last handle.
     closer: Closer,
 }
@@ -103,17 +123,24 @@ impl Bench {
     }
 
     pub fn with(options: Options, configure: fn(EndpointConfig) -> EndpointConfig) -> Self {
+        Self::of(options, configure(EndpointConfig::new(Transport::Rud)))
+    }
+
+    pub fn on(transport: Transport) -> Self {
+        Self::of(Options::default(), EndpointConfig::new(transport))
+    }
+
+    pub fn of(options: Options, config: EndpointConfig) -> Self {
         let subnet = Subnet::claim();
         let device =
             Device::open_with(&format!("udp:{}", subnet.host(1)), &options.job(JOB)).unwrap();
         let completions = device.completion_queue(2048).unwrap();
-        let config = configure(EndpointConfig::new(Transport::Rud).at(PID, INDEX));
-        let endpoint = device.endpoint(&completions, &config).unwrap();
+        let endpoint = device.endpoint(&completions, &config.at(PID, INDEX)).unwrap();
         let mut peer = Address::new(subnet.host(2));
         (peer.pid, peer.index) = (PID, INDEX);
         let to_peer = device.address_handle(peer).unwrap();
         let (link, closer) = (link(&subnet, 2), Closer(Some((device.clone(), subnet))));
-        Self { endpoint, completions, to_peer, device, link, closer }
+        Self { endpoint, completions, to_peer, device, link, backlog: VecDeque::new(), closer }
     }
 
     /// Sockets at a third address.
@@ -133,14 +160,59 @@ impl Bench {
     }
 
     pub fn post_send(&mut self, id: u64, message: &[u8]) {
-        let mut buffer = self.device.buffer(message.len()).unwrap();
-        buffer.copy_from_slice(message);
+        let buffer = self.buffer_with(message);
         self.endpoint.send(&self.to_peer, buffer, id).unwrap();
+    }
+
+    /// Posts any request that is for the peer.
+    pub fn post(&mut self, id: u64, request: impl FnOnce(&AddressHandle) -> uenic::Request<'_>) {
+        self.endpoint.post(request(&self.to_peer), id).unwrap();
+    }
+
+    pub fn buffer_with(&self, bytes: &[u8]) -> uenic::Buffer {
+        let mut buffer = self.device.buffer(bytes.len()).unwrap();
+        buffer.copy_from_slice(bytes);
+        buffer
+    }
+
+    /// A window that holds `pattern(0, len)`, and its key.
+    pub fn window(&self, len: usize, access: Access) -> (Window, u64) {
+        let window = self.device.window(len, access).unwrap();
+        window.write(0, &pattern(0, len)).unwrap();
+        let key = window.key().0;
+        (window, key)
+    }
+
+    /// The next packet that is `wanted`. Meanwhile the driver is polled, as matching needs.
+    #[track_caller]
+    pub fn await_packet(&mut self, wanted: impl Fn(&Packet) -> bool) -> Packet {
+        let start = Instant::now();
+        loop {
+            self.backlog.extend(self.completions.poll().unwrap());
+            if let Some(packet) = self.link.try_receive().filter(&wanted) {
+                return packet;
+            }
+            assert!(start.elapsed() < PATIENCE, "the packet never came");
+        }
+    }
+
+    /// Polls until a message that no receive has taken is there.
+    #[track_caller]
+    pub fn await_unexpected(&mut self, selector: uenic::Selector) -> uenic::Envelope {
+        let start = Instant::now();
+        loop {
+            self.expect_nothing();
+            if let Some(envelope) = self.endpoint.peek(selector) {
+                return envelope;
+            }
+            assert!(start.elapsed() < PATIENCE, "the message never came");
+        }
     }
 
     #[track_caller]
     pub fn next(&mut self) -> Completion {
-        self.completions.wait(PATIENCE).unwrap().next().expect("nothing completed")
+        let wait = || self.completions.wait(PATIENCE).unwrap().next();
+        self.backlog.pop_front().or_else(wait).expect("nothing completed")
     }
 
     #[track_caller]
@@ -153,7 +225,7 @@ impl Bench {
     #[track_caller]
     pub fn expect_nothing(&mut self) {
         let extra = self.completions.wait(Duration::from_millis(5)).unwrap().next();
-        assert!(extra.is_none(), "{extra:?}");
+        assert!(extra.is_none() && self.backlog.is_empty(), "{extra:?}, {:?}", self.backlog);
     }
 }
 

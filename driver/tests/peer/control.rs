@@ -4,8 +4,7 @@ use crate::bench::Bench;
 use crate::initiator::{Initiator, short};
 use crate::wire::*;
 
-#[test]
-fn a_noop_or_a_negotiation_opens_a_context_and_takes_a_psn() {
+pub fn a_noop_or_a_negotiation_opens_a_context_and_takes_a_psn() {
     let mut bench = Bench::new();
     for (id, (kind, payload_bytes)) in (1..).zip([(NOOP, 4), (NEGOTIATION, 4), (NEGOTIATION, 32)]) {
         bench.post_receives(1, 8);
@@ -17,8 +16,7 @@ fn a_noop_or_a_negotiation_opens_a_context_and_takes_a_psn() {
     }
 }
 
-#[test]
-fn no_other_control_packet_opens_a_context() {
+pub fn no_other_control_packet_opens_a_context() {
     let bench = Bench::new();
     let mut witness = Initiator::open(&bench.link, 1);
     let stranger = bench.stranger();
@@ -78,8 +76,7 @@ fn an_ack_request_is_answered_by_whether_the_packet_came() {
     assert_eq!((reply.nack_code(), Some(reply.source)), (nack::NOT_RECEIVED, context.target_id));
 }
 
-#[test]
-fn a_close_frees_the_context_and_clears_what_it_held() {
+pub fn a_close_frees_the_context_and_clears_what_it_held() {
     let mut bench = Bench::new();
     let mut context = Initiator::open(&bench.link, 1);
     assert_eq!(context.request(&bench.link, 1, &short(1, b"refused")).code, code::NO_MATCH);
@@ -110,4 +107,15 @@ fn an_id_that_was_never_closed_can_open_a_new_context() {
     assert_eq!(new.request(&bench.link, 0, &short(1, b"new")).code, code::OK);
     bench.expect_message(b"old");
     bench.expect_message(b"new");
+}
+
+#[test]
+fn a_credit_request_is_answered_with_credit_and_takes_no_psn() {
+    let bench = Bench::new();
+    let mut context = Initiator::open(&bench.link, 1);
+    bench.link.send(&Packet { flags: 0, psn: 0, ..context.command(CREDIT_REQUEST, 0) });
+    let answer = bench.link.receive();
+    assert!(answer.is_command(CREDIT) && answer.destination == 1, "{answer:x?}");
+    let ack = context.expect_silence(&bench.link);
+    assert_eq!(context.covered(&ack), 1);
 }

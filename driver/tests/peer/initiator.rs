@@ -35,10 +35,43 @@ pub fn short(message_id: u16, bytes: &[u8]) -> Request {
     message(message_id, bytes, 4096).remove(0)
 }
 
+/// The packets of one message, for another opcode with these `match_bits` and `buffer_offset`.
+pub fn recast(
+    packets: Vec<Request>,
+    opcode: u8,
+    match_bits: u64,
+    buffer_offset: u64,
+) -> Vec<Request> {
+    let recast = |request| Request { opcode, match_bits, buffer_offset, ..request };
+    packets.into_iter().map(recast).collect()
+}
+
+pub fn write(id: u16, key: u64, at: u64, bytes: &[u8], mtu: usize) -> Vec<Request> {
+    recast(message(id, bytes, mtu), opcode::WRITE, key, at)
+}
+
+/// One request for each MTU that is wanted.
+pub fn read(id: u16, key: u64, at: u64, len: usize, mtu: usize) -> Vec<Request> {
+    let requests = recast(message(id, &vec![0; len], mtu), opcode::READ, key, at);
+    requests.into_iter().map(|request| Request { payload: Vec::new(), ..request }).collect()
+}
+
+/// An atomic of one packet. The operands are in network order.
+pub fn atomic(key: u64, at: u64, [operation, data_type]: [u8; 2], operands: &[u8]) -> Request {
+    let request = recast(vec![short(1, operands)], opcode::ATOMIC, key, at).remove(0);
+    Request { extension: vec![operation, data_type, 0, 0], ..request }
+}
+
+pub fn fetching(request: Request) -> Request {
+    Request { opcode: opcode::FETCHING_ATOMIC, ..request }
+}
+
 /// Packets are named by their distance from the start PSN.
 #[derive(Clone)]
 pub struct Initiator {
     pub id: u16,
+    /// RUD or ROD.
+    pub kind: u8,
     /// Known after the first answer. Until then, packets carry SYN.
     pub target_id: Option<u16>,
     /// How many packets have been cleared.
@@ -48,13 +81,19 @@ pub struct Initiator {
 
 impl Initiator {
     pub fn new(id: u16, start: u32) -> Self {
-        Self { id, target_id: None, cleared: 0, start }
+        Self { id, kind: RUD, target_id: None, cleared: 0, start }
     }
 
     /// A context whose packet 0, a NOOP, has been acknowledged and cleared.
     pub fn open(link: &Link, id: u16) -> Self {
-        let mut context = Self::new(id, 0x1234_0000);
-        assert!(context.ask(link, &context.command(NOOP, 0)).is_ack());
+        Self::open_as(RUD, link, id)
+    }
+
+    pub fn open_as(kind: u8, link: &Link, id: u16) -> Self {
+        let mut context = Self { kind, ..Self::new(id, 0x1234_0000) };
+        let mode = if kind == ROD { IS_ROD } else { 0 };
+        let noop = context.command(NOOP, 0).with(|noop| noop.flags |= mode);
+        assert!(context.ask(link, &noop).is_ack());
         Self { cleared: 1, ..context }
     }
 
@@ -74,7 +113,7 @@ impl Initiator {
     pub fn sized(&self, nth: u32, request: &Request, size: u8) -> Packet {
         Packet {
             entropy: FIRST_ENTROPY + (nth % 8) as u16,
-            kind: RUD,
+            kind: self.kind,
             next: size,
             flags: ACK_REQUESTED | if self.target_id.is_none() { SYN } else { 0 },
             extra: self.cleared.wrapping_sub(nth + 1) as u16,
@@ -107,6 +146,20 @@ impl Initiator {
     #[track_caller]
     pub fn ask(&mut self, link: &Link, packet: &Packet) -> Packet {
         link.send(packet);
+        self.answer_to(link, packet)
+    }
+
+    /// The same for a packet of which a switch has left the PDS header, under this DSCP.
+    #[track_caller]
+    pub fn ask_trimmed(&mut self, link: &Link, packet: &Packet, dscp: u8) -> Packet {
+        link.set_dscp(packet.entropy, dscp);
+        link.send_bytes(packet.entropy, &packet.to_bytes()[..22]);
+        link.set_dscp(packet.entropy, 0);
+        self.answer_to(link, packet)
+    }
+
+    #[track_caller]
+    fn answer_to(&mut self, link: &Link, packet: &Packet) -> Packet {
         let reply = next_reply(link);
         let is_probe = packet.kind == CONTROL && packet.next == PROBE;
         let answers = match reply.kind {
@@ -129,6 +182,27 @@ impl Initiator {
         let response = self.ask(link, &self.data(nth, request)).response();
         assert_eq!((response.message_id, response.job), (request.message_id, request.job));
         response
+    }
+
+    /// Sends `request` after all that has been cleared, and clears it with the next. Returns its ACK.
+    #[track_caller]
+    pub fn step(&mut self, link: &Link, request: &Request) -> Packet {
+        self.step_sized(link, request, STANDARD)
+    }
+
+    #[track_caller]
+    pub fn step_sized(&mut self, link: &Link, request: &Request, size: u8) -> Packet {
+        let ack = self.ask(link, &self.sized(self.cleared, request, size));
+        self.cleared += u32::from(ack.is_ack());
+        ack
+    }
+
+    /// Steps through requests that must all succeed.
+    #[track_caller]
+    pub fn succeed(&mut self, link: &Link, requests: &[Request]) {
+        for request in requests {
+            assert_eq!(self.step(link, request).response().code, code::OK);
+        }
     }
 
     /// Checks that nothing sent so far is still to be answered: a probe's answer comes first.

@@ -69,8 +69,7 @@ fn the_first_packet_opens_a_context_and_is_acknowledged_in_full() {
     bench.expect_message(b"gradient");
 }
 
-#[test]
-fn any_packet_opens_a_context_and_syn_stays_valid() {
+pub fn any_packet_opens_a_context_and_syn_stays_valid() {
     let mut bench = Bench::new();
     bench.post_receives(4, 64);
     let unanswered = Initiator::new(0x11, 1000);
@@ -145,8 +144,7 @@ fn contexts_are_told_apart_by_address_and_id() {
     (0..3).for_each(|_| bench.expect_message(b"same"));
 }
 
-#[test]
-fn packets_that_fit_no_context_draw_a_nack_and_harm_none() {
+pub fn packets_that_fit_no_context_draw_a_nack_and_harm_none() {
     let mut bench = Bench::new();
     bench.post_receives(2, 64);
     let mut context = Initiator::open(&bench.link, 0x11);

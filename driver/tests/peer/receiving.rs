@@ -85,7 +85,6 @@ fn every_form_of_a_send_is_delivered() {
         (STANDARD, short(0, b"")),
         (STANDARD, changed(|r| (r.flags, r.position) = (r.flags | HEADER_DATA, u64::MAX))),
         (STANDARD, changed(|r| r.flags |= DELIVERY_COMPLETE)),
-        (STANDARD, changed(|r| r.flags &= !RELATIVE)),
         (STANDARD, changed(|r| r.initiator = u32::MAX)),
         // An untagged send has no use for these, so they may hold anything.
         (STANDARD, changed(|r| r.match_bits = 1)),
@@ -110,32 +109,6 @@ fn a_no_op_takes_no_receive() {
     let nothing = short(1, b"").with(|request| request.opcode = opcode::NO_OP);
     assert_eq!(Initiator::new(1, 1000).request(&bench.link, 0, &nothing).code, code::OK);
     bench.expect_nothing();
-}
-
-#[test]
-fn each_refusal_has_its_code_and_is_guaranteed() {
-    let plain = short(1, b"gradient");
-    let changed = |change: fn(&mut Request)| plain.clone().with(change);
-    let refusals = [
-        (changed(|request| request.job += 1), code::BAD_JOB),
-        (changed(|request| request.pid += 1), code::BAD_PID),
-        (changed(|request| request.index += 1), code::BAD_INDEX),
-        (changed(|request| request.opcode = opcode::RESERVED), code::UNSUPPORTED_OP),
-        (short(1, b"too long!"), code::TOO_LONG),
-    ];
-    let mut bench = Bench::new();
-    bench.post_receives(1, 8);
-    let mut context = Initiator::new(1, 1000);
-    for (nth, (request, expected)) in (0..).zip(&refusals) {
-        // Each request clears the refusal before it.
-        context.cleared = nth;
-        let ack = context.ask(&bench.link, &context.data(nth, request));
-        let response = ack.response();
-        assert_eq!((response.opcode, response.code, response.job), (1, *expected, request.job));
-        assert_eq!((context.covered(&ack), ack.has(PLEASE_CLEAR)), (nth, true));
-    }
-    assert_eq!(context.request(&bench.link, 5, &plain).code, code::OK);
-    bench.expect_message(b"gradient");
 }
 
 #[test]

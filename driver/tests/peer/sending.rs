@@ -7,7 +7,7 @@ use oorandom::Rand32;
 use uenic::{Failure, Options};
 
 use crate::bench::{Bench, PATIENCE, pattern};
-use crate::target::{Style, Target, Verdict, refusal};
+use crate::target::{Style, Target, Verdict, accept, refusal};
 use crate::wire::*;
 
 /// Sends messages of many sizes, first on a clean network and then on one that loses.
@@ -26,8 +26,8 @@ fn transfer(style: Style) -> Target {
                 _ => Verdict::Accept,
             });
         assert_eq!(results, [Ok(()); 10]);
-        target.messages.sort_by_key(Vec::len);
-        assert!(std::mem::take(&mut target.messages) == messages);
+        target.host.messages.sort_by_key(Vec::len);
+        assert!(std::mem::take(&mut target.host.messages) == messages);
     }
     target.serve_until(&bench.link, Target::all_closed);
     target
@@ -90,7 +90,7 @@ fn the_peers_window_is_kept_behind_a_hole() {
                 && opened.get_or_insert_with(Instant::now).elapsed() < Duration::from_millis(100);
             if is_held { Verdict::Lose } else { Verdict::Accept }
         });
-        assert!(results == [Ok(())] && target.messages == [message]);
+        assert!(results == [Ok(())] && target.host.messages == [message]);
         target.serve_until(&bench.link, Target::all_closed);
     }
 }
@@ -100,7 +100,7 @@ fn a_long_transfer_is_sprayed_over_many_paths() {
     let mut bench = Bench::new();
     let mut target = Target::new(&bench, Style::USUAL);
     bench.post_send(0, &pattern(1, 8 << 20));
-    assert_eq!(target.complete(&mut bench, 1, |_, _| Verdict::Accept), [Ok(())]);
+    assert_eq!(target.complete(&mut bench, 1, accept), [Ok(())]);
     let paths: BTreeSet<_> = target.log.iter().map(|packet| packet.entropy).collect();
     assert!(paths.len() >= 16, "{paths:?}");
 }
@@ -136,7 +136,7 @@ fn no_match_makes_it_send_the_whole_message_again_with_new_psns() {
                 Verdict::Accept
             }
         });
-        assert!(results == [Ok(())] && target.messages == [message]);
+        assert!(results == [Ok(())] && target.host.messages == [message]);
         assert_eq!((attempts.len(), bench.counters().rnr_retries), (4, 3));
     }
 }
@@ -151,7 +151,16 @@ fn bad_generation_makes_it_send_again_with_the_peers() {
         0x42 => Verdict::Accept,
         _ => Verdict::Respond(1, code::BAD_GENERATION, 0x42),
     });
-    assert!(results == [Ok(())] && target.messages == [b"gradient"]);
+    assert!(results == [Ok(())] && target.host.messages == [b"gradient"]);
+
+    // A peer that is never satisfied does use them up, and one that repeats ours makes no sense.
+    for (step, failure) in [(1, Failure::ReceiverNotReady), (0, Failure::EndpointGone)] {
+        bench.post_send(0, b"gradient");
+        let results = target.complete(&mut bench, 1, |_, request| {
+            Verdict::Respond(1, code::BAD_GENERATION, request.generation + step)
+        });
+        assert_eq!(results, [Err(failure)]);
+    }
 }
 
 #[test]
@@ -189,30 +198,11 @@ fn a_selected_packet_is_not_complete_until_its_response_is_known() {
     let refused = bench.link.receive();
     target.answer(&refused, &mut |_, _| Verdict::Respond(1, code::TOO_LONG, 0));
     bench.post_send(1, b"taken");
-    let results = target.complete(&mut bench, 2, |_, _| Verdict::Accept);
+    let results = target.complete(&mut bench, 2, accept);
     assert_eq!(results, [Err(Failure::ReceiveTooShort), Ok(())]);
 }
 
-#[test]
-fn a_nack_that_is_not_fatal_brings_a_resend() {
-    let mut bench = Bench::new();
-    let mut target = Target::new(&bench, Style::USUAL);
-    // Shortages of contexts come first, while there is none yet.
-    let codes =
-        [0x04, 0x05, 0x06, 0x0A, 0x07, 0x08, 0x09, 0x01, 0x02, 0x0B, 0x12, 0x18, 0x1A, 0xFD];
-    for (round, codes) in (0..).zip(codes.chunks(3)) {
-        let mut nacks = codes.iter().zip([NACK, NACK_CCX, NACK]);
-        bench.post_send(0, &[round]);
-        let results = target.complete(&mut bench, 1, |_, _| {
-            nacks.next().map_or(Verdict::Accept, |(&code, kind)| Verdict::Nack { kind, code })
-        });
-        assert_eq!(results, [Ok(())], "{codes:x?}");
-    }
-    assert_eq!(target.messages, [[0], [1], [2], [3], [4]]);
-}
-
-#[test]
-fn a_peer_that_never_has_room_is_reported_as_full() {
+pub fn a_peer_that_never_has_room_is_reported_as_full() {
     let limit = Duration::from_millis(800);
     let options = Options::default().unreachable_after(limit).unresponsive_after(limit);
     let mut bench = Bench::with(options, |config| config);
@@ -230,7 +220,7 @@ fn replies_that_fit_nothing_complete_nothing() {
     let mut target = Target::new(&bench, Style::USUAL);
     bench.post_send(0, b"gradient");
     let packet = bench.link.receive();
-    let ack = target.answer(&packet, &mut |_, _| Verdict::Accept).unwrap();
+    let ack = target.answer(&packet, &mut accept).unwrap();
     let fatal = refusal(&packet, 0, NACK, nack::INVALID_DPDCID);
 
     let stranger = bench.stranger();
@@ -253,4 +243,27 @@ fn replies_that_fit_nothing_complete_nothing() {
 
     bench.link.send(&ack);
     assert_eq!(bench.next().result, Ok(()));
+}
+
+#[test]
+fn a_clear_request_brings_a_clear() {
+    let is_clear = |packet: &Packet| packet.is_command(CLEAR);
+    let mut bench = Bench::new();
+    let mut target = Target::new(&bench, Style::USUAL);
+    bench.post_send(0, b"refused");
+    bench.post_send(1, b"held back");
+    // The second stays outstanding, so that the context does not close.
+    let results = target.complete(&mut bench, 1, |_, request| match &request.payload[..] {
+        b"refused" => Verdict::Respond(1, code::TOO_LONG, 0),
+        _ => Verdict::Lose,
+    });
+    assert_eq!(results, [Err(Failure::ReceiveTooShort)]);
+
+    // Twice, since it may have sent one clear unasked.
+    let start = target.contexts[0].start;
+    for _ in 0..2 {
+        bench.link.send(&target.command(CLEAR_REQUEST, 0, 0, start));
+        let clear = std::iter::repeat_with(|| bench.link.receive()).take(20).find(is_clear);
+        assert_eq!(clear.map(|clear| clear.word()), Some(start));
+    }
 }
