@@ -18,12 +18,6 @@ mod addressing;
 #[allow(dead_code)]
 #[path = "../../../driver/tests/conformance/atomics.rs"]
 mod atomics;
-#[allow(dead_code)]
-#[path = "../../../driver/tests/conformance/modes.rs"]
-mod modes;
-#[allow(dead_code)]
-#[path = "../../../driver/tests/conformance/one_sided.rs"]
-mod one_sided;
 #[path = "../../../driver/tests/conformance/counters.rs"]
 mod counters;
 #[path = "../../../driver/tests/conformance/deadlines.rs"]
@@ -42,8 +36,14 @@ mod loopback;
 #[allow(dead_code)]
 #[path = "../../../driver/tests/conformance/matched.rs"]
 mod matched;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/modes.rs"]
+mod modes;
 #[path = "../../../driver/tests/conformance/node.rs"]
 mod node;
+#[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/one_sided.rs"]
+mod one_sided;
 #[allow(dead_code)]
 #[path = "../../../driver/tests/conformance/payloads.rs"]
 mod payloads;
