@@ -89,7 +89,7 @@ fn a_rudi_packet_keeps_an_id_of_its_own_through_a_timeout_and_a_nack() {
     let name = |packet: &&Packet| (packet.psn, packet.request().offset_bytes());
     assert_eq!(BTreeSet::from_iter(originals.iter().map(|packet| packet.psn)).len(), 3);
     assert!(resends.len() >= 2);
-    assert!(resends.iter().all(|resend| originals.iter().any(|it| name(&it) == name(&resend))));
+    assert!(resends.iter().all(|resend| originals.iter().any(|it| name(it) == name(resend))));
 }
 
 #[test]
