@@ -3,7 +3,7 @@
 
 use super::Receiver;
 use crate::Instant;
-use crate::storage::{Id, Storage};
+use crate::storage::Storage;
 
 /// How many contexts are looked at each time that one is wanted. A full scan would let a flood of
 /// SYNs take all of the firmware's time.

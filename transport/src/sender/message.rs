@@ -12,6 +12,7 @@ use crate::{Instant, Mailbox, Service};
 const FIRST_PARK_NS: u32 = 40_000;
 /// The pause doubles this often, to between 10 and 30 ms.
 const PARK_DOUBLINGS: u8 = 8;
+const PARKED_PER_TURN: usize = 64;
 
 /// A message to send.
 #[derive(Clone, Copy, Debug, Default)]
@@ -305,6 +306,18 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if is_ordered {
             self.keep_parked_in_order(id, context_id);
         }
+    }
+
+    /// Tries parked messages again. Once the pause is at its longest they take turns, as a receiver that
+    /// computes for a while would otherwise have its link filled with what it cannot take.
+    pub(super) fn unpark(&mut self, now: Instant, id: Id<Context>) {
+        let context = &self.contexts[id];
+        let takes_turns = context.park_rounds == PARK_DOUBLINGS && context.lane != Lane::Ordered;
+        for _ in 0..if takes_turns { PARKED_PER_TURN } else { usize::MAX } {
+            let Some(message) = self.contexts[id].parked.first() else { return };
+            self.enqueue(now, message, id);
+        }
+        self.contexts[id].unpark_at = self.end_of_pause(now, id);
     }
 
     /// When to try a receiver again that is not ready.

@@ -139,10 +139,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if context.lane == Lane::Ordered && !context.parked.is_empty() && now >= context.unpark_at {
             self.unpark_in_order(now, id);
         }
-        while now >= self.contexts[id].unpark_at
-            && let Some(message) = self.contexts[id].parked.first()
-        {
-            self.enqueue(now, message, id);
+        if now >= self.contexts[id].unpark_at {
+            self.unpark(now, id);
         }
         self.wake(id);
         self.arm_timer(now, id);
