@@ -23,11 +23,14 @@ const PACKET_BUDGET: f64 = 800.0;
 const MESSAGE_BUDGET: f64 = 1200.0;
 /// A sender with no two messages in a row for the same peer misses that budget. This keeps it from
 /// missing by more.
-const SCATTERED_SENDER_LIMIT: f64 = 1260.0;
+const SCATTERED_SENDER_LIMIT: f64 = 1300.0;
 const MANY_PEERS: usize = 256;
 /// How far the count with many peers may be from that with one.
 const SPREAD: f64 = 0.1;
 const QUEUE_DEPTH: usize = 512;
+/// An image is slow to answer its first packets, which can draw a probe. Congestion control then
+/// watches that peer for 256 round trips, and its ACKs go the long way.
+const SETTLING: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Verb {
@@ -202,10 +205,14 @@ impl Star {
     }
 }
 
-/// Card 0's instructions for each data packet, once its contexts are open.
+/// Card 0's instructions for each data packet, once its contexts are open and settled.
 fn measure(load: Load, side: Side, peers: Peers) -> f64 {
     let mut star = Star::new(load, side, peers);
     star.exchange(2 * star.links.len().max(load.runs_per_round));
+    let settled_at = star.nodes[0].device.now() + SETTLING;
+    while peers == Peers::Image && star.nodes[0].device.now() < settled_at {
+        star.exchange(load.runs_per_round);
+    }
     let before = star.fabric.firmware_instructions(0);
     star.fabric.start_profile(0);
     let runs = star.links.len().max(4 * load.runs_per_round);

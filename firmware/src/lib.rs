@@ -236,11 +236,16 @@ impl<S: Storage> Firmware<S> {
     /// The counters so far.
     #[inline(never)]
     pub fn counters(&self) -> Counters {
+        // On the core a call is shorter than a 64-bit sum.
+        #[inline(never)]
+        fn add(total: &mut u64, part: &u64) {
+            *total += part;
+        }
         let mut all = self.station.counters;
         macro_rules! add {
             ($part:expr, $module:ident { $($name:ident),* }) => {
-                let uenic_transport::$module::Counters { $($name),* } = *$part.counters();
-                $(all.$name += $name;)*
+                let uenic_transport::$module::Counters { $($name),* } = $part.counters();
+                $(add(&mut all.$name, $name);)*
             };
         }
         add!(

@@ -74,27 +74,29 @@ impl Profile {
 
     /// For the RISC-V image, on a core with this much memory: at least 256 KiB.
     pub const fn for_core(memory_bytes: u32) -> Self {
-        // Contexts, and what is kept in reserve for each, take most of the memory.
-        let (scale, contexts) = if memory_bytes >= 512 << 10 { (2, 256) } else { (1, 64) };
+        // Contexts, with what is kept in reserve for each, take most of the memory.
+        const fn size(memory_bytes: u32, in_256_kib: u16, in_512_kib: u16) -> u16 {
+            if memory_bytes >= 512 << 10 { in_512_kib } else { in_256_kib }
+        }
         Self {
-            endpoints: 8 * scale,
-            completion_queues: 8 * scale,
-            regions: 64 * scale,
-            reservations: 4,
-            receives_ahead: 16 * scale,
-            held_senders: 16 * scale,
+            endpoints: size(memory_bytes, 8, 16),
+            completion_queues: size(memory_bytes, 8, 16),
+            regions: size(memory_bytes, 32, 128),
+            reservations: size(memory_bytes, 2, 4),
+            receives_ahead: size(memory_bytes, 16, 32),
+            held_senders: size(memory_bytes, 8, 32),
             sender: sender::Capacity {
-                peers: contexts,
-                contexts,
-                messages: 128 * scale - 64,
-                packets: 96 * scale - 48,
-                congested_peers: 8 * scale,
+                peers: size(memory_bytes, 64, 256),
+                contexts: size(memory_bytes, 64, 256),
+                messages: size(memory_bytes, 48, 192),
+                packets: size(memory_bytes, 32, 144),
+                congested_peers: size(memory_bytes, 4, 16),
             },
             receiver: receiver::Capacity {
-                contexts,
-                assemblies: 8 * scale,
-                responses: 16 * scale,
-                tombstones: contexts / 2,
+                contexts: size(memory_bytes, 64, 256),
+                assemblies: size(memory_bytes, 8, 16),
+                responses: size(memory_bytes, 16, 64),
+                tombstones: size(memory_bytes, 32, 128),
             },
             ..Self::CARD
         }

@@ -15,7 +15,7 @@ unsafe extern "C" fn memcpy(to: *mut c_void, from: *const c_void, len_bytes: usi
         "add a4, a1, a2",
         "or a5, a0, a1",
         "andi a5, a5, 3",
-        "bnez a5, 3f",
+        "bnez a5, 6f",
         // Two words at a time, up to `a2`.
         "andi a2, a2, -8",
         "add a2, a1, a2",
@@ -41,6 +41,17 @@ unsafe extern "C" fn memcpy(to: *mut c_void, from: *const c_void, len_bytes: usi
         "addi a3, a3, 1",
         "bne a1, a4, 4b",
         "5: ret",
+        // By halves, if both are aligned for that.
+        "6: andi a5, a5, 1",
+        "bnez a5, 3b",
+        "addi a2, a4, -1",
+        "bgeu a1, a2, 3b",
+        "7: lhu a5, (a1)",
+        "addi a1, a1, 2",
+        "sh a5, (a3)",
+        "addi a3, a3, 2",
+        "bltu a1, a2, 7b",
+        "j 3b",
     )
 }
 

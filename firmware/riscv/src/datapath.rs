@@ -148,7 +148,11 @@ impl Datapath for Hardware {
     #[inline(always)]
     #[allow(unsafe_code)]
     fn peek_words<'a>(&mut self, _: &'a mut HeadWords) -> Option<(FrameWord, &'a HeadWords)> {
-        const { assert!(FRAME::SEALED.shift == 16 && FRAME::MIRRORED.shift == 17 && FRAME::IPV6.shift == 18) }
+        const {
+            assert!(
+                FRAME::SEALED.shift == 16 && FRAME::MIRRORED.shift == 17 && FRAME::IPV6.shift == 18
+            )
+        }
         let word = datapath().frame.read();
         compiler_fence(Ordering::Acquire);
         // SAFETY: there is a frame, and the firmware is done with its words when it releases it.

@@ -1,5 +1,7 @@
 //! Gives contexts their turns, and sends new packets.
 
+use core::hint::cold_path;
+
 use super::context::{Context, Packet, Phase, Turn};
 use super::message::{Message, Place};
 use super::operation::{Form, Outgoing};
@@ -133,6 +135,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             let is_usual =
                 context.owed.is_nothing() && context.lost.is_empty() && now >= context.paused_until;
             if !(is_usual && self.send_new::<true>(now, id, outbox)) {
+                cold_path();
                 self.send_something_else(now, id, outbox);
             }
         }
@@ -168,6 +171,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             || self.packets.free_count() > reserved_packets
                 && context.has_window(peer, window_bytes);
         if !(may_start && peer.has_mac) {
+            cold_path();
             return false;
         }
         let (mut stalls, mut turn_ends) = (false, false);
@@ -254,6 +258,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 self.messages.unlink(&mut context.queue, message_id);
             }
             if outbox.is_tracing() {
+                cold_path();
                 let (view, packet) = (View { context, peer, tuning }, &self.packets[packet_id]);
                 outbox.trace(view.event(now, packet, Step::Sent { entropy: packet.entropy }));
             }

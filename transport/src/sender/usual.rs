@@ -1,5 +1,7 @@
 //! The short way for the usual ACK.
 
+use core::hint::cold_path;
+
 use super::context::{Context, Packet, Phase, Turn};
 use super::message::Place;
 use super::report::View;
@@ -47,6 +49,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             && peer.is_calm
             && ack.sack.is_none_or(|sack| sack.penalty == 0);
         if !is_expected {
+            cold_path();
             return false;
         }
         if !context.cumulative.is_after(ack.cumulative) {
@@ -64,9 +67,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 })
         {
             if packet.is_indexed {
+                cold_path();
                 self.packet_index.remove(sequence_key(id, psn.0), packet_id);
             }
             if outbox.is_tracing() {
+                cold_path();
                 let view = View { context, peer, tuning: &self.tuning };
                 outbox.trace(view.event(now, packet, Step::Acked));
             }
@@ -82,6 +87,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             message.unfinished_packets -= 1;
             if message.unfinished_packets == 0 && message.place == Place::Loose {
                 if !message.is_untroubled() {
+                    cold_path();
                     troubled = Some(message_id);
                     break;
                 }
@@ -91,6 +97,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             }
         }
         if psn == first {
+            cold_path();
             return false;
         }
         context.clear = psn - 1;

@@ -161,7 +161,7 @@ impl<T, S: Storage> Pool<T, S> {
     }
 
     /// Takes a free record, which still holds what it held last.
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self) -> Option<Id<T>> {
         let id = self.free.first?;
         let slot = id.of_mut(&mut self.slots);
@@ -172,7 +172,7 @@ impl<T, S: Storage> Pool<T, S> {
     }
 
     /// Takes a free record and fills it.
-    #[inline(always)]
+    #[inline]
     pub fn insert(&mut self, record: T) -> Option<Id<T>> {
         let id = self.free.first?;
         let slot = id.of_mut(&mut self.slots);
@@ -198,7 +198,7 @@ impl<T, S: Storage> Pool<T, S> {
     }
 
     /// Frees a record that is on no list. It is the next to be taken, while the cache still has it.
-    #[inline(always)]
+    #[inline]
     pub fn release(&mut self, id: Id<T>) {
         let slot = id.of_mut(&mut self.slots);
         (slot.next, slot.in_use) = (self.free.first, false);
@@ -286,7 +286,7 @@ impl<T, S: Storage> Pool<T, S> {
     }
 
     /// Adds `id` to the end of `list`.
-    #[inline(always)]
+    #[inline]
     pub fn push_back(&mut self, list: &mut List<T>, id: Id<T>) {
         let slots = &mut *self.slots;
         let slot = id.of_mut(slots);
@@ -298,7 +298,7 @@ impl<T, S: Storage> Pool<T, S> {
     }
 
     /// Takes `id` off `list`, which it must be on.
-    #[inline(always)]
+    #[inline]
     pub fn unlink(&mut self, list: &mut List<T>, id: Id<T>) {
         let slots = &mut *self.slots;
         let Slot { previous, next, .. } = *id.of(slots);

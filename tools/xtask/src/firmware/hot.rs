@@ -16,6 +16,9 @@ use crate::rv32;
 const LIST: &str = "hot-functions.txt";
 /// The list travels in rustc's flags, so that cargo builds again when it changes.
 const FLAG: &str = "--cfg=uenic_hot=";
+/// For libraries only. The program that links them is optimised for speed once more, within what
+/// each function's attributes allow.
+const FOR_SIZE: &str = "-Copt-level=z";
 /// The libraries that hold the firmware's code.
 const LIBRARIES: [&str; 4] =
     ["uenic_firmware", "uenic_firmware_iface", "uenic_riscv", "uenic_transport"];
@@ -39,18 +42,19 @@ pub fn list_flag(root: &Path) -> Result<String> {
 pub fn flags(rustc: &OsStr, arguments: &[OsString]) -> Result<Vec<String>> {
     let mut words = arguments.iter().filter_map(|argument| argument.to_str());
     let name = words.clone().skip_while(|&word| word != "--crate-name").nth(1).unwrap_or_default();
-    let mut options = Vec::new();
-    if LIBRARIES.contains(&name) {
-        let list = words.find_map(|word| word.strip_prefix(FLAG)).context("no hot functions")?;
-        let is_hot = |symbol: &String| {
-            let function = demangled(symbol);
-            list.trim_matches('"').split(' ').any(|entry| names(entry, &function))
-        };
-        let hot = symbols(rustc, arguments)?.into_iter().filter(is_hot);
-        options.push("-force-attribute=minsize".into());
-        options.extend(hot.map(|symbol| format!("-force-remove-attribute={symbol}:minsize")));
+    if !LIBRARIES.contains(&name) {
+        return Ok(Vec::new());
     }
-    Ok(options.iter().map(|option| format!("-Cllvm-args={option}")).collect())
+    let list = words.find_map(|word| word.strip_prefix(FLAG)).context("no hot functions")?;
+    let mut flags = vec![FOR_SIZE.to_owned()];
+    for symbol in symbols(rustc, arguments)? {
+        let function = demangled(&symbol);
+        if list.trim_matches('"').split(' ').any(|entry| names(entry, &function)) {
+            let remove = |it| format!("-Cllvm-args=-force-remove-attribute={symbol}:{it}");
+            flags.extend(["minsize", "optsize"].map(remove));
+        }
+    }
+    Ok(flags)
 }
 
 /// Those of the functions that the command would define. None, if it would fail.
@@ -65,6 +69,7 @@ fn symbols(rustc: &OsStr, arguments: &[OsString]) -> Result<Vec<String>> {
             command.arg(argument);
         }
     }
+    command.arg(FOR_SIZE);
     command.args(["--emit=llvm-ir=-", "-Cno-prepopulate-passes", "-Cdebuginfo=0", "--out-dir"]);
     // The real compilation reports any error.
     let output = command.arg(scratch.path()).output().context("cannot start rustc")?;

@@ -36,8 +36,8 @@ fn frame_of(function: &Function) -> Result<Frame> {
             // lui, auipc
             (0x37, _) => value = Some(upper),
             (0x17, _) => value = Some(at.wrapping_add(upper)),
-            // addi
-            (0x13, 0) if (to, first) == (SP, SP) => {
+            // addi, which may also end the loading of the stack's address
+            (0x13, 0) if (to, first) == (SP, SP) && sum.is_none() => {
                 frame.bytes += (immediate as i32).min(0).unsigned_abs();
             }
             (0x13, 0) => value = sum,

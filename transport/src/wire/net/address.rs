@@ -97,7 +97,7 @@ impl Ip {
     }
 
     /// The inverse of [`from_octets`](Self::from_octets).
-    #[inline(always)]
+    #[inline]
     pub fn octets(&self) -> [u8; 16] {
         let start = match self.is_ipv6() {
             true => [!self.head, self.middle[0], self.middle[1]].map(in_network_order),
