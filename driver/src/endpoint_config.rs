@@ -162,6 +162,7 @@ pub struct Matching {
     pub(crate) overflow_buffers: usize,
     pub(crate) unexpected_limit: usize,
     pub(crate) stall_after: Duration,
+    pub(crate) awaited: Option<(u32, Duration)>,
 }
 
 impl Default for Matching {
@@ -171,6 +172,7 @@ impl Default for Matching {
             overflow_buffers: 512,
             unexpected_limit: 64 << 20,
             stall_after: Duration::from_secs(10),
+            awaited: None,
         }
     }
 }
@@ -204,6 +206,13 @@ impl Matching {
     /// [`UnexpectedLimit`](crate::Failure::UnexpectedLimit). 10 s by default.
     pub fn stall_after(self, wait: Duration) -> Self {
         Self { stall_after: wait, ..self }
+    }
+
+    /// Peers with this [key](crate::Address::key) may still be starting. While a peer's device has no
+    /// such endpoint, a send to it is repeated for up to `wait`, and keeps its place in send order.
+    /// By default it fails as [`EndpointGone`](crate::Failure::EndpointGone) at once.
+    pub fn await_peers(self, key: u32, wait: Duration) -> Self {
+        Self { awaited: Some((key, wait)), ..self }
     }
 
     pub(crate) fn check(&self, service: Service) -> Result<()> {

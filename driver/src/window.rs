@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
 
 use uenic_firmware_iface::Handle;
-use uenic_firmware_iface::admin::{AdminStatus, DeregisterRegion, RegisterRegion, Rights};
+use uenic_firmware_iface::admin::{
+    AdminStatus, DeregisterRegion, QueryRegion, RegisterRegion, Rights,
+};
 
 use crate::dma::Claim;
 use crate::shared::{Kind, Shared, refused};
@@ -177,6 +179,15 @@ impl Window {
     /// Whether it has no bytes.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Asks the device how many writes, and atomics other than reads, peers have completed here. The
+    /// count wraps, and leaves out RUDI's. An endpoint's
+    /// [count](crate::EndpointConfig::count_remote_writes) tells when it is worth asking.
+    pub fn changes(&self) -> Result<u32> {
+        let answer = self.device.ask(&QueryRegion { handle: self.handle })?;
+        let [a, b, c, d, ..] = answer.map_err(refused::<QueryRegion>)?;
+        Ok(u32::from_le_bytes([a, b, c, d]))
     }
 
     /// Copies out as many bytes as `into` holds.

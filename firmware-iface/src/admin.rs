@@ -332,6 +332,13 @@ commands! {
         /// For `AllBut`.
         pub token: U32,
     }
+
+    /// Answers with a `u32`, which wraps: how many writes, and atomics other than reads, peers have
+    /// completed in a region. RUDI's are left out.
+    QueryRegion = 22 [4] {
+        /// Which.
+        pub handle: Handle,
+    }
 }
 
 codes! {

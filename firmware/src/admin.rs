@@ -190,6 +190,11 @@ impl<S: Storage> Firmware<S> {
             Opcode::RegisterRegion => self.register_region(&arguments(request)?),
             Opcode::DeregisterRegion => self
                 .deregister_region(arguments::<admin::DeregisterRegion>(request)?.handle, datapath),
+            Opcode::QueryRegion => {
+                let regions = &mut self.station.objects.regions;
+                let id = regions.find(arguments::<admin::QueryRegion>(request)?.handle);
+                answer(results, U32::new(regions[id.ok_or(AdminStatus::IllegalParameter)?].changes))
+            }
             Opcode::CreateAddressHandle => self.create_address_handle::<D>(&arguments(request)?),
             Opcode::DestroyAddressHandle => self.destroy_address_handle(
                 arguments::<admin::DestroyAddressHandle>(request)?.handle,
@@ -262,7 +267,7 @@ impl<S: Storage> Firmware<S> {
             (&mut self.station.objects, command.key.get(), Rights(command.rights));
         require(job <= MAX_JOB && address.checked_add(len_bytes).is_some())?;
         unless_busy(rights.0 != 0 && objects.find_exposed(job, key).is_some())?;
-        let region = Region { job, address, len_bytes, users: 0, key, rights };
+        let region = Region { job, address, len_bytes, users: 0, changes: 0, key, rights };
         let id = objects.regions.insert(command.handle, region)?;
         if rights.0 != 0 {
             objects.exposed.insert(key, id);

@@ -119,6 +119,7 @@ impl<S: Storage> Station<S> {
         if work.kind == Kind::RemoteWrite {
             self.counters.write_recv_bytes += u64::from(len_bytes);
             if last.mode != Mode::Rudi {
+                self.objects.count_change(work.region);
                 self.count_remote(work.endpoint, false, datapath);
             }
             if !(work.extras.has_notice() || work.extras.has_receive()) {

@@ -26,6 +26,8 @@ pub(crate) struct Region {
     pub(crate) len_bytes: u64,
     /// The host's operations that may still touch it. Those of peers are called off instead.
     pub(crate) users: u32,
+    /// How often peers have changed it. It wraps.
+    pub(crate) changes: u32,
     pub(crate) key: u32,
     pub(crate) rights: Rights,
 }
@@ -222,6 +224,11 @@ impl<S: Storage> Objects<S> {
     /// The region that a job's peers know by `key`.
     pub(crate) fn find_exposed(&self, job: u32, key: u32) -> Option<Id<Region>> {
         self.exposed.find(key, |id| (self.regions[id].job, self.regions[id].key) == (job, key))
+    }
+
+    pub(crate) fn count_change(&mut self, region: Id<Region>) {
+        let changes = &mut self.regions[region].changes;
+        *changes = changes.wrapping_add(1);
     }
 
     pub(crate) fn reservations_each(&self) -> usize {

@@ -193,6 +193,9 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         }
         if request.last {
             station.counters.atomic_recv_wrs += 1;
+            if arithmetic.modifies() {
+                station.objects.count_change(memory.region);
+            }
             station.count_remote(id, is_fetching, datapath);
         }
         if incoming.mode != Mode::Rod {

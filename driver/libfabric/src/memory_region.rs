@@ -3,10 +3,13 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use slab::Slab;
 use uenic::{Access, Device, RemoteKey, Window};
 use uenic_libfabric_sys::*;
 
 use crate::boundary::{array, copy_out, entries, input, output};
+use crate::counter::{Count, Counter};
 use crate::domain::Domain;
 use crate::endpoint::Endpoint;
 use crate::error::{Errno, Result};
@@ -14,10 +17,55 @@ use crate::event_queue::Subject;
 use crate::object::{Class, Common, body, publish};
 
 pub(crate) struct MemoryRegion {
-    _window: Option<Window>,
+    window: Option<Arc<Window>>,
     key: u64,
+    /// Each with the key of its [`Watch`].
+    counters: Mutex<Vec<(Counter, usize)>>,
     _device: Option<Arc<Device>>,
-    _domain: Domain,
+    domain: Domain,
+}
+
+/// A counter's binding to a region. It is under the domain's lock.
+pub(crate) struct Watch {
+    window: Arc<Window>,
+    count: usize,
+    passed_on: u32,
+}
+
+impl Watch {
+    /// It asks the device, so it is called only after an endpoint has served a peer.
+    pub(crate) fn pass_on(&mut self, counts: &mut Slab<Count>) {
+        // Once the device has failed, nothing changes any more.
+        let total = self.window.changes().unwrap_or(self.passed_on);
+        match total.wrapping_sub(std::mem::replace(&mut self.passed_on, total)) {
+            0 => {}
+            more => counts[self.count].add(more.into(), 0),
+        }
+    }
+}
+
+impl MemoryRegion {
+    fn bind_counter(&self, counter: &Counter, flags: u64) -> Result<()> {
+        self.domain.expect_same(&counter.0.domain)?;
+        if flags != FI_REMOTE_WRITE {
+            return Err(Errno::BAD_FLAGS);
+        }
+        let window = self.window.clone();
+        let window = window.ok_or_else(|| Errno::INVALID.because("peers cannot use the region"))?;
+        let mut state = self.domain.engine.lock();
+        let watch = Watch { passed_on: window.changes()?, window, count: counter.0.key };
+        self.counters.lock().push((counter.clone(), state.bindable.watches.insert(watch)));
+        Ok(())
+    }
+}
+
+impl Drop for MemoryRegion {
+    fn drop(&mut self) {
+        for &(_, key) in self.counters.get_mut().iter() {
+            let bindable = &mut self.domain.engine.lock().bindable;
+            bindable.watches.remove(key).pass_on(&mut bindable.counts);
+        }
+    }
 }
 
 /// The 32 bits that the wire has room for.
@@ -47,12 +95,15 @@ pub(crate) static OPERATIONS: fi_ops_mr =
     fi_ops_mr { size: size_of::<fi_ops_mr>(), reg, regv, regattr };
 
 impl Common for MemoryRegion {
-    /// Every endpoint of the domain serves it already.
-    unsafe fn bind(&self, other: Fid, _flags: u64) -> Result<()> {
+    unsafe fn bind(&self, other: Fid, flags: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { body::<Endpoint>(other) }.map(drop).map_err(|_| {
-            Errno::NOT_OFFERED.because("bind the counter to the endpoint, with FI_REMOTE_WRITE")
-        })
+        unsafe {
+            match body::<Counter>(other) {
+                Ok(counter) => self.bind_counter(counter, flags),
+                // Every endpoint of the domain serves it already.
+                Err(_) => body::<Endpoint>(other).map(drop),
+            }
+        }
     }
 
     unsafe fn control(&self, command: c_int, argument: Ptr) -> Result<()> {
@@ -102,9 +153,10 @@ entries!(
         let memory = std::ptr::slice_from_raw_parts_mut(buf.cast(), len);
         let device = domain.device();
         let expose = |rights: Access| device.expose_foreign(memory, rights.key(fold(key)));
-        let _window = rights(access).map(expose).transpose()?;
-        let _device = _window.is_some().then_some(device);
-        publish(MemoryRegion { _window, key, _device, _domain: domain.clone() }, context, out)?;
+        let window = rights(access).map(expose).transpose()?.map(Arc::new);
+        let (_device, counters) = (window.is_some().then_some(device), Mutex::default());
+        let region = MemoryRegion { window, key, counters, _device, domain: domain.clone() };
+        publish(region, context, out)?;
         if let Some((events, flags)) = &*domain.events.lock()
             && flags & FI_REG_MR != 0
         {

@@ -15,7 +15,7 @@ pub(crate) const PORT_BLOCK_LEN: u16 = 16;
 const FIRST_DYNAMIC_SERVICE: u16 = 49152;
 const INDEX_BITS: u32 = 12;
 /// A client cannot know a random key, and without any it would lose send order.
-const SERVICE_KEY: u32 = 0x7376_6300;
+pub(crate) const SERVICE_KEY: u32 = 0x7376_6300;
 
 /// A host and a service, before the device that will use them is known.
 #[derive(Clone, Copy, Debug)]

@@ -14,6 +14,7 @@ use crate::completion_queue::Entries;
 use crate::counter::Count;
 use crate::endpoint::channel::Channel;
 use crate::error::{Errno, Result};
+use crate::memory_region::Watch;
 use crate::peers::Peers;
 use crate::waiting::{self, Bell, Deadline, Sleepers};
 
@@ -30,6 +31,7 @@ pub(crate) struct Bindable {
     pub(crate) queues: Slab<Entries>,
     pub(crate) counts: Slab<Count>,
     pub(crate) vectors: Slab<Peers>,
+    pub(crate) watches: Slab<Watch>,
 }
 
 #[derive(Default)]

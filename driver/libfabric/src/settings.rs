@@ -8,11 +8,14 @@ use uenic::{Matching, Options};
 
 use crate::error::{Errno, Result};
 use crate::library;
+use crate::naming::SERVICE_KEY;
 
 /// An endpoint's two depths together are those of the driver's deepest completion queue.
 pub(crate) const MAX_DEPTH: usize = 32_768;
 pub(crate) const LARGEST_PAYLOAD_MTU: usize = 8192;
 const DEFAULT_DEPTH: usize = 8192;
+/// As long as the driver gives a peer that has never answered.
+const DEFAULT_SERVICE_WAIT: Duration = Duration::from_secs(10);
 
 struct Setting {
     name: &'static CStr,
@@ -94,13 +97,16 @@ pub(crate) fn depths() -> Result<(usize, usize)> {
     Ok((depth(TX_SIZE)?.unwrap_or(DEFAULT_DEPTH), depth(RX_SIZE)?.unwrap_or(DEFAULT_DEPTH)))
 }
 
+fn peer_timeout() -> Result<Option<Duration>> {
+    Ok(PEER_TIMEOUT_MS.number(1..=u32::MAX as usize)?.map(|ms| Duration::from_millis(ms as u64)))
+}
+
 pub(crate) fn device_options() -> Result<Options> {
     let mut options = Options::default();
     if let Some(job) = JOB.number(0..=(1 << 24) - 1)? {
         options = options.job(job as u32);
     }
-    if let Some(ms) = PEER_TIMEOUT_MS.number(1..=u32::MAX as usize)? {
-        let silence = Duration::from_millis(ms as u64);
+    if let Some(silence) = peer_timeout()? {
         options = options.unreachable_after(silence).unresponsive_after(silence);
     }
     Ok(options)
@@ -111,7 +117,9 @@ pub(crate) fn payload_mtu() -> Result<Option<usize>> {
 }
 
 pub(crate) fn matching() -> Result<Matching> {
-    let mut matching = Matching::default();
+    // A server's ports answer from `fi_domain` on, which may be long before `fi_endpoint`.
+    let wait = peer_timeout()?.unwrap_or(DEFAULT_SERVICE_WAIT);
+    let mut matching = Matching::default().await_peers(SERVICE_KEY, wait);
     if let Some(count) = OVERFLOW_BUFFERS.number(1..=512)? {
         matching = matching.overflow_buffers(count);
     }

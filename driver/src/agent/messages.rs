@@ -10,11 +10,11 @@ use uenic_firmware_iface::queue::{DescriptorFlags, Operation};
 use super::outbound::{Outbound, Progress};
 use super::peers::Note;
 use super::steps::{Step, Work};
-use super::{Agent, Report};
+use super::{Agent, Report, ticks_in};
 use crate::address::Place;
 use crate::matcher::{Numbering, Word};
 use crate::pending::Pending;
-use crate::{Address, Failure};
+use crate::{Address, Failure, Matching};
 
 /// Which step of a message is outstanding.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,8 @@ enum Phase {
     Queued,
     Eager,
     Announcing,
+    /// None: the peer's endpoint is not there yet, and the next tick tries again.
+    Postponed,
     /// None: it waits for a restart.
     Deferred,
     Probing,
@@ -50,12 +52,20 @@ pub(super) struct Sending {
     token: u32,
     /// A restart can overtake the end of the step before it.
     asked: Option<Asked>,
+    times_postponed: u32,
 }
 
 impl Sending {
     #[inline]
     pub(super) fn new(peer: Address, work: Work, is_long: bool) -> Self {
-        Self { peer, work, is_long, phase: Phase::Queued, word: None, token: 0, asked: None }
+        let (phase, word, asked) = (Phase::Queued, None, None);
+        Self { peer, work, is_long, phase, word, token: 0, asked, times_postponed: 0 }
+    }
+
+    fn may_wait(&self, matching: &Matching) -> bool {
+        matching.awaited.is_some_and(|(key, wait)| {
+            key == self.peer.key && u64::from(self.times_postponed) < ticks_in(wait)
+        })
     }
 
     fn is_tagged(&self) -> bool {
@@ -83,6 +93,7 @@ pub(super) struct Messages {
     queued: HashMap<(Place, u32), VecDeque<usize>>,
     /// By the peer's [`listed_place`] and our token.
     long: HashMap<(Place, u32), usize>,
+    postponed: Vec<usize>,
     /// For peers without a key, whose messages have no number to make one from.
     last_token: u32,
 }
@@ -97,17 +108,19 @@ impl Messages {
             numbering: Numbering::new(seed as u32, window),
             queued: HashMap::default(),
             long: HashMap::default(),
+            postponed: Vec::new(),
             last_token: seed as u32,
         }
     }
 
-    pub(super) fn any_long(&self) -> bool {
-        !self.long.is_empty()
+    pub(super) fn need_ticks(&self) -> bool {
+        !(self.long.is_empty() && self.postponed.is_empty())
     }
 
     pub(super) fn clear(&mut self) {
         self.queued.clear();
         self.long.clear();
+        self.postponed.clear();
     }
 }
 
@@ -160,6 +173,10 @@ impl Agent {
             Phase::Eager | Phase::Whole => message.work,
             Phase::Announcing => message.work.turned(Operation::Announce),
             Phase::Probing => Work::new(Operation::Probe, message.work.descriptor.address_handle),
+            Phase::Postponed => {
+                message.times_postponed = message.times_postponed.saturating_add(1);
+                return self.messages.postponed.push(index);
+            }
             Phase::Queued | Phase::Deferred | Phase::Resuming => {
                 let Some(asked) = message.asked.take() else { return };
                 message.phase = Phase::Resuming;
@@ -195,6 +212,11 @@ impl Agent {
                 message.is_long = true;
                 self.messages.long.insert(name, index);
                 self.enter(pending, index, Phase::Announcing);
+            }
+            (Phase::Eager | Phase::Announcing, Err(Failure::EndpointGone))
+                if self.inbox.as_ref().is_some_and(|inbox| message.may_wait(&inbox.matching)) =>
+            {
+                self.enter(pending, index, Phase::Postponed);
             }
             (Phase::Announcing, Err(Failure::PeerUnsupported)) if !message.is_tagged() => {
                 self.enter(pending, index, Phase::Whole);
@@ -260,6 +282,13 @@ impl Agent {
         }
         if message.phase == Phase::Deferred {
             self.enter(pending, index, Phase::Deferred);
+        }
+    }
+
+    pub(super) fn repeat_postponed(&mut self, pending: &mut Pending) {
+        for index in std::mem::take(&mut self.messages.postponed) {
+            let is_long = sending(&mut self.outbound[index]).is_long;
+            self.enter(pending, index, if is_long { Phase::Announcing } else { Phase::Eager });
         }
     }
 

@@ -230,7 +230,7 @@ impl Agent {
                 count.seen = now;
             }
         }
-        let is_waiting = self.messages.any_long()
+        let is_waiting = self.messages.need_ticks()
             || self.pulls.any()
             || self.inbox.as_ref().is_some_and(Inbox::is_troubled);
         self.next_tick = is_waiting.then(|| {
@@ -252,6 +252,7 @@ impl Agent {
             self.probe_receivers(pending);
             self.remind_senders(pending);
         }
+        self.repeat_postponed(pending);
         self.relieve_senders(pending);
     }
 

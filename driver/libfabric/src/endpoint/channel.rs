@@ -292,6 +292,8 @@ impl Channel {
                     total - std::mem::replace(passed_on, total),
                     0,
                 );
+                let Bindable { watches, counts, .. } = bindable;
+                watches.iter_mut().for_each(|(_, watch)| watch.pass_on(counts));
             }
         }
     }

@@ -63,3 +63,81 @@ TEST(an_offer_serves_as_the_hints_for_more_endpoints) {
     OK(fi_inject(b.ep, NULL, 0, introduce(second, &b)));
     CHECK(next_entry(a.rx).op_context == CONTEXT(1));
 }
+
+TEST(a_counter_on_a_region_counts_what_changes_that_region_alone) {
+    open_pair(hints_for(FI_RMA | FI_ATOMIC | FI_RMA_EVENT));
+    uint64_t *memory = calloc(2, LONG_BYTES), one = 1, old;
+    struct fid_mr *first = expose(&b, memory, LONG_BYTES, FI_REMOTE_READ | FI_REMOTE_WRITE, 1);
+    struct fid_mr *second = expose(&b, (char *)memory + LONG_BYTES, 8, FI_REMOTE_WRITE, 2);
+    struct fid_cntr *of_first = open_counter(b.domain), *of_both = open_counter(b.domain);
+    OK(fi_write(a.ep, &one, 8, NULL, PEER, 0, 1, NULL));
+    next_entry(a.tx);
+    EQUAL(fi_mr_bind(first, &of_first->fid, FI_SEND), -FI_EBADFLAGS);
+    EQUAL(fi_mr_bind(first, &open_counter(a.domain)->fid, FI_REMOTE_WRITE), -FI_EDOMAIN);
+    OK(fi_mr_bind(first, &of_first->fid, FI_REMOTE_WRITE));
+    OK(fi_mr_bind(first, &of_both->fid, FI_REMOTE_WRITE));
+    OK(fi_mr_bind(second, &of_both->fid, FI_REMOTE_WRITE));
+
+    OK(fi_write(a.ep, pattern(LONG_BYTES, 1), LONG_BYTES, NULL, PEER, 0, 1, NULL));
+    OK(fi_cntr_wait(of_first, 1, -1));
+    CHECK(has_pattern(memory, LONG_BYTES, 1));
+    OK(fi_write(a.ep, &one, 8, NULL, PEER, 0, 2, NULL));
+    OK(fi_atomic(a.ep, &one, 1, NULL, PEER, 0, 1, FI_UINT64, FI_SUM, NULL));
+    OK(fi_fetch_atomic(a.ep, &one, 1, NULL, &old, NULL, PEER, 0, 1, FI_UINT64, FI_SUM, NULL));
+    OK(fi_fetch_atomic(a.ep, NULL, 1, NULL, &old, NULL, PEER, 0, 1, FI_UINT64, FI_ATOMIC_READ, NULL));
+    OK(fi_read(a.ep, &old, 8, NULL, PEER, 0, 1, NULL));
+    for (int i = 0; i < 6; i++)
+        next_entry(a.tx);
+    await_count(of_first, 3);
+    await_count(of_both, 4);
+
+    EQUAL(fi_close(&of_first->fid), -FI_EBUSY);
+    OK(fi_close(&first->fid));
+    OK(fi_close(&of_first->fid));
+    OK(fi_inject_write(a.ep, &one, 8, PEER, 0, 2));
+    await_count(of_both, 5);
+}
+
+/* Opens the client, and all of the server but its endpoint. */
+static void start_client_first(void) {
+    struct fi_info *hints = hints_for(FI_MSG), *server, *client;
+    OK(fi_getinfo(API, "127.0.0.1", "9228", FI_SOURCE, hints, &server));
+    OK(fi_getinfo(API, "127.0.0.1", "9228", 0, hints, &client));
+    prepare(&b, server);
+    OK(fi_close(&b.ep->fid));
+    prepare(&a, client);
+    enable(&a, 0);
+    EQUAL(fi_av_insert(a.av, client->dest_addr, 1, NULL, 0, NULL), 1);
+}
+
+FALLBACK_TEST(messages_wait_in_order_for_a_service_whose_endpoint_comes_late) {
+    size_t lens[] = {8, LONG_BYTES, 64, 8};
+    struct fi_cq_tagged_entry entry;
+    start_client_first();
+    for (unsigned i = 0; i < 3; i++)
+        OK(fi_send(a.ep, pattern(lens[i], i), lens[i], NULL, PEER, NULL));
+    EQUAL(fi_cq_sread(a.tx, &entry, 1, NULL, 250), -FI_EAGAIN);
+    OK(fi_endpoint(b.domain, b.info, &b.ep, NULL));
+    OK(fi_ep_bind(b.ep, &b.av->fid, 0));
+    enable(&b, 0);
+    /* It arrives before the others are repeated. */
+    OK(fi_send(a.ep, pattern(lens[3], 3), lens[3], NULL, PEER, NULL));
+    char *into = malloc(LONG_BYTES);
+    for (unsigned i = 0; i < COUNT(lens); i++) {
+        OK(fi_recv(b.ep, into, LONG_BYTES, NULL, FI_ADDR_UNSPEC, NULL));
+        EQUAL(next_entry(b.rx).len, lens[i]);
+        CHECK(has_pattern(into, lens[i], i));
+        next_entry(a.tx);
+    }
+}
+
+FALLBACK_TEST(a_service_whose_endpoint_never_comes_is_given_up) {
+    setenv("FI_UENIC_PEER_TIMEOUT_MS", "500", 1);
+    struct fi_cq_tagged_entry entry;
+    start_client_first();
+    double start = seconds();
+    OK(fi_send(a.ep, "", 1, NULL, PEER, NULL));
+    EQUAL(fi_cq_sread(a.tx, &entry, 1, NULL, -1), -FI_EAVAIL);
+    EQUAL(next_error(a.tx).err, FI_ECONNREFUSED);
+    CHECK(seconds() - start >= 0.5);
+}
