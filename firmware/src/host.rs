@@ -12,10 +12,6 @@ use crate::errand::{self, Purpose};
 use crate::work_queue::{BURST, WorkQueue, host_index_span};
 use crate::{Datapath, Firmware, QUEUE_ROUNDS};
 
-/// No endpoint holds more than this share of the sender's messages, so that one whose peer is
-/// dead leaves room for the others.
-const MESSAGE_SHARE: usize = 2;
-
 /// A descriptor that a core can load by whole words.
 #[derive(Clone, Copy, FromBytes, IntoBytes)]
 #[repr(C, align(4))]
@@ -150,7 +146,7 @@ impl<S: Storage> Firmware<S> {
         }
         let unfinished = usize::from(self.station.objects.endpoints[id].unfinished_sends);
         let free = self.sender.room() - self.reserved_messages;
-        let share = (self.message_capacity / MESSAGE_SHARE).saturating_sub(unfinished);
+        let share = self.endpoint_messages.saturating_sub(unfinished);
         let room =
             free.saturating_sub(self.station.objects.endpoints.capacity()).min(share).min(BURST);
         if room > 0 || unfinished > 0 {

@@ -69,7 +69,7 @@ pub struct Firmware<S: Storage> {
     admin: Option<admin::Admin>,
     /// Room in the sender that is promised to fetches under way.
     reserved_messages: usize,
-    message_capacity: usize,
+    endpoint_messages: usize,
     context_capacity: usize,
     /// The last failure that was logged, and when the same may be logged again.
     logged_failure: ([u32; 4], Instant),
@@ -124,7 +124,9 @@ impl<S: Storage> Firmware<S> {
             trimmed_dscps: [11, 15],
             admin: None,
             reserved_messages: 0,
-            message_capacity: profile.sender.messages.into(),
+            endpoint_messages: usize::from(profile.sender.messages)
+                * usize::from(profile.endpoint_share_percent)
+                / 100,
             context_capacity: profile.sender.contexts.min(profile.receiver.contexts).into(),
             logged_failure: Default::default(),
             station: Station {

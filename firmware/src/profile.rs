@@ -18,6 +18,9 @@ pub struct Profile {
     pub regions: u16,
     /// Buffers that each endpoint can keep for resumed sends: a power of two.
     pub reservations: u16,
+    /// The most of the sender's messages that one endpoint holds, so that one whose peer is dead
+    /// leaves room for the others.
+    pub endpoint_share_percent: u16,
     /// Receives that each endpoint fetches ahead: a power of two, up to 32.
     pub receives_ahead: u16,
     /// Senders that endpoints can hold back.
@@ -38,6 +41,7 @@ impl Profile {
         completion_queues: 64,
         regions: 1024,
         reservations: 64,
+        endpoint_share_percent: 50,
         receives_ahead: 32,
         held_senders: 1024,
         sender: sender::Capacity {
@@ -83,12 +87,13 @@ impl Profile {
             completion_queues: size(memory_bytes, 8, 16),
             regions: size(memory_bytes, 32, 128),
             reservations: size(memory_bytes, 2, 4),
+            endpoint_share_percent: size(memory_bytes, 80, 50),
             receives_ahead: size(memory_bytes, 16, 32),
             held_senders: size(memory_bytes, 8, 32),
             sender: sender::Capacity {
                 peers: size(memory_bytes, 64, 256),
                 contexts: size(memory_bytes, 64, 256),
-                messages: size(memory_bytes, 48, 192),
+                messages: size(memory_bytes, 56, 192),
                 packets: size(memory_bytes, 32, 144),
                 congested_peers: size(memory_bytes, 4, 16),
             },
@@ -112,6 +117,7 @@ impl Profile {
         completion_queues: 256,
         regions: 16384,
         reservations: 64,
+        endpoint_share_percent: 50,
         receives_ahead: 32,
         held_senders: 4096,
         sender: sender::Capacity {
@@ -134,7 +140,7 @@ impl Profile {
             min_probe_ns: 100_000,
             min_loss_age_ns: 0,
             // An ACK costs both ends a system call, and a sender that waits for one says so.
-            ack_delay_ns: 60_000,
+            ack_delay_ns: 120_000,
             ack_bytes: 256 << 10,
             // A socket has one source port, and one GSO send holds at most this much.
             paths: PORT_BLOCK_LEN,

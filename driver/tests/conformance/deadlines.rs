@@ -79,8 +79,8 @@ pub fn a_dead_peer_holds_up_no_other(setup: Setup) {
     let to_dead = a.handle_for(&rig.node(2));
     rig.kill(2);
     a.send(&to_dead, 100, 32 << 20);
-    // The smallest card lets one endpoint have 96 messages under way.
-    (101..180).for_each(|number| a.send(&to_dead, number, 100));
+    // The smallest card lets one endpoint have 44 messages under way.
+    (101..140).for_each(|number| a.send(&to_dead, number, 100));
     // `deliver` would see any of those complete.
     a.deliver(&mut b, 1, 100);
     a.deliver(&mut b, 2, 1 << 20);

@@ -22,6 +22,7 @@ pub fn test() -> Result<()> {
     summary.run("firmware: the tests that need it", || {
         workspace::cargo()
             .args(["test", "--workspace", "--tests", "--no-fail-fast", "--", "--ignored"])
+            .args(["--skip", crate::net::IPV6_CONFORMANCE])
             .env("UENIC_FIRMWARE_DIR", &folder)
             .env("UENIC_IMGTOOL", install::python_tools()?.join("imgtool"))
             .env("UENIC_PROMTOOL", install::promtool()?)
