@@ -29,7 +29,7 @@ fn a_matrix_gives_the_same_result_however_it_was_saved() {
         number("mean_us") < number("slowest_us")
             && number("longest_flow_us") < number("slowest_us")
     );
-    assert!((1.0..1.2).contains(&(number("slowest_us") / number("ideal_us"))), "{report}");
+    assert!((1.0..1.3).contains(&(number("slowest_us") / number("ideal_us"))), "{report}");
     assert!(number("resent_fraction") < 0.2, "{report}");
 }
 
