@@ -65,6 +65,7 @@ pub struct Request<'a> {
     pub(crate) data: Option<u64>,
     pub(crate) counter: Option<&'a Counter>,
     pub(crate) is_quiet: bool,
+    pub(crate) is_unhurried: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +109,15 @@ impl<'a> Request<'a> {
     #[inline]
     fn new(action: Action<'a>, payload: impl Into<Payload<'a>>) -> Self {
         let payload = payload.into();
-        Self { action, payload, tag: None, data: None, counter: None, is_quiet: false }
+        Self {
+            action,
+            payload,
+            tag: None,
+            data: None,
+            counter: None,
+            is_quiet: false,
+            is_unhurried: false,
+        }
     }
 
     /// Sends one message. It completes when the peer has it, in a receive buffer or among its
@@ -229,5 +238,13 @@ impl<'a> Request<'a> {
     #[inline]
     pub fn quiet(self) -> Self {
         Self { is_quiet: true, ..self }
+    }
+
+    /// Says that nobody waits for a send's completion. It leaves as soon, but may complete some tens
+    /// of microseconds later, as one ACK then serves several. On the UDP fallback that makes an
+    /// exchange of short messages between matching endpoints quicker.
+    #[inline]
+    pub fn unhurried(self) -> Self {
+        Self { is_unhurried: true, ..self }
     }
 }

@@ -6,15 +6,17 @@ mod loopback;
 use std::io::IoSliceMut;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
 
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg};
 use rustix::net::sockopt;
-use uenic::{CompletionQueue, Device, Endpoint, EndpointConfig, Operation, Transport};
+use uenic::{CompletionQueue, Device, Endpoint, EndpointConfig, Operation, Request, Transport};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const ECN_MASK: u8 = 0b11;
+const ECN_CAPABLE: u8 = 0b10;
 const ECN_CONGESTION: u8 = 0b11;
 /// In the second byte of an ACK.
 const ECHOED_MARK: u8 = 0x20;
@@ -42,7 +44,10 @@ impl Side {
 
 /// A socket at the start of a block of ports, below those that devices choose.
 fn bare_peer(ip: IpAddr) -> UdpSocket {
-    let peer = (100..700).find_map(|block| UdpSocket::bind((ip, 16 * block)).ok()).unwrap();
+    // An earlier peer's port may still get resends.
+    static NEXT_BLOCK: AtomicU16 = AtomicU16::new(100);
+    let bind = |_| UdpSocket::bind((ip, 16 * NEXT_BLOCK.fetch_add(1, Relaxed))).ok();
+    let peer = (0..100).find_map(bind).unwrap();
     peer.set_read_timeout(Some(PATIENCE)).unwrap();
     match ip {
         IpAddr::V4(_) => sockopt::set_ip_recvtos(&peer, true).unwrap(),
@@ -81,14 +86,15 @@ fn send_like_a_marked_card(peer: &UdpSocket) {
 }
 
 #[test]
-fn a_mark_is_echoed_also_without_a_udp_checksum() {
+fn data_leaves_ecn_capable_and_a_mark_is_echoed_also_without_a_udp_checksum() {
     for ip in LOOPBACKS {
         let (peer, mut sender, mut receiver) = (bare_peer(ip), Side::on(ip), Side::on(ip));
         let (own, mut address) = (peer.local_addr().unwrap(), receiver.endpoint.address());
         let to = SocketAddr::new(ip, std::mem::replace(&mut address.port, own.port()));
         let handle = sender.device.address_handle(address).unwrap();
         sender.endpoint.send(&handle, sender.device.buffer(8).unwrap(), 0).unwrap();
-        let (request, _) = next_datagram(&peer);
+        let (request, traffic_class) = next_datagram(&peer);
+        assert_eq!(traffic_class & ECN_MASK, ECN_CAPABLE, "{ip}");
 
         receiver.endpoint.receive(receiver.device.buffer(8).unwrap(), 0).unwrap();
         send_like_a_marked_card(&peer);
@@ -118,5 +124,21 @@ fn the_end_of_a_burst_leaves_though_its_application_never_calls_again() {
             sender.endpoint.send(&peer, buffer, 0).unwrap();
         }
         (0..MESSAGES).for_each(|_| assert_eq!(receiver.next(), Operation::Receive));
+    }
+}
+
+#[test]
+fn an_unhurried_send_demands_an_ack_only_when_it_is_resent() {
+    const RESENT: u8 = 0x10;
+    const DEMANDS_ACK: u8 = 0x08;
+    for (is_unhurried, first_flags) in [(false, DEMANDS_ACK), (true, 0)] {
+        let (peer, mut sender) = (bare_peer(LOOPBACKS[0]), Side::on(LOOPBACKS[0]));
+        let mut address = sender.endpoint.address();
+        address.port = peer.local_addr().unwrap().port();
+        let handle = sender.device.address_handle(address).unwrap();
+        let request = Request::send(&handle, b"gradient").tag(1);
+        sender.endpoint.post(if is_unhurried { request.unhurried() } else { request }, 0).unwrap();
+        let flags = [(); 2].map(|()| next_datagram(&peer).0[1] & (RESENT | DEMANDS_ACK));
+        assert_eq!(flags, [first_flags, RESENT | DEMANDS_ACK]);
     }
 }

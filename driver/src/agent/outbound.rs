@@ -129,6 +129,7 @@ impl Agent {
         let mut flags = DescriptorFlags(0);
         flags.set_is_tagged(tag.is_some());
         flags.set_has_data(data.is_some());
+        flags.set_is_unhurried(request.is_unhurried && matches!(verb, Verb::Send));
         (work.descriptor.flags, work.extension.data) = (flags.0, data.unwrap_or(0).into());
 
         let in_place = payload.buffer().filter(|buffer| may_split || buffer.is_one_span());

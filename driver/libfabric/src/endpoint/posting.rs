@@ -232,6 +232,7 @@ impl Posting<'_> {
         fetch: Option<Fetch>,
     ) -> Result<isize> {
         let (context, _peer) = (self.call.context, Some(Arc::clone(peer)));
+        let request = if self.call.is_silent { request.unhurried() } else { request };
         self.post(request, Pending { context, flags, buf: 0, fetch, _peer })
     }
 
