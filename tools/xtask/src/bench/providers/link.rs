@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::command::{Run, Running};
 use crate::net::namespace::{Host, User, VETH, lossy_link};
 
-const RUN_LIMIT: Duration = Duration::from_secs(60);
+const RUN_LIMIT: Duration = Duration::from_secs(12);
 /// Where `fi_pingpong` agrees on its start and its end.
 const CONTROL_PORT: u16 = 47592;
 /// A RUD request is of PDS type 2, and its `retx` flag is the header's twelfth bit.

@@ -19,15 +19,15 @@ struct Setting {
     name: &'static str,
     mtu: u32,
     has_offloads: bool,
-    /// How long each run should take.
-    run_us: f64,
+    /// Divides the length of each run.
+    brevity: u32,
 }
 
 /// The targets are for the first.
 const SETTINGS: [Setting; 3] = [
-    Setting { name: "jumbo", mtu: 9000, has_offloads: false, run_us: 400e3 },
-    Setting { name: "offloads", mtu: 9000, has_offloads: true, run_us: 100e3 },
-    Setting { name: "mtu1500", mtu: 1500, has_offloads: false, run_us: 100e3 },
+    Setting { name: "jumbo", mtu: 9000, has_offloads: false, brevity: 1 },
+    Setting { name: "offloads", mtu: 9000, has_offloads: true, brevity: 4 },
+    Setting { name: "mtu1500", mtu: 1500, has_offloads: false, brevity: 4 },
 ];
 
 struct Row {
@@ -35,8 +35,8 @@ struct Row {
     program: Program,
     message_bytes: u32,
     loss: f64,
-    /// The count of a first run, which only finds the count for the others. None has fewer.
-    least_count: u32,
+    /// The length of a run for each of the [`PROVIDERS`]. TCP's are long enough to meet its timeouts.
+    counts: [u32; PROVIDERS.len()],
     comparisons: &'static [Comparison],
 }
 
@@ -67,10 +67,10 @@ const ROWS: [Row; 6] = {
         name: &'static str,
         (program, message_bytes): (Program, u32),
         loss: f64,
-        least_count: u32,
+        [ours, tcp, rxd]: [u32; 3],
         comparisons: &'static [Comparison],
     ) -> Row {
-        Row { name, program, message_bytes, loss, least_count, comparisons }
+        Row { name, program, message_bytes, loss, counts: [ours, tcp, tcp, rxd], comparisons }
     }
     const LONG: (Program, u32) = (FiPingpong, 1 << 20);
     const P99: Comparison = Comparison { figure: "p99_us", rival: Rxd, target: AtMost(0.25) };
@@ -79,14 +79,32 @@ const ROWS: [Row; 6] = {
             "64B",
             (FiPingpong, 64),
             0.0,
-            2000,
+            [30_000, 30_000, 20_000],
             const { &[mean(Tcp, AtMost(1.0)), mean(Rxd, AtMost(0.6))] },
         ),
-        row("1MiB", LONG, 0.0, 8, const { &[mean(Tcp, AtLeast(0.55)), mean(Rxd, AtLeast(4.0))] }),
-        row("1MiB-1%", LONG, 0.01, 4, const { &[mean(Tcp, AtLeast(2.0))] }),
-        row("1MiB-5%", LONG, 0.05, 2, const { &[mean(Tcp, AtLeast(10.0))] }),
-        row("64B-1%", (Latency, 64), 0.01, 100, const { &[mean(Rxd, AtMost(0.6)), P99] }),
-        row("stream", (Rate, 64), 0.0, 5000, const { &[mean(Tcp, AtLeast(3.0))] }),
+        row(
+            "1MiB",
+            LONG,
+            0.0,
+            [150, 150, 25],
+            const { &[mean(Tcp, AtLeast(0.55)), mean(Rxd, AtLeast(4.0))] },
+        ),
+        row("1MiB-1%", LONG, 0.01, [150, 100, 12], const { &[mean(Tcp, AtLeast(2.0))] }),
+        row("1MiB-5%", LONG, 0.05, [100, 8, 4], const { &[mean(Tcp, AtLeast(10.0))] }),
+        row(
+            "64B-1%",
+            (Latency, 64),
+            0.01,
+            [15_000, 200, 15_000],
+            const { &[mean(Rxd, AtMost(0.6)), P99] },
+        ),
+        row(
+            "stream",
+            (Rate, 64),
+            0.0,
+            [100_000, 50_000, 20_000],
+            const { &[mean(Tcp, AtLeast(3.0))] },
+        ),
     ]
 };
 
@@ -130,22 +148,29 @@ fn build_tools() -> Result<Tools> {
     Ok(tools)
 }
 
+/// A rival can hang when the last packet of a run is lost, since `fi_pingpong` then stops polling.
+fn retry(provider: &str, error: anyhow::Error, again: impl Fn() -> Result<Value>) -> Result<Value> {
+    if provider == PROVIDERS[0] {
+        return Err(error);
+    }
+    println!("Running {provider} again: {error:#}");
+    again().or_else(|_| again())
+}
+
 fn measure(report: &mut Report, tools: &Tools, setting: &Setting, row: &Row) -> Result<()> {
     let link = Link::new(tools, setting.mtu, row.loss, setting.has_offloads)?;
     if row.loss > 0.0 && row.program == Program::FiPingpong {
         link.spare_control_connection()?;
     }
     let run = |provider, count| link.run(row.program, provider, row.message_bytes, count);
-    let mut counts = [0; PROVIDERS.len()];
-    for (provider, count) in PROVIDERS.iter().zip(&mut counts) {
-        let transfers = if row.program == Program::Rate { 1.0 } else { 2.0 };
-        let iteration_us = transfers * number(&run(provider, row.least_count)?, "/mean_us")?;
-        *count = row.least_count.max((setting.run_us / iteration_us) as u32);
-    }
+    let counts = row.counts.map(|count| count.div_ceil(setting.brevity));
     let mut runs: [Vec<Value>; PROVIDERS.len()] = Default::default();
     for _ in 0..ROUNDS {
         for ((provider, count), runs) in PROVIDERS.iter().zip(counts).zip(&mut runs) {
-            runs.push(run(provider, count)?);
+            runs.push(
+                run(provider, count)
+                    .or_else(|error| retry(provider, error, || run(provider, count)))?,
+            );
         }
     }
 
