@@ -80,6 +80,7 @@ impl Endpoint {
                 not_ready_retries: retries_code(config.not_ready_retries)?,
                 eager_limit_bytes: (eager_limit as u32).into(),
                 flags: config.flags().0,
+                management: config.management.into(),
                 ..zerocopy::FromZeros::new_zeroed()
             };
             (address.pid, address.index) = create_at_free_place(shared, config, command)?;

@@ -187,7 +187,10 @@ commands! {
         /// [`EndpointFlags`].
         pub flags: u8,
         /// Zero.
-        pub reserved: [u8; 3],
+        pub reserved: u8,
+        /// Zero, unless it is a UUD endpoint for [management](crate::management): then the key of the
+        /// partition that it is tied to, `OF_JOB` or `ANY`.
+        pub management: U16,
     }
 
     /// Destroys an endpoint. What it has outstanding gets no completion; the driver flushes it.

@@ -12,6 +12,7 @@ mod handle;
 pub mod image;
 pub mod inspect;
 pub mod log;
+pub mod management;
 pub mod queue;
 pub mod retained;
 mod state;
