@@ -59,6 +59,9 @@ pub enum Error {
         /// How much it holds.
         limit: usize,
     },
+    /// A limit of the broker's is in the way. Nothing was changed.
+    #[error(transparent)]
+    OverLimit(#[from] crate::policy::OverLimit),
     /// Another endpoint already has the address.
     #[error(
         "job {job} already has an endpoint at PID {pid}, index {index}; choose another, or let the driver choose"
@@ -169,6 +172,7 @@ impl From<Error> for io::Error {
             Error::Forbidden { .. } => io::ErrorKind::PermissionDenied,
             Error::InUse { .. } | Error::Unavailable { .. } => io::ErrorKind::ResourceBusy,
             Error::AddressInUse { .. } => io::ErrorKind::AddrInUse,
+            Error::OverLimit(_) => io::ErrorKind::QuotaExceeded,
             Error::KeyInUse(_) => io::ErrorKind::AlreadyExists,
             Error::InvalidArgument(_) => io::ErrorKind::InvalidInput,
             Error::Unsupported(_) => io::ErrorKind::Unsupported,

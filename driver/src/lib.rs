@@ -85,6 +85,7 @@ mod open;
 mod options;
 mod pci;
 mod pending;
+pub mod policy;
 mod port;
 mod region;
 mod request;

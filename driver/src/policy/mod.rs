@@ -1,0 +1,30 @@
+//! What a broker decides by: its jobs, the limits on what they hold, and the partitions.
+//!
+//! Nothing here touches a device. The broker asks before it grants anything, and makes the device
+//! match after each change.
+
+mod group;
+mod jobs;
+mod ledger;
+mod limits;
+mod orders;
+mod partition_file;
+mod partitions;
+mod reports;
+mod rules;
+mod store;
+mod syntax;
+
+pub(crate) use group::Credentials;
+pub use group::Group;
+pub use jobs::JobSpec;
+pub(crate) use ledger::ClientId;
+pub use ledger::{Amounts, Holder, Meter, OverLimit};
+pub use limits::{Limits, Resource};
+pub(crate) use orders::Order;
+pub(crate) use partitions::Members;
+pub use partitions::{DEFAULT_PARTITION, Membership, Partition, Partitions};
+pub use reports::{GroupReport, JobReport, JobsReport, LimitsReport};
+pub(crate) use rules::Policy;
+pub use rules::Settings;
+pub use syntax::SyntaxError;

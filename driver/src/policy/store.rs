@@ -1,0 +1,112 @@
+//! The files that outlast a broker: JSON with a version, replaced atomically.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// Rises with any change that an older broker would misread.
+const VERSION: u64 = 1;
+const LONGEST_FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Contents<T> {
+    version: u64,
+    state: T,
+}
+
+pub(super) struct Store(pub(super) PathBuf);
+
+impl Store {
+    fn folder(&self) -> &Path {
+        self.0.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    fn unusable(&self, cause: String, remedy: &str) -> Error {
+        Error::Unavailable { device: self.0.display().to_string(), cause, remedy: remedy.into() }
+    }
+
+    /// Keeps other brokers from changing the file until the result is dropped.
+    pub(super) fn lock(&self) -> Result<File> {
+        let path = self.0.with_added_extension("lock");
+        let open = || {
+            fs::create_dir_all(self.folder())?;
+            OpenOptions::new().append(true).create(true).mode(0o600).open(&path)
+        };
+        let file = open().map_err(Error::os(format!("make {}", path.display())))?;
+        // A broker must not wait for ever on another that is stopped.
+        for _ in 0..100 {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(fs::TryLockError::WouldBlock) => {
+                    std::thread::sleep(crate::control::RETRY_PAUSE)
+                }
+                Err(error) => return Err(Error::os(format!("lock {}", path.display()))(error)),
+            }
+        }
+        Err(Error::InUse {
+            device: self.0.display().to_string(),
+            cause: "another broker has this file".into(),
+            remedy: "stop that one, or give this one a state file of its own".into(),
+        })
+    }
+
+    /// The default if there is no file.
+    pub(super) fn load<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        let mut bytes = Vec::new();
+        let read = |file: File| file.take(LONGEST_FILE_BYTES).read_to_end(&mut bytes);
+        match File::open(&self.0).and_then(read) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(T::default()),
+            read => read.map_err(Error::os(format!("read {}", self.0.display())))?,
+        };
+        // Not serde's own text, which can quote a key.
+        let damaged = |error: serde_json::Error| {
+            let (line, column) = (error.line(), error.column());
+            let cause = format!("the broker's state is damaged at line {line}, column {column}");
+            self.unusable(cause, "it was left as it is; restore it, or move it away to start anew")
+        };
+        let Versioned { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if version != VERSION {
+            return Err(self.unusable(
+                format!("its format has version {version}, and this uenic reads version {VERSION}"),
+                "it was left as it is; use the uenic that wrote it, or move it away to start anew",
+            ));
+        }
+        serde_json::from_slice(&bytes).map(|Contents { state, .. }| state).map_err(damaged)
+    }
+
+    /// A crash leaves the old contents or the new. The caller holds the [lock](Self::lock).
+    pub(super) fn save(&self, state: &impl Serialize) -> Result<()> {
+        let draft = self.0.with_added_extension("new");
+        let replace = || {
+            let mut bytes = serde_json::to_vec_pretty(&Contents { version: VERSION, state })?;
+            bytes.push(b'\n');
+            if bytes.len() as u64 > LONGEST_FILE_BYTES {
+                return Err(ErrorKind::FileTooLarge.into());
+            }
+            // It may hold keys, so it is never a file, or a link, that was there before.
+            let _ = fs::remove_file(&draft);
+            let mut file =
+                OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+            file.write_all(&bytes)?;
+            file.sync_all()?;
+            fs::rename(&draft, &self.0)?;
+            File::open(self.folder())?.sync_all()
+        };
+        replace().map_err(|error: io::Error| {
+            let _ = fs::remove_file(&draft);
+            Error::os(format!("write {}", self.0.display()))(error)
+        })
+    }
+}
