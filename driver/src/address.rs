@@ -261,6 +261,7 @@ impl AddressHandle {
                 pid: address.pid.into(),
                 index: address.index.into(),
                 is_absolute: u16::from(address.is_absolute).into(),
+                process: 0.into(),
             })?;
             Ok(Self { device: Arc::clone(device), handle, address })
         })

@@ -69,8 +69,11 @@ pub enum Failure {
         "the peer refused every attempt, because its table of delivery contexts or messages is full"
     )]
     PeerFull,
-    /// Other peers held all of this device's delivery contexts for twice a peer's deadline.
-    #[error("the device's table of delivery contexts stayed full; send to fewer peers at once")]
+    /// Other peers held all the delivery contexts that the device has, or that the job may have, for
+    /// twice a peer's deadline.
+    #[error(
+        "the device's table of delivery contexts, or the job's share of it, stayed full; send to fewer peers at once"
+    )]
     ContextsFull,
     /// The path passes short packets, but not one of the payload MTU.
     #[error(
@@ -93,6 +96,11 @@ pub enum Failure {
     /// The atomic's address is no multiple of its element's size.
     #[error("the atomic's address is no multiple of its element's size")]
     Unaligned,
+    /// The job's partition bars the peer. If it was changed meanwhile, part may have arrived.
+    #[error(
+        "the job's partition bars this peer: one of the two is no member, or both are limited members"
+    )]
+    Partitioned,
     /// The receive holds only the start of its message, which has
     /// [`message_len`](crate::Completion::message_len) bytes.
     #[error("the message is longer than the receive buffer, which holds its start")]
@@ -128,6 +136,7 @@ impl Failure {
                 | Unreachable
                 | PeerFull
                 | PathMtu
+                | Partitioned
                 | DeviceFailed
         )
     }
@@ -171,6 +180,7 @@ impl Failure {
             Status::RemoteFeatureMismatch => Self::PeerUnsupported,
             Status::RemoteExhausted => Self::PeerFull,
             Status::NoContext => Self::ContextsFull,
+            Status::Partitioned => Self::Partitioned,
         })
     }
 }

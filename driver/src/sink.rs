@@ -113,8 +113,8 @@ impl Sink {
             address: memory.iova().into(),
             vector: (vector as u16).into(),
             depth_log2,
-            reserved: 0,
             notices: (notices as u32).into(),
+            ..zerocopy::FromZeros::new_zeroed()
         })?;
         let books = Mutex::new(Books {
             pending: Pending::new(depth),

@@ -152,7 +152,7 @@ impl Window {
                     len_bytes: (memory.len() as u64).into(),
                     key: key.into(),
                     rights: access.rights,
-                    reserved: [0; 3],
+                    ..zerocopy::FromZeros::new_zeroed()
                 })? {
                     Ok(_) => {
                         let key = RemoteKey(flag | u64::from(key));

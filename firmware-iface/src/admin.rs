@@ -135,7 +135,7 @@ commands! {
     Drain = 4 [0] {}
 
     /// Makes a completion queue.
-    CreateCompletionQueue = 5 [20] {
+    CreateCompletionQueue = 5 [26] {
         /// Its name.
         pub handle: Handle,
         /// The IOVA of its control area.
@@ -148,6 +148,10 @@ commands! {
         pub reserved: u8,
         /// How many of them are kept for [notices](crate::queue).
         pub notices: U32,
+        /// A tenant's job.
+        pub job: U32,
+        /// The [tenant](crate::jobs) whose it is, within the job; zero for the device's owner.
+        pub process: U16,
     }
 
     /// Destroys a completion queue that no endpoint uses.
@@ -157,7 +161,7 @@ commands! {
     }
 
     /// Makes an endpoint: ready, or for SRD in the `Reset` state. Refused as busy if its address is taken.
-    CreateEndpoint = 7 [48] {
+    CreateEndpoint = 7 [50] {
         /// Its name.
         pub handle: Handle,
         /// Where its sends and receives complete.
@@ -191,6 +195,8 @@ commands! {
         /// Zero, unless it is a UUD endpoint for [management](crate::management): then the key of the
         /// partition that it is tied to, `OF_JOB` or `ANY`.
         pub management: U16,
+        /// The [tenant](crate::jobs) whose it is, within the job; zero for the device's owner.
+        pub process: U16,
     }
 
     /// Destroys an endpoint. What it has outstanding gets no completion; the driver flushes it.
@@ -210,12 +216,14 @@ commands! {
         pub address: U64,
         /// Its size.
         pub len_bytes: U64,
-        /// What peers call it: unique within the job.
+        /// What peers call it: unique within the job and process.
         pub key: U32,
         /// [`Rights`].
         pub rights: u8,
         /// Zero.
-        pub reserved: [u8; 3],
+        pub reserved: u8,
+        /// The [tenant](crate::jobs) whose it is, within the job; zero for the device's owner.
+        pub process: U16,
     }
 
     /// Takes a region back, and fails what peers are doing with it. Refused as busy while a
@@ -226,7 +234,7 @@ commands! {
     }
 
     /// Makes an address handle.
-    CreateAddressHandle = 11 [36] {
+    CreateAddressHandle = 11 [38] {
         /// Its name.
         pub handle: Handle,
         /// Whose it is.
@@ -243,6 +251,8 @@ commands! {
         pub index: U16,
         /// 1 if its address is absolute, and so the same in every job.
         pub is_absolute: U16,
+        /// The [tenant](crate::jobs) whose it is, within the job; zero for the device's owner.
+        pub process: U16,
     }
 
     /// Destroys an address handle, and flushes the sends that use it.
@@ -342,6 +352,56 @@ commands! {
         /// Which.
         pub handle: Handle,
     }
+
+    /// Puts a job in the [table](crate::jobs), or changes it, also while traffic runs.
+    SetJob = 23 [12] {
+        /// Its JobID.
+        pub job: U32,
+        /// The most delivery contexts that it may open. Those that are open stay so.
+        pub contexts: U32,
+        /// The key of its partition.
+        pub partition: U16,
+        /// Zero.
+        pub reserved: U16,
+    }
+
+    /// Destroys all that a job's processes have, and takes it out of the table. It is never busy.
+    DestroyJob = 24 [4] {
+        /// Its JobID.
+        pub job: U32,
+    }
+
+    /// Destroys all that one process has. It is never busy.
+    DestroyProcess = 25 [6] {
+        /// Its JobID.
+        pub job: U32,
+        /// Its number; not zero.
+        pub process: U16,
+    }
+
+    /// Answers with a [`JobReport`](crate::jobs::JobReport).
+    QueryJob = 26 [4] {
+        /// Its JobID.
+        pub job: U32,
+    }
+
+    /// Adds a rule to those that [`CommitRules`] will put in force. Of two for one partition and
+    /// address, the later counts.
+    StageRule = 27 [20] {
+        /// An IPv6 address, or an IPv4 address mapped into one. All zeros stand for every peer
+        /// that has no rule of its own.
+        pub ip: [u8; 16],
+        /// The partition's key.
+        pub partition: U16,
+        /// 1 to admit the peer, 0 to bar it.
+        pub admits: U16,
+    }
+
+    /// Changes all partitions in one step, also while traffic runs.
+    CommitRules = 28 [1] {
+        /// A [`Commit`](crate::jobs::Commit).
+        pub commit: u8,
+    }
 }
 
 codes! {
@@ -411,7 +471,7 @@ codes! {
 
 layout! {
     /// The reply to [`QueryDevice`]: what the firmware offers, and the size of each table.
-    Limits [28] {
+    Limits [36] {
         /// Bit `n` is set if the firmware offers the [`Service`] with code `n`.
         pub services: U32,
         /// Endpoints.
@@ -426,6 +486,10 @@ layout! {
         pub contexts: U32,
         /// Buffers that each endpoint can keep for resumed sends: a power of two.
         pub reservations: U32,
+        /// Tenants' jobs. Zero if the firmware cannot keep tenants apart.
+        pub jobs: U32,
+        /// Rules in force, for all partitions together. As many again can be staged.
+        pub partition_rules: U32,
     }
 }
 

@@ -142,4 +142,8 @@ counters! {
     rx_trimmed,
     /// Packets sent that an ACK showed to have been marked with ECN.
     rx_ecn_echoes,
+    /// Operations not sent, or given up, because a partition bars their peer.
+    tx_partition_viol,
+    /// Requests refused because a partition bars their sender.
+    rx_partition_viol,
 }

@@ -11,6 +11,7 @@ pub mod event;
 mod handle;
 pub mod image;
 pub mod inspect;
+pub mod jobs;
 pub mod log;
 pub mod management;
 pub mod queue;

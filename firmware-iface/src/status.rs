@@ -56,5 +56,7 @@ crate::codes! {
         RemoteBadAtomic = 39,
         /// The atomic's address is no multiple of its element's size.
         RemoteUnaligned = 40,
+        /// The job's partition bars the peer.
+        Partitioned = 41,
     }
 }

@@ -200,6 +200,7 @@ impl<S: Storage> Firmware<S> {
                 arguments::<admin::DestroyAddressHandle>(request)?.handle,
                 datapath,
             ),
+            _ => Err(AdminStatus::Unsupported),
         }
     }
 
@@ -218,6 +219,8 @@ impl<S: Storage> Firmware<S> {
             address_handles: size(self.station.objects.address_handles.capacity()),
             contexts: size(self.context_capacity),
             reservations: size(self.station.objects.reservations_each()),
+            jobs: size(0),
+            partition_rules: size(0),
         }
     }
 
