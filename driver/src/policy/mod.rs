@@ -14,6 +14,8 @@ mod reports;
 mod rules;
 mod store;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use group::Credentials;
 pub use group::Group;

@@ -53,8 +53,8 @@ impl Policy {
         enforce: Enforce,
     ) -> Result<Value> {
         self.refresh();
+        self.rules.own.jobs.wake(now, self.settings.job_rest);
         let mut next = self.rules.own.clone();
-        next.jobs.wake(now, self.settings.job_rest);
         match order {
             Order::Jobs => return Ok(json!(self.jobs_report(now))),
             Order::Limits => return Ok(json!(self.limits_report())),

@@ -231,7 +231,7 @@ fn add_member(partition: &mut Partition, entry: &Entry, default: Membership) -> 
     } else if ABSENT_PORTS.iter().any(|port| word.is(port)) {
         kind()?;
     } else {
-        let hint = match value.and_then(|value| syntax::number(value.text)) {
+        let hint = match value.and_then(|value| syntax::number(value.text.split(':').next()?)) {
             Some(_) => "does the rule before it lack its \";\"?",
             None => "write an IP address, ALL or SELF",
         };

@@ -1,0 +1,101 @@
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::super::rules::State;
+use super::super::store::Store;
+use super::*;
+
+/// Never change it: files like it are on users' disks.
+const VERSION_1: &str = include_str!("state-version-1.json");
+
+fn furnish(policy: &mut Policy) {
+    policy.load("Storage=0x42 : 192.0.2.1=full, 2001:db8::2 ;").unwrap();
+    let limits = "hca_handle=4 pinned_bytes=1G".parse().unwrap();
+    policy.create(JobSpec::new(3).user(1000).limits(limits).partition("Storage")).unwrap();
+    policy.create(JobSpec::new(4)).unwrap();
+    policy.order_at(0, Order::DestroyJob(4)).unwrap();
+    policy.limit("/slurm", "03:00.0 hca_object=2000").unwrap();
+    policy.limit("user:1000", "03:00.0 contexts=16").unwrap();
+}
+
+#[test]
+fn a_restart_and_a_file_of_version_1_both_give_back_what_was_ordered() {
+    let host = Host::new();
+    let mut policy = host.start(CARD);
+    let empty = policy.everything();
+    furnish(&mut policy);
+    let ordered = policy.everything();
+    assert!(ordered.iter().zip(&empty).all(|(ordered, empty)| ordered != empty));
+    drop(policy);
+    assert_eq!(host.start(CARD).everything(), ordered);
+
+    let other = Host::new();
+    let file = other.path("0000:03:00.0.json");
+    fs::write(&file, VERSION_1).unwrap();
+    assert_eq!(other.start(CARD).everything(), ordered);
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_newer_or_damaged_file_is_refused_by_name_and_left_as_it_is() {
+    for name in ["0000:03:00.0.json", "every-device.json"] {
+        for (text, saying) in [
+            (
+                r#"{"version": 2, "shape": []}"#,
+                "its format has version 2, and this uenic reads version 1",
+            ),
+            (&VERSION_1[..100], "the broker's state is damaged at line "),
+            (&VERSION_1.replace("hca_object", "hca_objekt"), "the broker's state is damaged"),
+            ("", "the broker's state is damaged"),
+        ] {
+            let host = Host::new();
+            fs::write(host.path(name), text).unwrap();
+            assert_refused(Policy::open(&host.settings(CARD), CARD), &format!("{name}: {saying}"));
+            assert_eq!(fs::read_to_string(host.path(name)).unwrap(), text);
+        }
+    }
+}
+
+#[test]
+fn a_change_that_cannot_be_stored_is_not_made() {
+    let host = Host::new();
+    let mut policy = host.start(CARD);
+    let before = policy.everything();
+    fs::create_dir(host.path("0000:03:00.0.json.new")).unwrap();
+    assert_refused(policy.create(JobSpec::new(1)), "could not write");
+    assert_refused(policy.limit("/", "* regions=1"), "could not write");
+    assert_eq!(policy.everything(), before);
+
+    // As a crash leaves it.
+    fs::remove_dir(host.path("0000:03:00.0.json.new")).unwrap();
+    fs::write(host.path("0000:03:00.0.json.new"), &VERSION_1[..100]).unwrap();
+    drop(policy);
+    assert_eq!(host.start(CARD).everything(), before);
+}
+
+#[test]
+fn the_file_is_whole_at_every_moment() {
+    let host = Host::new();
+    let mut policy = host.start(CARD);
+    policy.create(JobSpec::new(1)).unwrap();
+    let (store, is_done) = (Store(host.path("0000:03:00.0.json")), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let created = (2..40).try_for_each(|id| policy.create(JobSpec::new(id)).map(drop));
+            is_done.store(true, Relaxed);
+            created
+        });
+        while !is_done.load(Relaxed) {
+            assert!(store.load::<State>().unwrap().jobs.get(1).is_some());
+        }
+        writer.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn two_brokers_cannot_have_one_file() {
+    let host = Host::new();
+    let _first = host.start(CARD);
+    assert_refused(Policy::open(&host.settings(CARD), "sim"), "another broker has this file");
+}
