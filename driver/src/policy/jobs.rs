@@ -9,7 +9,9 @@ use uenic_firmware_iface::management;
 use super::Limits;
 use crate::{Error, Result};
 
-const ROOT: u32 = 0;
+pub(super) const ROOT: u32 = 0;
+/// The broker's own, in the default partition, for managers. It is never listed, made or destroyed.
+pub(crate) const BROKERS_JOB: u32 = 0;
 
 /// A job to make.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -220,6 +220,11 @@ impl Ledger {
         self.accounts.keys().cloned().collect()
     }
 
+    pub(super) fn groups_of(&self, user: u32) -> BTreeSet<Group> {
+        let own = self.clients.values().filter(|(holder, _)| holder.user == user);
+        own.flat_map(|(_, groups)| groups).cloned().collect()
+    }
+
     pub(super) fn holders(&self) -> impl Iterator<Item = &Holder> {
         self.clients.values().map(|(holder, _)| holder)
     }

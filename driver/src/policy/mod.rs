@@ -19,6 +19,7 @@ mod tests;
 
 pub(crate) use group::Credentials;
 pub use group::Group;
+pub(crate) use jobs::BROKERS_JOB;
 pub use jobs::JobSpec;
 pub(crate) use ledger::ClientId;
 pub use ledger::{Amounts, Holder, Meter, OverLimit};
@@ -26,7 +27,7 @@ pub use limits::{Limits, Resource};
 pub(crate) use orders::Order;
 pub(crate) use partitions::Members;
 pub use partitions::{DEFAULT_PARTITION, Membership, Partition, Partitions};
-pub use reports::{GroupReport, JobReport, JobsReport, LimitsReport};
+pub use reports::{GroupReport, JobReport, JobsReport, LimitsReport, Violations};
 pub(crate) use rules::Policy;
 pub use rules::Settings;
 pub use syntax::SyntaxError;

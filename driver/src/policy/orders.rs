@@ -81,6 +81,39 @@ impl Policy {
         Ok(Value::Null)
     }
 
+    /// Answers a user who is no administrator: he changes nothing, and sees only his own.
+    pub(crate) fn tell(&mut self, order: &Order, user: u32, now: Duration) -> Result<Value> {
+        self.refresh();
+        let mut jobs = self.jobs_report(now);
+        jobs.holders.retain(|holder| holder.user == user);
+        let is_in = |id| jobs.holders.iter().any(|holder| holder.job == id);
+        jobs.jobs.retain(|job| job.users.contains(&user) || is_in(job.id));
+        jobs.resting.clear();
+        match order {
+            Order::Jobs => Ok(json!(jobs)),
+            Order::Limits => {
+                let mut own = self.ledger.groups_of(user);
+                own.extend([Group::root(), Group::User(user)]);
+                own.extend(jobs.jobs.iter().map(|job| Group::Job(job.id)));
+                let mut limits = self.limits_report();
+                limits.groups.retain(|report| own.contains(&report.group));
+                Ok(json!(limits))
+            }
+            Order::Partitions => {
+                let mut partitions = self.partitions().clone();
+                if let Partitions::Table(table) = &mut partitions {
+                    table.retain(|it| jobs.jobs.iter().any(|job| job.partition == Some(it.key)));
+                }
+                Ok(json!(partitions))
+            }
+            _ => Err(Error::Forbidden {
+                device: self.device.clone(),
+                cause: format!("user {user} may not change the broker's rules"),
+                remedy: "that needs write permission on its admin.sock".into(),
+            }),
+        }
+    }
+
     fn commit(&mut self, next: State, enforce: Enforce) -> Result<()> {
         self.store.save(&next)?;
         let former = std::mem::replace(&mut self.rules.own, next);

@@ -47,12 +47,19 @@ pub struct Partition {
     pub ports: BTreeMap<IpAddr, Membership>,
 }
 
+impl Partition {
+    /// `ALL`, `SELF` and each address that it names, as a file spells them.
+    pub fn members(&self) -> impl Iterator<Item = (String, Membership)> {
+        let words = [("ALL", self.all), ("SELF", self.manager)].into_iter();
+        let words = words.filter_map(|(word, kind)| Some((word.to_owned(), kind?)));
+        words.chain(self.ports.iter().map(|(ip, &kind)| (ip.to_string(), kind)))
+    }
+}
+
 impl fmt::Display for Partition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let words = [("ALL", self.all), ("SELF", self.manager)].into_iter();
-        let words = words.filter_map(|(word, kind)| Some(format!(" {word}={}", kind?)));
-        let ports = self.ports.iter().map(|(ip, kind)| format!(" {ip}={kind}"));
-        let members: Vec<_> = words.chain(ports).collect();
+        let members: Vec<_> =
+            self.members().map(|(port, kind)| format!(" {port}={kind}")).collect();
         write!(f, "{}={:#06x} :{} ;", self.name, self.key, members.join(","))
     }
 }
@@ -133,5 +140,18 @@ impl Members {
     pub(crate) fn of(&self, ip: IpAddr) -> Option<Membership> {
         let listed = self.listed.iter().find(|&&(listed, _)| listed == ip.to_canonical());
         listed.map(|&(_, kind)| kind).or(self.everyone)
+    }
+
+    /// Whether the port at `own` reaches each address, in as few rules as that takes. `None` stands
+    /// for every address that has no rule; with no such rule, those are not reached.
+    pub(crate) fn rules(&self, own: IpAddr) -> Vec<(Option<IpAddr>, bool)> {
+        let own = self.of(own);
+        let reaches = |peer: Option<Membership>| {
+            own.zip(peer).is_some_and(|(own, peer)| own.max(peer) == Membership::Full)
+        };
+        let others = reaches(self.everyone);
+        let listed = self.listed.iter().map(|&(ip, kind)| (Some(ip), reaches(Some(kind))));
+        let exceptions = listed.filter(|&(_, is_reached)| is_reached != others);
+        others.then_some((None, true)).into_iter().chain(exceptions).collect()
     }
 }

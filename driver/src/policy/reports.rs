@@ -33,6 +33,18 @@ pub struct JobReport {
     pub limits: Limits,
     /// What all of its processes hold.
     pub held: Amounts,
+    /// What its partition has stopped since the broker started.
+    pub violations: Violations,
+}
+
+/// Traffic between ports that a partition keeps apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Violations {
+    /// Operations that this device refused to send.
+    pub sent: u64,
+    /// Packets that it refused to take.
+    pub received: u64,
 }
 
 /// The limits tree.
@@ -76,6 +88,7 @@ impl Policy {
             partition: self.partition_of(job),
             limits: job.limits.clone(),
             held: held(job.id).into(),
+            violations: self.violations.get(&job.id).copied().unwrap_or_default(),
         });
         JobsReport {
             jobs: jobs.collect(),

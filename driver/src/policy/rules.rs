@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::jobs::{Registry, no_such_job};
+use super::jobs::{BROKERS_JOB, ROOT, Registry, no_such_job};
 use super::ledger::Ledger;
 use super::store::Store;
-use super::{ClientId, Credentials, Group, JobSpec, Limits, Members, Partitions, Resource};
+use super::{
+    ClientId, Credentials, Group, JobSpec, Limits, Members, Partitions, Resource, Violations,
+};
 use crate::{Error, Result};
 
 const EVERY_DEVICE_FILE: &str = "every-device.json";
@@ -93,6 +95,7 @@ pub(crate) struct Policy {
     pub(super) store: Store,
     pub(super) shared_store: Store,
     pub(super) warning: Option<String>,
+    pub(super) violations: BTreeMap<u32, Violations>,
     _lock: File,
 }
 
@@ -110,6 +113,7 @@ impl Policy {
             store,
             shared_store,
             warning: None,
+            violations: BTreeMap::new(),
             _lock: lock,
         };
         if let Some(file) = &settings.partitions {
@@ -135,7 +139,11 @@ impl Policy {
 
     /// Whether the user may ask for the job. Whoever has its descriptor need not ask.
     pub(crate) fn may_use(&self, job: u32, uid: u32) -> Result<()> {
-        if self.job(job)?.admits(uid) {
+        let is_admitted = match job {
+            BROKERS_JOB => uid == ROOT || uid == rustix::process::geteuid().as_raw(),
+            _ => self.job(job)?.admits(uid),
+        };
+        if is_admitted {
             return Ok(());
         }
         Err(Error::Forbidden {
@@ -181,6 +189,11 @@ impl Policy {
         self.ledger.observe_contexts(job, open, refused, group);
     }
 
+    /// Notes the device's count for the job, to be reported.
+    pub(crate) fn observe_violations(&mut self, job: u32, sent: u64, received: u64) {
+        self.violations.insert(job, Violations { sent, received });
+    }
+
     fn context_share(&self, job: u32) -> Option<(u64, Group)> {
         self.ledger.context_allowance(job, &|group, resource| self.rules.limit(group, resource))
     }
@@ -210,6 +223,7 @@ impl Policy {
     /// Users can make any number of cgroups, so only groups with a rule are remembered when idle.
     pub(super) fn prune(&mut self) {
         let rules = &self.rules;
+        self.violations.retain(|&job, _| rules.own.jobs.get(job).is_some());
         self.ledger.prune(|group| {
             *group == Group::root()
                 || rules.own_limits(group).is_some()

@@ -19,6 +19,29 @@ fn a_job_is_open_to_its_users_its_creator_and_root() {
 }
 
 #[test]
+fn a_tenant_changes_nothing_and_sees_only_his_own() {
+    let host = Host::new();
+    let mut policy = host.start(CARD);
+    policy.load("Mine=1 : ALL ; Other=2 : ALL ;").unwrap();
+    for (job, uid, cgroup) in [(1, 70_007, "/mine"), (2, 70_008, "/other")] {
+        policy.create(JobSpec::new(job).user(uid)).unwrap();
+        policy.admit(job, &client(uid, cgroup)).unwrap();
+    }
+    let mut tell = |order| policy.tell(&order, 70_007, Duration::ZERO);
+    let seen = [Order::Jobs, Order::Limits, Order::Partitions].map(|it| tell(it).unwrap());
+    let seen = Value::from_iter(seen).to_string();
+    for [own, other] in
+        [["/mine", "/other"], ["Mine", "Other"], ["job:1", "job:2"], ["70007", "70008"]]
+    {
+        assert!(seen.contains(own) && !seen.contains(other), "{seen}");
+    }
+    assert_refused(tell(Order::DestroyJob(1)), "user 70007 may not change");
+    assert_refused(tell(set_limits("/", "* regions=max")), "may not change");
+    assert_refused(policy.may_use(BROKERS_JOB, 70_007), "not open");
+    policy.may_use(BROKERS_JOB, 0).unwrap();
+}
+
+#[test]
 fn a_job_belongs_to_its_device_alone() {
     let host = Host::new();
     let (mut here, mut there) = (host.start(CARD), host.start("0000:04:00.0"));

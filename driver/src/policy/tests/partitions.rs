@@ -136,6 +136,24 @@ fn a_configured_file_that_is_missing_closes_all_and_one_that_is_wrong_changes_no
     assert_eq!(seen_by(&policy, 1), [None; 4]);
 }
 
+#[test]
+fn a_devices_rules_join_two_members_exactly_when_one_is_full() {
+    let kinds = [None, Some(Limited), Some(Full)];
+    let [own, listed, stranger] = [1, 2, 3].map(|host| std::net::IpAddr::from([192, 0, 2, host]));
+    for case in 0..27 {
+        let [everyone, ours, theirs] = [1, 3, 9].map(|digit| kinds[case / digit % 3]);
+        let named = [(own, ours), (listed, theirs)].into_iter();
+        let named = named.filter_map(|(ip, kind)| Some((ip, kind?))).collect();
+        let rules = Members { everyone, listed: named }.rules(own);
+        for (peer, kind) in [(own, ours), (listed, theirs), (stranger, None)] {
+            let rule = |ip| rules.iter().find(|rule| rule.0 == ip).map(|rule| rule.1);
+            let pair = (ours.or(everyone), kind.or(everyone));
+            let expected = matches!(pair, (Some(Full), Some(_)) | (Some(_), Some(Full)));
+            assert_eq!(rule(Some(peer)).or(rule(None)).unwrap_or(false), expected, "{case}");
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
