@@ -1,22 +1,18 @@
 //! Carries out admin commands. The host is not trusted, so every argument is checked.
 
 use uenic_firmware_iface::admin::{
-    self, AdminStatus, BODY_BYTES, Command, Limits, Opcode, Reply, Request, Rights,
+    self, AdminStatus, BODY_BYTES, Command, Limits, Opcode, Reply, Request,
 };
 use uenic_firmware_iface::log::{self as events, Event};
-use uenic_firmware_iface::queue::{CompletionEntry, ENTRIES_OFFSET, MAX_DEPTH_LOG2, phase_at};
-use uenic_firmware_iface::{Doorbell, Handle, Status};
+use uenic_firmware_iface::queue::{ENTRIES_OFFSET, MAX_DEPTH_LOG2, phase_at};
 use uenic_transport::storage::Storage;
 use uenic_transport::wire::data_overhead_bytes;
-use uenic_transport::wire::envelope::HostAddress;
-use uenic_transport::wire::ses::{MAX_JOB, MAX_PID_OR_INDEX, ReturnCode};
+use uenic_transport::wire::ses::MAX_PID_OR_INDEX;
 use uenic_transport::{Instant, Mailbox, Settings};
 use zerocopy::little_endian::U32;
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::completion::CompletionQueue;
 use crate::link::Link;
-use crate::objects::{ABSOLUTE, AddressHandle, Region, Work};
 use crate::work_queue::WorkQueue;
 use crate::{Datapath, Firmware, log};
 
@@ -47,13 +43,8 @@ pub(crate) fn check_queue<Entry>(address: u64, depth_log2: u8) -> Outcome {
     )
 }
 
-pub(crate) fn checked_mailbox(
-    job: U32,
-    pid: u16,
-    index: u16,
-    key: U32,
-) -> Result<Mailbox, AdminStatus> {
-    require(job.get() <= MAX_JOB && pid.max(index) <= MAX_PID_OR_INDEX)?;
+pub(crate) fn checked_mailbox(pid: u16, index: u16, key: U32) -> Result<Mailbox, AdminStatus> {
+    require(pid.max(index) <= MAX_PID_OR_INDEX)?;
     Ok(Mailbox { pid, index, key: key.get() })
 }
 
@@ -83,6 +74,7 @@ impl<S: Storage> Firmware<S> {
             self.admin = Some(Admin { requests, address, replies: 0, heartbeats: 0 });
             self.next_heartbeat =
                 self.next_heartbeat.min(datapath.now() + admin::HEARTBEAT_PERIOD_NS);
+            self.next_chore = self.next_chore.min(self.next_heartbeat);
         }
     }
 
@@ -200,7 +192,21 @@ impl<S: Storage> Firmware<S> {
                 arguments::<admin::DestroyAddressHandle>(request)?.handle,
                 datapath,
             ),
-            _ => Err(AdminStatus::Unsupported),
+            Opcode::SetJob => self.set_job(now, &arguments(request)?, datapath),
+            Opcode::DestroyJob => {
+                self.evict(now, (arguments::<admin::DestroyJob>(request)?.job, None), datapath)
+            }
+            Opcode::DestroyProcess => {
+                let admin::DestroyProcess { job, process } = arguments(request)?;
+                self.evict(now, (job, Some(process.get())), datapath)
+            }
+            Opcode::QueryJob => {
+                answer(results, self.report_job(arguments::<admin::QueryJob>(request)?.job)?)
+            }
+            Opcode::StageRule => self.station.partitions.stage(&arguments(request)?),
+            Opcode::CommitRules => {
+                self.commit_rules(arguments::<admin::CommitRules>(request)?.commit, datapath)
+            }
         }
     }
 
@@ -219,8 +225,8 @@ impl<S: Storage> Firmware<S> {
             address_handles: size(self.station.objects.address_handles.capacity()),
             contexts: size(self.context_capacity),
             reservations: size(self.station.objects.reservations_each()),
-            jobs: size(0),
-            partition_rules: size(0),
+            jobs: size(if self.raw_only { 0 } else { self.station.jobs.capacity() }),
+            partition_rules: size(self.station.partitions.capacity()),
         }
     }
 
@@ -240,101 +246,6 @@ impl<S: Storage> Firmware<S> {
         self.station.link = link;
         self.sender.configure(&settings, command.seed.get());
         self.receiver.configure(&settings);
-        Ok(())
-    }
-
-    fn create_completion_queue(&mut self, command: &admin::CreateCompletionQueue) -> Outcome {
-        check_queue::<CompletionEntry>(command.address.get(), command.depth_log2)?;
-        let queue = CompletionQueue::new(
-            command.address.get(),
-            command.depth_log2,
-            command.vector.get(),
-            command.notices.get(),
-        );
-        self.station.objects.completion_queues.insert(command.handle, queue).map(drop)
-    }
-
-    fn destroy_completion_queue(&mut self, handle: Handle) -> Outcome {
-        let queues = &mut self.station.objects.completion_queues;
-        let id = queues.find(handle).ok_or(AdminStatus::IllegalParameter)?;
-        unless_busy(queues[id].endpoints > 0)?;
-        queues.remove(id);
-        self.forget_fetches(|doorbell| doorbell == Doorbell::Arm(id.index() as u8));
-        Ok(())
-    }
-
-    fn register_region(&mut self, command: &admin::RegisterRegion) -> Outcome {
-        let (job, address, len_bytes) =
-            (command.job.get(), command.address.get(), command.len_bytes.get());
-        let (objects, key, rights) =
-            (&mut self.station.objects, command.key.get(), Rights(command.rights));
-        require(job <= MAX_JOB && address.checked_add(len_bytes).is_some())?;
-        unless_busy(rights.0 != 0 && objects.find_exposed(job, key).is_some())?;
-        let region = Region { job, address, len_bytes, users: 0, changes: 0, key, rights };
-        let id = objects.regions.insert(command.handle, region)?;
-        if rights.0 != 0 {
-            objects.exposed.insert(key, id);
-        }
-        Ok(())
-    }
-
-    fn deregister_region(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
-        let objects = &mut self.station.objects;
-        let id = objects.regions.find(handle).ok_or(AdminStatus::IllegalParameter)?;
-        let Region { users, key, rights, .. } = objects.regions[id];
-        unless_busy(users > 0)?;
-        if rights.0 != 0 {
-            let mut withdraw = |work: Work| {
-                let uses_it = work.is_remote() && work.region == id;
-                if uses_it {
-                    objects.complete(&work, Status::RemoteAbort, datapath);
-                }
-                uses_it
-            };
-            self.sender.cancel(&mut withdraw);
-            self.receiver.revoke(ReturnCode::BAD_MEMORY_KEY, &mut withdraw);
-            objects.exposed.remove(key, id);
-        }
-        objects.regions.remove(id);
-        Ok(())
-    }
-
-    fn create_address_handle<D: Datapath>(
-        &mut self,
-        command: &admin::CreateAddressHandle,
-    ) -> Outcome {
-        let address = HostAddress::from_octets(command.ip, command.port.get());
-        require(self.station.link.can_reach::<D>(address))?;
-        let mailbox =
-            checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;
-        self.station.objects.address_handles.check_free(command.handle)?;
-        let job = command.job.get() | if command.is_absolute == 0 { 0 } else { ABSOLUTE };
-        let peer = self
-            .sender
-            .hold_peer(address, self.station.link.known_mac(address.ip))
-            .ok_or(AdminStatus::NoResources)?;
-        self.station
-            .objects
-            .address_handles
-            .insert(command.handle, AddressHandle { job, peer, mailbox })
-            .map(drop)
-    }
-
-    fn destroy_address_handle(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
-        // What has already succeeded is not flushed.
-        self.complete_sends(datapath);
-        let station = &mut self.station;
-        let id =
-            station.objects.address_handles.find(handle).ok_or(AdminStatus::IllegalParameter)?;
-        self.sender.cancel(|work| {
-            let uses_it = work.address_handle == Some(id);
-            if uses_it {
-                station.complete_any_send(&work, Status::Flushed, datapath);
-            }
-            uses_it
-        });
-        self.sender.release_peer(station.objects.address_handles[id].peer);
-        station.objects.address_handles.remove(id);
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use core::mem::offset_of;
 
+use uenic_firmware_iface::admin::CreateCompletionQueue;
 use uenic_firmware_iface::queue::{
     CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, Source,
 };
@@ -12,6 +13,7 @@ use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::ses::ReturnCode;
 use zerocopy::{FromZeros, IntoBytes};
 
+use crate::jobs::Owner;
 use crate::objects::{Endpoint, Kind, Objects, Work};
 use crate::{Datapath, Station};
 
@@ -30,11 +32,19 @@ pub(crate) struct CompletionQueue {
     /// Notices that are written or promised, and those that the host is known to have read.
     notices_given: u32,
     pub(crate) notices_taken: u32,
+    pub(crate) owner: Owner,
 }
 
 impl CompletionQueue {
-    pub(crate) fn new(address: u64, depth_log2: u8, vector: u16, notice_limit: u32) -> Self {
-        Self { address, depth: 1 << depth_log2, vector, notice_limit, ..Self::default() }
+    pub(crate) fn new(command: &CreateCompletionQueue, owner: Owner) -> Self {
+        Self {
+            address: command.address.get(),
+            depth: 1 << command.depth_log2,
+            vector: command.vector.get(),
+            notice_limit: command.notices.get(),
+            owner,
+            ..Self::default()
+        }
     }
 
     /// The host has read up to `host_index` and is going to sleep. What was written since its last

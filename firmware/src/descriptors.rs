@@ -1,5 +1,6 @@
 //! What the host's descriptors ask for, and what comes of it.
 
+use core::mem::replace;
 use core::ops::{Range, RangeInclusive};
 
 use uenic_firmware_iface::Status;
@@ -16,7 +17,8 @@ use crate::completion::status_of;
 use crate::host::AlignedDescriptor;
 use crate::inbox::Endpoints;
 use crate::objects::{ABSOLUTE, AddressHandle, Endpoint, Kind, Reservation, Work};
-use crate::{Datapath, Firmware, log};
+use crate::partitions::Direction;
+use crate::{Datapath, Firmware, Station, log};
 
 /// From a bare Ethernet header to the longest jumbo frame. The port drops what is over its MTU.
 const RAW_FRAME_BYTES: RangeInclusive<u32> = 14..=14 + 9216;
@@ -86,19 +88,26 @@ impl<S: Storage> Firmware<S> {
         datapath: &mut impl Datapath,
     ) {
         let objects = &mut self.station.objects;
-        let Endpoint { job, state, .. } = objects.endpoints[id];
+        let Endpoint { owner, state, .. } = objects.endpoints[id];
+        let mut is_futile = false;
         let is_flushing = matches!(state, EndpointState::Reset | EndpointState::Error);
         for &AlignedDescriptor(descriptor) in &self.descriptors[..count] {
             let descriptor = &descriptor;
             let taken = match descriptor.operation == queue::Operation::Receive as u8 {
                 _ if is_flushing => Err(Status::Flushed),
-                true => objects.accept(id, job, descriptor),
+                true => objects.accept(id, owner, descriptor),
                 false => Err(Status::UnsupportedOperation),
             };
             match taken {
                 Ok(work) => objects.posted.push(&mut objects.endpoints[id].posted, work),
-                Err(status) => objects.answer(id, descriptor.request.get(), status, datapath),
+                Err(status) => {
+                    objects.answer(id, descriptor.request.get(), status, datapath);
+                    is_futile = true;
+                }
             }
+        }
+        if is_futile {
+            self.start_rest(datapath.now(), id, false);
         }
     }
 
@@ -123,8 +132,8 @@ impl<S: Storage> Firmware<S> {
     /// The short way. Returns the first of these descriptors that cannot take it.
     #[inline(never)]
     fn take_plain_sends(&mut self, now: Instant, id: Id<Endpoint>, range: Range<usize>) -> usize {
-        let objects = &mut self.station.objects;
-        let Endpoint { job, mailbox: from, not_ready_retries, plain_service, .. } =
+        let Station { objects, is_partitioned, partitions, jobs, .. } = &mut self.station;
+        let Endpoint { job, owner, tenant, mailbox: from, not_ready_retries, plain_service, .. } =
             objects.endpoints[id];
         let Some(service) = plain_service else { return range.start };
         let is_send = |it: &Descriptor| it.operation == queue::Operation::Send as u8;
@@ -132,17 +141,18 @@ impl<S: Storage> Firmware<S> {
         // Descriptors are copied, or the compiler forgets that they are aligned.
         'runs: while let &[AlignedDescriptor(first), ..] = rest
             && is_send(&first)
-            && let Some((handle, &mut AddressHandle { job: its_job, peer, mailbox: to })) =
+            && let Some((handle, &mut AddressHandle { owner: its_owner, peer, mailbox: to })) =
                 objects.address_handles.get_mut(first.address_handle)
-            && its_job == job
+            && its_owner == owner
+            && (!*is_partitioned || partitions.admits_for(jobs, tenant, self.sender.ip_of(peer)))
             && let len_bytes = first.len_bytes.get()
-            && let send = (Send { peer, job, service, from, to, len_bytes, not_ready_retries })
+            && let send = (Send { peer, job, tenant, service, from, to, len_bytes, not_ready_retries })
             && let Some(mut run) = self.sender.start_run(now, send)
             && run.takes(len_bytes)
         {
             let mut descriptor = first;
             loop {
-                let Ok(work) = objects.accept(id, job, &descriptor) else { break 'runs };
+                let Ok(work) = objects.accept(id, owner, &descriptor) else { break 'runs };
                 if !run.submit(work.len_bytes, Work { address_handle: Some(handle), ..work }) {
                     objects.release(&work);
                     break 'runs;
@@ -157,7 +167,9 @@ impl<S: Storage> Firmware<S> {
                 descriptor = next;
             }
         }
-        objects.endpoints[id].unfinished_sends += (range.len() - rest.len()) as u16;
+        let count = (range.len() - rest.len()) as u16;
+        objects.endpoints[id].unfinished_sends += count;
+        self.sender.count_messages(tenant, count);
         range.end - rest.len()
     }
 
@@ -176,8 +188,15 @@ impl<S: Storage> Firmware<S> {
         let may_send =
             matches!(endpoint.state, EndpointState::ReadyToSend | EndpointState::SendsDrained);
         let code = Code::from_code(descriptor.operation);
+        let was_extended = replace(&mut endpoint.is_extended, code == Some(Code::Extend));
         let taken = match code {
-            Some(Code::Extend) => return endpoint.extension = zerocopy::transmute!(descriptor),
+            Some(Code::Extend) => {
+                endpoint.extension = zerocopy::transmute!(descriptor);
+                if was_extended {
+                    self.start_rest(now, id, true);
+                }
+                return;
+            }
             _ if matches!(endpoint.state, EndpointState::Init | EndpointState::ReadyToReceive) => {
                 Err(Status::Internal)
             }
@@ -203,6 +222,7 @@ impl<S: Storage> Firmware<S> {
             };
             self.station.count_end(kind, status, 0);
             self.station.objects.answer(id, descriptor.request.get(), status, datapath);
+            self.start_rest(now, id, true);
         }
     }
 
@@ -218,7 +238,7 @@ impl<S: Storage> Firmware<S> {
         if kind != Kind::Signal
             && (descriptor.len_bytes != 0 || descriptor.operation == queue::Operation::Send as u8)
         {
-            return Ok(Work { kind, ..objects.accept(id, objects.endpoints[id].job, descriptor)? });
+            return Ok(Work { kind, ..objects.accept(id, objects.endpoints[id].owner, descriptor)? });
         }
         let mut work =
             Work { request: descriptor.request.get(), endpoint: id, kind, ..Work::default() };
@@ -261,17 +281,20 @@ impl<S: Storage> Firmware<S> {
             (&self.station.objects.endpoints[id], &mut self.station.objects.address_handles);
         let (mut operation, kind) =
             operation_of(code, descriptor, endpoint).ok_or(Status::UnsupportedOperation)?;
-        let Endpoint { job, mailbox: from, not_ready_retries, service, mode, .. } = *endpoint;
+        let Endpoint { job, owner, tenant, mailbox: from, not_ready_retries, service, mode, .. } = *endpoint;
         let (handle, to) =
             match handles.get_mut(descriptor.address_handle).map(|(id, it)| (id, *it)) {
-                Some((handle, to)) if to.job & !ABSOLUTE == job => (handle, to),
+                Some((handle, to)) if to.owner.0 & !ABSOLUTE == owner.0 => (handle, to),
                 // It was posted in time, but was still in its queue.
                 None if handles.was_destroyed(descriptor.address_handle) => {
                     return Err(Status::Flushed);
                 }
                 _ => return Err(Status::InvalidAddressHandle),
             };
-        operation.is_to_absolute = to.job != job;
+        if !self.station.check_partition(id, self.sender.ip_of(to.peer), Direction::Sent) {
+            return Err(Status::Partitioned);
+        }
+        operation.is_to_absolute = to.owner != owner;
         let service = service.unwrap_or_default();
         let is_one_packet = kind == Kind::Atomic
             || kind == Kind::Message && (service == Service::Srd || mode == Mode::Uud);
@@ -282,7 +305,7 @@ impl<S: Storage> Firmware<S> {
             Work { address_handle: Some(handle), ..self.accept_as(id, descriptor, kind)? };
         work.extras.set_is_unhurried(DescriptorFlags(descriptor.flags).is_unhurried());
         let (peer, to, len_bytes) = (to.peer, to.mailbox, work.len_bytes);
-        let send = Send { peer, job, service, from, to, len_bytes, not_ready_retries };
+        let send = Send { peer, job, tenant, service, from, to, len_bytes, not_ready_retries };
         if !self.sender.submit_operation(now, &send, &operation, work) {
             self.station.objects.let_go(&work);
             return Err(Status::Internal);

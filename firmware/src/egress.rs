@@ -50,12 +50,14 @@ pub(crate) struct Wire<'a, S: Storage, D> {
     frames: u32,
     bytes: u32,
     had_room: bool,
+    /// How much of `bytes` the sender has been told of.
+    told_bytes: u32,
 }
 
 impl<'a, S: Storage, D: Datapath> Wire<'a, S, D> {
     #[inline(always)]
     pub(crate) fn new(station: &'a mut Station<S>, datapath: &'a mut D) -> Self {
-        Self { station, datapath, frames: 0, bytes: 0, had_room: false }
+        Self { station, datapath, frames: 0, bytes: 0, had_room: false, told_bytes: 0 }
     }
 
     /// Call it before a frame is queued.
@@ -82,6 +84,11 @@ impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
     #[inline(always)]
     fn has_room(&mut self) -> bool {
         self.frames < D::BATCH && (self.had_room || self.datapath.can_transmit())
+    }
+
+    #[inline(always)]
+    fn take_sent_bytes(&mut self) -> u32 {
+        self.bytes - core::mem::replace(&mut self.told_bytes, self.bytes)
     }
 
     #[inline(always)]
@@ -161,6 +168,12 @@ impl<S: Storage> Firmware<S> {
         let Wire { frames, bytes, .. } = wire;
         self.station.counters.tx_pkts += u64::from(frames);
         self.station.counters.tx_bytes += u64::from(bytes);
+        let ahead_bytes = &mut self.station.errand.answers_ahead_bytes;
+        if *ahead_bytes > 0 && (frames > 0 || !self.sender.may_transmit()) {
+            // A read may have waited for this.
+            *ahead_bytes = if frames > 0 { ahead_bytes.saturating_sub(bytes) } else { 0 };
+            return true;
+        }
         // A datagram is done with once it has left.
         frames >= D::BATCH || self.sender.has_completions()
     }

@@ -4,16 +4,16 @@ use uenic_firmware_iface::admin::{self, AdminStatus, EndpointFlags, EndpointStat
 use uenic_firmware_iface::event::{self, EventKind};
 use uenic_firmware_iface::log::Event;
 use uenic_firmware_iface::queue::Descriptor;
-use uenic_firmware_iface::{Doorbell, Handle, Status};
+use uenic_firmware_iface::{Doorbell, Handle};
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::envelope::HostAddress;
-use uenic_transport::wire::ses::ReturnCode;
 use uenic_transport::{Mailbox, Mode, Service};
 use zerocopy::IntoBytes;
 
 use crate::admin::{Outcome, check_queue, checked_mailbox, require, unless_busy};
 use crate::holds::Flow;
-use crate::objects::{ABSOLUTE, Endpoint, Work};
+use crate::objects::{ABSOLUTE, Endpoint};
+use crate::withdrawal::Withdrawal;
 use crate::work_queue::WorkQueue;
 use crate::{Datapath, Firmware, Station, log};
 
@@ -87,8 +87,8 @@ impl<S: Storage> Firmware<S> {
             admin::Service::Raw => (None, Mode::Rud),
         };
         let (objects, flags) = (&mut self.station.objects, EndpointFlags(command.flags));
-        let mailbox =
-            checked_mailbox(command.job, command.pid.get(), command.index.get(), command.key)?;
+        let owner = self.station.jobs.owner(command.job, command.process)?;
+        let mailbox = checked_mailbox(command.pid.get(), command.index.get(), command.key)?;
         check_queue::<Descriptor>(command.send_address.get(), command.send_depth_log2)?;
         check_queue::<Descriptor>(command.receive_address.get(), command.receive_depth_log2)?;
         require(command.not_ready_retries <= admin::RETRY_FOREVER)?;
@@ -97,6 +97,9 @@ impl<S: Storage> Firmware<S> {
             .completion_queues
             .find(command.completion_queue)
             .ok_or(AdminStatus::IllegalParameter)?;
+        require(objects.completion_queues[completion_queue].owner == owner.of_queues())?;
+        // Whole frames could name any job.
+        require(service.is_some() || owner.tenant().is_none())?;
         let job = command.job.get();
         let space = if flags.is_absolute() { ABSOLUTE } else { job };
         unless_busy(match service {
@@ -109,6 +112,8 @@ impl<S: Storage> Firmware<S> {
         let endpoint = Endpoint {
             service,
             job,
+            owner,
+            tenant: owner.tenant(),
             space,
             mailbox,
             not_ready_retries: Some(command.not_ready_retries)
@@ -144,49 +149,38 @@ impl<S: Storage> Firmware<S> {
         datapath: &mut impl Datapath,
     ) -> Outcome {
         let id = self.find_endpoint(handle)?;
-        self.withdraw_all(id, false, datapath);
+        self.remove_endpoint(id, datapath);
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(crate) fn remove_endpoint(&mut self, id: Id<Endpoint>, datapath: &mut impl Datapath) {
+        self.withdraw_all(id, Withdrawal::Destroyed(id), datapath);
         let objects = &mut self.station.objects;
         objects.holds.release_all(id);
         objects.set_listed(id, false);
         objects.queue_of(id).endpoints -= 1;
         objects.endpoints.remove(id);
         log(Event::EndpointDestroyed, [id.index() as u32, 0, 0, 0], datapath);
-        let slot = id.index() as u8;
-        self.forget_fetches(|doorbell| {
-            doorbell == Doorbell::Send(slot) || doorbell == Doorbell::Receive(slot)
-        });
-        Ok(())
+        self.forget_fetches(Doorbell::Send(id.index() as u8));
+        self.forget_fetches(Doorbell::Receive(id.index() as u8));
     }
 
-    /// Ends all that an endpoint holds: as flushed, or else without a word.
+    /// Ends all that an endpoint holds.
     #[inline(never)]
-    fn withdraw_all(&mut self, id: Id<Endpoint>, flushes: bool, datapath: &mut impl Datapath) {
-        if flushes {
-            // What has already succeeded is not flushed.
-            self.complete_sends(datapath);
-        }
+    fn withdraw_all(&mut self, id: Id<Endpoint>, how: Withdrawal, datapath: &mut impl Datapath) {
+        self.withdraw(how, datapath);
         let station = &mut self.station;
-        let mut end = |station: &mut Station<S>, work: Work| {
-            match work.address_handle {
-                _ if work.endpoint != id => return false,
-                _ if !flushes => station.objects.let_go(&work),
-                Some(_) => station.complete_any_send(&work, Status::Flushed, datapath),
-                None => station.objects.complete(&work, Status::Flushed, datapath),
-            }
-            true
-        };
-        self.sender.cancel(|work| end(station, work));
-        self.receiver.revoke(ReturnCode::UNDELIVERABLE, |work| end(station, work));
         while let share = &mut station.objects.endpoints[id].posted
             && let Some(work) =
                 station.objects.posted.pop(id, share, 0).or_else(|| self.raw_frames.pop())
         {
-            end(station, work);
+            station.withdraw(how, (&work, None), datapath);
         }
         for slot in 0..station.objects.reservations_each() as u32 {
             let reservation = core::mem::take(station.objects.reservation(id, slot));
             if reservation.token != 0 {
-                end(station, reservation.work);
+                station.withdraw(how, (&reservation.work, None), datapath);
             }
         }
     }
@@ -211,7 +205,7 @@ impl<S: Storage> Firmware<S> {
     fn enter(&mut self, id: Id<Endpoint>, state: EndpointState, datapath: &mut impl Datapath) {
         self.station.objects.endpoints[id].set_state(state);
         if matches!(state, EndpointState::Reset | EndpointState::Error) {
-            self.withdraw_all(id, true, datapath);
+            self.withdraw_all(id, Withdrawal::Flushed(id), datapath);
         }
         self.station.attention.add(Doorbell::Send(id.index() as u8));
         self.station.attention.add(Doorbell::Receive(id.index() as u8));
@@ -244,7 +238,8 @@ impl<S: Storage> Firmware<S> {
         let id = self.find_endpoint(command.handle)?;
         let peer = HostAddress::from_octets(command.ip, command.port.get());
         let from = Mailbox { pid: command.pid.get(), index: command.index.get(), key: 0 };
-        let (flow, holds) = (Flow::new(peer, &from, id), &mut self.station.objects.holds);
+        let (flow, objects) = (Flow::new(peer, &from, id), &mut self.station.objects);
+        let (tenant, holds) = (objects.endpoints[id].tenant, &mut objects.holds);
         let hold = u8::try_from(command.hold.get()).ok().and_then(Hold::from_code);
         let exception = match hold.ok_or(AdminStatus::IllegalParameter)? {
             Hold::Nothing => {
@@ -254,6 +249,6 @@ impl<S: Storage> Firmware<S> {
             Hold::All => None,
             Hold::AllBut => Some(command.token.get()),
         };
-        holds.hold(flow, exception).then_some(()).ok_or(AdminStatus::NoResources)
+        holds.hold(flow, tenant, exception).then_some(()).ok_or(AdminStatus::NoResources)
     }
 }

@@ -54,6 +54,12 @@ pub(crate) struct Errand {
     pub(crate) stage: Stage,
     /// The frame needs room to transmit.
     pub(crate) awaits_room: bool,
+    /// The [sleeps](crate::work_queue::WorkQueue::sleeps) of the receive queue that it waits for,
+    /// when it began to.
+    pub(crate) sleeps_before: Option<u32>,
+    /// How much more has gone in answers to RUDI reads of tenants' memory than the sender has sent
+    /// meanwhile. They have no context, and so take no turns.
+    pub(crate) answers_ahead_bytes: u32,
     /// These may be left from an earlier frame, which was refused midway.
     fetches: u8,
     /// What the stage is about. The host may replace a region or queue between two polls.
@@ -69,7 +75,7 @@ impl Errand {
     /// The frame has gone.
     #[inline(always)]
     pub(crate) fn end(&mut self) {
-        (self.stage, self.awaits_room) = (Stage::Idle, false);
+        (self.stage, self.awaits_room, self.sleeps_before) = (Stage::Idle, false, None);
     }
 
     pub(crate) fn begin(&mut self, stage: Stage, address: u64) {

@@ -1,6 +1,7 @@
 //! Senders that an endpoint's host has asked to have held back, since it keeps too much of theirs.
 
 use uenic_transport::Mailbox;
+use uenic_transport::sender::{Tenant, allowance};
 use uenic_transport::storage::{Id, Index, Pool, Storage};
 use uenic_transport::wire::envelope::HostAddress;
 
@@ -27,6 +28,7 @@ impl Flow {
 #[derive(Default)]
 struct Held {
     flow: Flow,
+    tenant: Tenant,
     /// The token of the one message that is let in.
     exception: Option<u32>,
 }
@@ -49,10 +51,18 @@ impl<S: Storage> Holds<S> {
         self.find(flow).is_none_or(|id| self.held[id].exception == Some(token))
     }
 
-    /// Returns whether there was room.
-    pub(crate) fn hold(&mut self, flow: Flow, exception: Option<u32>) -> bool {
-        self.release(&flow);
-        let id = self.held.insert(Held { flow, exception });
+    /// Returns whether there was room, in the table and in the tenant's share of it.
+    pub(crate) fn hold(&mut self, flow: Flow, tenant: Tenant, exception: Option<u32>) -> bool {
+        if let Some(id) = self.find(&flow) {
+            self.held[id].exception = exception;
+            return true;
+        }
+        let held = &self.held;
+        let own = || held.in_use_from(0).filter(|&id| held[id].tenant == tenant).count();
+        if tenant.is_some() && allowance(held.free_count(), own()) == 0 {
+            return false;
+        }
+        let id = self.held.insert(Held { flow, tenant, exception });
         id.inspect(|&id| self.index.insert(flow.key(), id)).is_some()
     }
 

@@ -3,12 +3,14 @@
 use uenic_firmware_iface::Doorbell;
 use uenic_firmware_iface::admin::{EndpointState, Request};
 use uenic_firmware_iface::queue::Descriptor;
+use uenic_transport::sender::allowance;
 use uenic_transport::storage::Storage;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::datapath::FETCH_SLOTS;
 use crate::errand::{self, Purpose};
+use crate::objects::Endpoint;
 use crate::work_queue::{BURST, WorkQueue, host_index_span};
 use crate::{Datapath, Firmware, QUEUE_ROUNDS};
 
@@ -94,7 +96,7 @@ impl<S: Storage> Firmware<S> {
     }
 
     #[inline]
-    fn work_queue(&mut self, doorbell: Doorbell) -> Option<&mut WorkQueue> {
+    pub(crate) fn work_queue(&mut self, doorbell: Doorbell) -> Option<&mut WorkQueue> {
         let endpoints = &mut self.station.objects.endpoints;
         match doorbell {
             Doorbell::Admin => self.admin.as_mut().map(|admin| &mut admin.requests),
@@ -144,26 +146,34 @@ impl<S: Storage> Firmware<S> {
             self.station.watch_draining(id, datapath);
             return None;
         }
-        let unfinished = usize::from(self.station.objects.endpoints[id].unfinished_sends);
-        let free = self.sender.room() - self.reserved_messages;
-        let share = self.endpoint_messages.saturating_sub(unfinished);
-        let room =
-            free.saturating_sub(self.station.objects.endpoints.capacity()).min(share).min(BURST);
+        let Endpoint { unfinished_sends, tenant, .. } = self.station.objects.endpoints[id];
+        let (unfinished, free) =
+            (usize::from(unfinished_sends), self.sender.room() - self.reserved_messages);
+        let mut spare = free.saturating_sub(self.station.objects.endpoints.capacity());
+        if let Some(share) = tenant {
+            // What is being fetched may be its own too.
+            let held = usize::from(self.sender.usage(share).messages) + self.reserved_messages;
+            spare = allowance(spare, held);
+        }
+        let room = spare.min(self.endpoint_messages.saturating_sub(unfinished)).min(BURST);
         if room > 0 || unfinished > 0 {
             return Some(room).filter(|&room| room > 0);
         }
-        if free == 0 {
-            // Cancelled messages hold even those places, until their peers answer or are dead.
+        // Cancelled messages hold even those places, until their peers answer or are dead. A job
+        // that could go on cancelling would take them all.
+        if free == 0 || tenant.is_some_and(|share| self.sender.has_cancelled(share)) {
             self.station.attention.add(Doorbell::Send(slot));
+            return None;
         }
-        (free > 0).then_some(1)
+        Some(1)
     }
 
     /// Has the fetches that are under way for a destroyed object come to nothing.
-    pub(crate) fn forget_fetches(&mut self, is_for_it: impl Fn(Doorbell) -> bool) {
+    #[inline(never)]
+    pub(crate) fn forget_fetches(&mut self, queue: Doorbell) {
         for _ in 0..FETCH_SLOTS - self.station.fetches.room() {
             if let Some(mut fetch) = self.station.fetches.pop() {
-                fetch.is_orphan |= is_for_it(Doorbell::from_number(fetch.doorbell));
+                fetch.is_orphan |= fetch.doorbell == queue.number();
                 self.station.fetches.push(fetch);
             }
         }

@@ -15,6 +15,7 @@ use crate::datapath::HostSpan;
 use crate::holds::Flow;
 use crate::link::count_frame_sent;
 use crate::objects::{ABSOLUTE, Endpoint, Work};
+use crate::partitions::Direction;
 use crate::{Datapath, Station};
 
 /// How long one look at an empty receive queue answers for later frames too, so that a flood of
@@ -62,8 +63,11 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
     #[inline(never)]
     fn is_surely_empty(&mut self, id: Id<Endpoint>) -> bool {
         let (endpoint, now) = (&mut self.station.objects.endpoints[id], self.datapath.now());
+        let sleeps = endpoint.receives.sleeps();
+        let sleeps_before = *self.station.errand.sleeps_before.get_or_insert(sleeps);
+        // Doorbells can keep a queue awake for ever. The second look began after the frame came.
         let is_empty = if !endpoint.receives.is_known_empty() {
-            false
+            sleeps.wrapping_sub(sleeps_before) >= 2
         } else if self.station.frame_has_waited {
             endpoint.empty_until = now.after(LOOK_LASTS_NS);
             true
@@ -77,13 +81,17 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         is_empty
     }
 
-    /// The endpoint that a request names, if it has the right key.
-    pub(crate) fn endpoint_for(&self, request: &ses::Request) -> Result<Id<Endpoint>, Denial> {
-        let (objects, service) = (&self.station.objects, Service::of(request));
+    /// The endpoint that a request names, if it admits the sender and has the right key.
+    pub(crate) fn endpoint_for(&mut self, incoming: &Incoming) -> Result<Id<Endpoint>, Denial> {
+        let (objects, request) = (&self.station.objects, &incoming.request);
+        let service = Service::of(request);
         let space = if request.relative { request.job } else { ABSOLUTE };
         let id = objects.look_up(service, space, request.pid, request.index);
         let id = id.ok_or_else(|| objects.what_is_wrong(space, request.pid))?;
-        let Endpoint { mailbox, state, .. } = &objects.endpoints[id];
+        if !self.station.check_partition(id, &incoming.origin.peer.ip, Direction::Received) {
+            return Err(ReturnCode::BAD_JOB.into());
+        }
+        let Endpoint { mailbox, state, .. } = &self.station.objects.endpoints[id];
         match service.check_key(request, mailbox) {
             _ if !state.is_reachable() => Err(ReturnCode::UNDELIVERABLE.into()),
             Ok(()) => Ok(id),
@@ -172,18 +180,22 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
 
 impl<S: Storage, D: Datapath> Inbox<Work> for Endpoints<'_, S, D> {
     #[inline(always)]
-    fn claim_plain(&mut self, service: Service, request: &ses::Request) -> Option<Work> {
+    fn claim_plain(&mut self, from: &Origin, service: Service, request: &ses::Request) -> Option<Work> {
         let (objects, ses::Request { job, pid, index, .. }) = (&self.station.objects, *request);
         let id = objects.look_up(service, job, pid, index)?;
         let endpoint = &objects.endpoints[id];
         let is_plain = endpoint.takes_plain && request.relative && Marks::are_absent(request);
         (is_plain && service.check_send_key(request, &endpoint.mailbox).is_ok()).then_some(())?;
+        let Station { is_partitioned, partitions, jobs, .. } = &*self.station;
+        if *is_partitioned && !partitions.admits_for(jobs, endpoint.tenant, &from.peer.ip) {
+            return None;
+        }
         self.pop_receive(id, request.message_bytes)
     }
 
     #[inline(never)]
     fn claim(&mut self, incoming: &Incoming) -> Result<Claim<Work>, Denial> {
-        let id = self.endpoint_for(&incoming.request)?;
+        let id = self.endpoint_for(incoming)?;
         match incoming.action() {
             Action::Write => self.claim_write(id, incoming).map(Claim::Granted),
             Action::Read => self.claim_read(id, incoming).map(Claim::Granted),
@@ -227,7 +239,7 @@ impl<S: Storage, D: Datapath> Inbox<Work> for Endpoints<'_, S, D> {
         match incoming.extension {
             Extension::Atomic(atomic) => self.serve_atomic(atomic, incoming),
             _ if incoming.action() == Action::Read => self.serve_small_read(incoming),
-            _ => self.endpoint_for(&incoming.request).map(|_| SmallData::default()),
+            _ => self.endpoint_for(incoming).map(|_| SmallData::default()),
         }
     }
 
@@ -238,7 +250,8 @@ impl<S: Storage, D: Datapath> Inbox<Work> for Endpoints<'_, S, D> {
             (other.address, other.len_bytes, other.region, other.endpoint)
                 == (work.address, work.len_bytes, work.region, work.endpoint)
         };
-        let packets = self.sender.submit_return(now, order, work, is_same)?;
+        let tenant = self.station.objects.endpoints[work.endpoint].tenant;
+        let packets = self.sender.submit_return(now, (order, tenant), work, is_same)?;
         self.station.counters.read_resp_bytes += u64::from(order.len_bytes);
         Some(packets)
     }
@@ -255,6 +268,10 @@ impl<S: Storage, D: Datapath> Inbox<Work> for Endpoints<'_, S, D> {
         (memory, offset_bytes, len_bytes): (&Work, u32, u32),
     ) {
         self.station.counters.read_resp_bytes += u64::from(len_bytes);
+        let is_contested = self.sender.may_transmit()
+            && self.station.objects.endpoints[memory.endpoint].tenant.is_some();
+        let ahead_bytes = &mut self.station.errand.answers_ahead_bytes;
+        *ahead_bytes = if is_contested { *ahead_bytes + len_bytes } else { 0 };
         let payload = HostSpan { address: memory.address + u64::from(offset_bytes), len_bytes };
         self.station.answer(to, header, semantic, Some(payload), self.datapath);
     }

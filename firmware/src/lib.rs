@@ -19,16 +19,21 @@ pub mod hosted;
 mod inbox;
 mod ingress;
 mod inspect;
+mod jobs;
 mod link;
 mod neighbours;
 mod objects;
 mod one_sided;
 mod packets;
+mod partitions;
 mod posted;
 mod profile;
+mod resources;
+mod rests;
 mod table;
 mod tap;
 mod trimmed;
+mod withdrawal;
 mod work_queue;
 
 pub use datapath::Datapath;
@@ -56,9 +61,10 @@ const FLOODED_POLLS: u8 = 16;
 pub struct Firmware<S: Storage> {
     sender: Sender<Work, S>,
     receiver: Receiver<Work, S>,
-    /// The earliest of the sender's, the receiver's and the heartbeat's deadlines, at the last look.
+    /// The earliest of the sender's, the receiver's and the next chore's deadlines, at the last look.
     due: Instant,
-    next_heartbeat: Instant,
+    /// The next heartbeat, or the end of a queue's rest.
+    next_chore: Instant,
     flooded_polls: u8,
     /// No frame may take the short way.
     looks_closely: bool,
@@ -77,6 +83,8 @@ pub struct Firmware<S: Storage> {
     descriptors: [host::AlignedDescriptor; BURST],
     /// The raw endpoint's sends, waiting for the wire.
     raw_frames: Fifo<Work, BURST>,
+    next_heartbeat: Instant,
+    rests: rests::Rests,
 }
 
 /// All that the transport acts on.
@@ -87,6 +95,8 @@ struct Station<S: Storage> {
     taps: tap::Taps,
     /// The oldest frame has been held back for a look at a receive queue.
     frame_has_waited: bool,
+    /// The partitions' rules are enforced.
+    is_partitioned: bool,
     /// All but what the transport counts for itself.
     counters: Counters,
     fetches: Fifo<host::Fetch, FETCH_SLOTS>,
@@ -96,6 +106,8 @@ struct Station<S: Storage> {
     /// How many have been raised.
     events: u32,
     attention: Attention<S>,
+    jobs: jobs::Jobs<S>,
+    partitions: partitions::Partitions<S>,
 }
 
 #[inline(never)]
@@ -116,7 +128,7 @@ impl<S: Storage> Firmware<S> {
             sender: Sender::new(storage, &profile.sender, &profile.tuning),
             receiver: Receiver::new(storage, &profile.receiver, &profile.tuning),
             due: Instant::AT_ONCE,
-            next_heartbeat: Instant::AT_ONCE,
+            next_chore: Instant::AT_ONCE,
             flooded_polls: 0,
             looks_closely: false,
             holds_frame: false,
@@ -134,15 +146,20 @@ impl<S: Storage> Firmware<S> {
                 link: link::Link::of(datapath, (0, 0)),
                 taps: tap::Taps::default(),
                 frame_has_waited: false,
+                is_partitioned: false,
                 counters,
                 fetches: Fifo::default(),
                 errand: errand::Errand::default(),
                 admin_address: 0,
                 events: 0,
                 attention: Attention::new(storage, profile),
+                jobs: jobs::Jobs::new(storage, profile),
+                partitions: partitions::Partitions::new(storage, profile),
             },
             descriptors: zerocopy::FromZeros::new_zeroed(),
             raw_frames: Fifo::default(),
+            next_heartbeat: Instant::AT_ONCE,
+            rests: rests::Rests::default(),
         }
     }
 
@@ -189,8 +206,8 @@ impl<S: Storage> Firmware<S> {
 
     #[inline(never)]
     fn handle_timeouts(&mut self, now: Instant, pause: Pause, datapath: &mut impl Datapath) {
-        if now >= self.next_heartbeat {
-            self.beat(now, datapath);
+        if now >= self.next_chore {
+            self.do_chores(now, datapath);
         }
         // The ACK that a timer waits for may be among the frames not yet looked at.
         self.flooded_polls =
@@ -204,6 +221,17 @@ impl<S: Storage> Firmware<S> {
                 &mut Endpoints { station: &mut self.station, sender: &mut self.sender, datapath },
             );
         }
+    }
+
+    #[inline(never)]
+    fn do_chores(&mut self, now: Instant, datapath: &mut impl Datapath) {
+        if now >= self.next_heartbeat {
+            self.beat(now, datapath);
+        }
+        if now >= self.rests.due {
+            self.end_one_rest(now);
+        }
+        self.next_chore = self.next_heartbeat.min(self.rests.due);
     }
 
     /// Returns the next deadline, and whether the host's queues moved.
@@ -225,7 +253,7 @@ impl<S: Storage> Firmware<S> {
             has_more |= self.transmit_raw(datapath);
         }
         self.due =
-            self.sender.next_deadline().min(self.receiver.next_deadline()).min(self.next_heartbeat);
+            self.sender.next_deadline().min(self.receiver.next_deadline()).min(self.next_chore);
         (if has_more { Instant::AT_ONCE } else { self.due }, rounds > 0)
     }
 

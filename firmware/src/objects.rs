@@ -1,27 +1,29 @@
 //! The objects that the host has made, and the checks that keep one job out of another's.
 
 use bitfield::bitfield;
-use uenic_firmware_iface::Status;
 use uenic_firmware_iface::admin::{EndpointFlags, EndpointState, Rights};
 use uenic_firmware_iface::queue::{Descriptor, Extension};
-use uenic_transport::sender::Peer;
+use uenic_firmware_iface::{Handle, Status};
+use uenic_transport::sender::{Peer, Tenant};
 use uenic_transport::storage::{Id, Index, Storage};
 use uenic_transport::wire::ses::ReturnCode;
 use uenic_transport::{Instant, Mailbox, Mode, Service};
 
 use crate::Profile;
+use crate::admin::{Outcome, unless_busy};
 use crate::completion::CompletionQueue;
 use crate::holds::Holds;
+use crate::jobs::Owner;
 use crate::posted::{Posted, Share};
 use crate::table::Table;
 use crate::work_queue::WorkQueue;
 
-/// In place of a JobID, the space of absolute addresses. With one, it marks an address as such.
+/// In place of a JobID, the space of absolute addresses. With an [`Owner`], it marks an address as such.
 pub(crate) const ABSOLUTE: u32 = 1 << 31;
 
 #[derive(Default)]
 pub(crate) struct Region {
-    pub(crate) job: u32,
+    pub(crate) owner: Owner,
     pub(crate) address: u64,
     pub(crate) len_bytes: u64,
     /// The host's operations that may still touch it. Those of peers are called off instead.
@@ -35,7 +37,7 @@ pub(crate) struct Region {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct AddressHandle {
     /// With [`ABSOLUTE`] if it leads to such an address, so that one comparison admits a plain send.
-    pub(crate) job: u32,
+    pub(crate) owner: Owner,
     pub(crate) peer: Id<Peer>,
     pub(crate) mailbox: Mailbox,
 }
@@ -49,7 +51,10 @@ pub(crate) struct Endpoint {
     /// Messages for it may take the short way.
     pub(crate) takes_plain: bool,
     pub(crate) state: EndpointState,
+    /// It is stamped on all that it sends.
     pub(crate) job: u32,
+    pub(crate) owner: Owner,
+    pub(crate) tenant: Tenant,
     /// Its job, or [`ABSOLUTE`].
     pub(crate) space: u32,
     pub(crate) mailbox: Mailbox,
@@ -66,6 +71,8 @@ pub(crate) struct Endpoint {
     pub(crate) eager_limit_bytes: u32,
     /// The last one that its send queue had.
     pub(crate) extension: Extension,
+    /// No descriptor has used that yet.
+    pub(crate) is_extended: bool,
     /// Of writes, and of reads.
     pub(crate) remote_counts: [u32; 2],
     /// It is draining, and has not yet said that it is drained.
@@ -145,7 +152,7 @@ pub(crate) struct Objects<S: Storage> {
     /// While this exists, it gets every frame.
     pub(crate) raw: Option<Id<Endpoint>>,
     /// The regions that have rights, by key.
-    pub(crate) exposed: Index<Region, S>,
+    exposed: Index<Region, S>,
     /// The same number for each endpoint.
     reservations: S::Array<Reservation>,
     pub(crate) holds: Holds<S>,
@@ -221,9 +228,29 @@ impl<S: Storage> Objects<S> {
         }
     }
 
-    /// The region that a job's peers know by `key`.
-    pub(crate) fn find_exposed(&self, job: u32, key: u32) -> Option<Id<Region>> {
-        self.exposed.find(key, |id| (self.regions[id].job, self.regions[id].key) == (job, key))
+    /// The region that the peers of an owner's endpoints know by `key`.
+    #[inline(never)]
+    pub(crate) fn find_exposed(&self, owner: Owner, key: u32) -> Option<Id<Region>> {
+        let is_it = |id| (self.regions[id].owner, self.regions[id].key) == (owner, key);
+        self.exposed.find(key ^ owner.0, is_it)
+    }
+
+    pub(crate) fn add_region(&mut self, handle: Handle, region: Region) -> Outcome {
+        let Region { owner, key, rights, .. } = region;
+        unless_busy(rights.0 != 0 && self.find_exposed(owner, key).is_some())?;
+        let id = self.regions.insert(handle, region)?;
+        if rights.0 != 0 {
+            self.exposed.insert(key ^ owner.0, id);
+        }
+        Ok(())
+    }
+
+    /// For one that nothing uses.
+    #[inline(never)]
+    pub(crate) fn remove_region(&mut self, id: Id<Region>) {
+        let Region { owner, key, .. } = self.regions[id];
+        self.exposed.remove(key ^ owner.0, id);
+        self.regions.remove(id);
     }
 
     pub(crate) fn count_change(&mut self, region: Id<Region>) {
@@ -247,19 +274,19 @@ impl<S: Storage> Objects<S> {
         (token != 0 && reservation.token == token).then(|| core::mem::take(reservation).work)
     }
 
-    /// Checks a descriptor's bytes against its endpoint's job, and holds their region.
+    /// Checks a descriptor's bytes against its endpoint's owner, and holds their region.
     #[inline(always)]
     pub(crate) fn accept(
         &mut self,
         endpoint: Id<Endpoint>,
-        job: u32,
+        owner: Owner,
         descriptor: &Descriptor,
     ) -> Result<Work, Status> {
         let (id, region) = self.regions.get_mut(descriptor.region).ok_or(Status::InvalidRegion)?;
         let (offset_bytes, len_bytes) = (descriptor.offset_bytes.get(), descriptor.len_bytes.get());
         let is_inside =
             offset_bytes.checked_add(len_bytes.into()).is_some_and(|end| end <= region.len_bytes);
-        if !is_inside || region.job != job {
+        if !is_inside || region.owner != owner {
             return Err(Status::InvalidRegion);
         }
         region.users += 1;

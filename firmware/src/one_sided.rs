@@ -14,6 +14,8 @@ use crate::objects::{Endpoint, Kind, Work};
 
 /// The most operands in one packet, which the scratch area holds.
 const MAX_OPERANDS_BYTES: u32 = 8192;
+/// How far answers to RUDI reads may get ahead of all else that waits for the wire.
+const ANSWERS_AHEAD_BYTES: u32 = 32 << 10;
 
 fn right(set: impl FnOnce(&mut Rights, bool)) -> Rights {
     let mut rights = Rights::default();
@@ -63,12 +65,13 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
             return Err(ReturnCode::UNKNOWN_PEER);
         }
         let key = service.memory_key(request);
-        let found = key.and_then(|key| objects.find_exposed(objects.endpoints[id].job, key));
+        let Endpoint { job, owner, .. } = objects.endpoints[id];
+        let found = key.and_then(|key| objects.find_exposed(owner, key));
         let region_id = found.ok_or(ReturnCode::BAD_MEMORY_KEY)?;
         let region = &objects.regions[region_id];
         needed.set_idempotent(incoming.mode == Mode::Rudi);
         let end = request.buffer_offset.checked_add(len_bytes.into());
-        if request.job != region.job && !region.rights.any_job() {
+        if request.job != job && !region.rights.any_job() {
             Err(ReturnCode::BAD_JOB)
         } else if needed.0 & !region.rights.0 != 0 {
             Err(ReturnCode::PERMISSION_VIOLATION)
@@ -107,6 +110,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         incoming: &Incoming,
     ) -> Result<Work, Denial> {
         let memory = self.readable(id, incoming)?;
+        let is_ahead = self.station.errand.answers_ahead_bytes > ANSWERS_AHEAD_BYTES;
         match incoming.mode {
             // Sending is not fenced, so it could pass an earlier write of the same flow.
             Mode::Rod if incoming.request.is_first() => {
@@ -117,7 +121,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
                 )?;
             }
             // Its answer is kept nowhere, so it waits here for the wire.
-            Mode::Rudi if !self.datapath.can_transmit() => {
+            Mode::Rudi if is_ahead && self.sender.may_transmit() || !self.datapath.can_transmit() => {
                 self.station.errand.awaits_room = true;
                 return Err(Denial::Undecided);
             }
@@ -127,7 +131,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
     }
 
     pub(crate) fn serve_small_read(&mut self, incoming: &Incoming) -> Result<SmallData, Denial> {
-        let id = self.endpoint_for(&incoming.request)?;
+        let id = self.endpoint_for(incoming)?;
         let Work { address, len_bytes, .. } = self.readable(id, incoming)?;
         let (mut data, len) = (SmallData::default(), len_bytes as usize);
         if len > 0 {
@@ -155,7 +159,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         if self.station.errand.stage == Stage::Settling {
             return Ok(self.station.errand.result);
         }
-        let (request, id) = (&incoming.request, self.endpoint_for(&incoming.request)?);
+        let (request, id) = (&incoming.request, self.endpoint_for(incoming)?);
         let (arithmetic, is_fetching) =
             (Arithmetic::of(atomic)?, request.opcode == Opcode::FETCHING_ATOMIC);
         let (extent, element_bytes) =

@@ -25,7 +25,9 @@ pub struct Profile {
     pub receives_ahead: u16,
     /// Senders that endpoints can hold back.
     pub held_senders: u16,
-    /// The sender's tables. There are as many address handles as peers.
+    /// Partitions' rules that are in force. As many again can be staged.
+    pub partition_rules: u16,
+    /// The sender's tables. There are as many address handles as peers, and as many jobs as shares.
     pub sender: sender::Capacity,
     /// The receiver's tables.
     pub receiver: receiver::Capacity,
@@ -44,12 +46,14 @@ impl Profile {
         endpoint_share_percent: 50,
         receives_ahead: 32,
         held_senders: 1024,
+        partition_rules: 1024,
         sender: sender::Capacity {
             peers: 1024,
             contexts: 256,
             messages: 2048,
             packets: 1024,
             congested_peers: 256,
+            shares: 64,
         },
         receiver: receiver::Capacity {
             contexts: 256,
@@ -90,12 +94,14 @@ impl Profile {
             endpoint_share_percent: size(memory_bytes, 80, 50),
             receives_ahead: size(memory_bytes, 16, 32),
             held_senders: size(memory_bytes, 8, 32),
+            partition_rules: size(memory_bytes, 32, 128),
             sender: sender::Capacity {
                 peers: size(memory_bytes, 64, 256),
                 contexts: size(memory_bytes, 64, 256),
                 messages: size(memory_bytes, 56, 192),
                 packets: size(memory_bytes, 32, 144),
                 congested_peers: size(memory_bytes, 4, 16),
+                shares: size(memory_bytes, 8, 16),
             },
             receiver: receiver::Capacity {
                 contexts: size(memory_bytes, 64, 256),
@@ -120,12 +126,14 @@ impl Profile {
         endpoint_share_percent: 50,
         receives_ahead: 32,
         held_senders: 4096,
+        partition_rules: 4096,
         sender: sender::Capacity {
             peers: 16384,
             contexts: 4096,
             messages: 16384,
             packets: 8192,
             congested_peers: 1024,
+            shares: 256,
         },
         receiver: receiver::Capacity {
             contexts: 4096,

@@ -45,6 +45,16 @@ impl<T: Default, S: Storage> Table<T, S> {
         Some(self.get_mut(handle)?.0)
     }
 
+    /// Those of all its slots, empty or not.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = Id<T>> + use<T, S> {
+        (0..self.capacity() as u16).map(Id::at)
+    }
+
+    pub(crate) fn get(&self, id: Id<T>) -> Option<&T> {
+        let slot = id.of(&self.slots);
+        slot.id.map(|_| &slot.object)
+    }
+
     pub(crate) fn handle_of(&self, id: Id<T>) -> Handle {
         Handle::new(id.index() as u16, id.of(&self.slots).generation)
     }

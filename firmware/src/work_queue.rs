@@ -16,11 +16,13 @@ pub(crate) const BURST: usize = FETCH_BYTES / size_of::<Descriptor>();
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
-    #[default]
-    Asleep,
     Awake,
     /// The host has been told that we sleep, and we look once more.
     Drowsy,
+    #[default]
+    Asleep,
+    /// It is [not looked at](crate::rests) for a while.
+    Resting,
     /// The host wrote an impossible index, so nothing more is taken from this queue.
     Broken,
 }
@@ -69,9 +71,33 @@ impl WorkQueue {
     }
 
     pub(crate) fn ring(&mut self) {
-        if self.state != State::Broken {
+        if self.heeds_host() {
             self.state = State::Awake;
         }
+    }
+
+    #[inline(always)]
+    fn heeds_host(&self) -> bool {
+        !matches!(self.state, State::Resting | State::Broken)
+    }
+
+    /// For a queue whose entries have just arrived.
+    pub(crate) fn rest(&mut self) {
+        self.state = State::Resting;
+    }
+
+    /// Returns whether it was resting.
+    pub(crate) fn end_rest(&mut self) -> bool {
+        let was_resting = self.state == State::Resting;
+        if was_resting {
+            self.state = State::Awake;
+        }
+        was_resting
+    }
+
+    /// How often it has been found empty while it was awake. It wraps.
+    pub(crate) fn sleeps(&self) -> u32 {
+        self.sleeps
     }
 
     /// Has a sleeping queue's index read once more, since its doorbell may still be on the way.
@@ -80,13 +106,13 @@ impl WorkQueue {
         if self.state == State::Asleep {
             self.state = State::Drowsy;
         }
-        self.state != State::Broken
+        self.heeds_host()
     }
 
     /// Whether the last look found nothing that is not taken. While it is awake, we cannot tell.
     #[inline]
     pub(crate) fn is_known_empty(&self) -> bool {
-        matches!(self.state, State::Asleep | State::Broken)
+        matches!(self.state, State::Asleep | State::Resting | State::Broken)
     }
 
     #[inline]

@@ -168,7 +168,7 @@ pub struct ReturnOrder {
 pub trait Inbox<B> {
     /// The short way to [`claim`](Self::claim) a buffer for a send without header data. `None`
     /// leaves it to that.
-    fn claim_plain(&mut self, service: Service, request: &Request) -> Option<B>;
+    fn claim_plain(&mut self, from: &Origin, service: Service, request: &Request) -> Option<B>;
 
     /// Finds the endpoint that a new message, restart, write or read names, checks its keys, and
     /// takes a receive buffer or finds the memory. After a denial, nothing has changed.

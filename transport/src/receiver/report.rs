@@ -29,6 +29,12 @@ pub struct ContextReport {
 }
 
 impl<B, S: Storage> Receiver<B, S> {
+    /// How many open contexts last had a request of this job. This scans the table.
+    pub fn contexts_of(&self, job: u32) -> usize {
+        let is_its = |&id: &_| !self.contexts[id].retired && self.contexts[id].job == job;
+        self.contexts.in_use_from(0).filter(is_its).count()
+    }
+
     /// The contexts whose [numbers](ContextReport::number) are above `after`, lowest first.
     pub fn contexts(&self, after: u16) -> impl Iterator<Item = ContextReport> {
         self.contexts.in_use_from(after.into()).map(|id| {

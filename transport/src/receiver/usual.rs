@@ -149,7 +149,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         }
         let service = Service::of_send(&request)?;
         (!request.initiator_error && payload_bytes == request.message_bytes).then_some(())?;
-        let buffer = inbox.claim_plain(service, &request)?;
+        let buffer = inbox.claim_plain(&self.contexts[context].origin, service, &request)?;
         inbox.place(&buffer, 0, extent(payload_bytes));
         self.deliver(context, &buffer, &headers.ses()?, inbox);
         Some(())
@@ -172,7 +172,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let id = match self.find_assembly(context, psn, &request) {
             Some(id) if self.assemblies[id].goes_on_with(&request) => id,
             None if request.opcode == Opcode::SEND && self.make_room_to_assemble(context, psn) => {
-                let buffer = inbox.claim_plain(Service::Uet, &request)?;
+                let buffer = inbox.claim_plain(&self.contexts[context].origin, Service::Uet, &request)?;
                 let id =
                     self.start_assembly(context, psn, &request, request.message_bytes, Ok(buffer))?;
                 self.assemblies[id].is_plain = true;

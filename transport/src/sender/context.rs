@@ -8,7 +8,7 @@ use super::credit::Account;
 use super::message::Message;
 use super::reads::Returned;
 use super::round_trip::clamped;
-use super::{Peer, Sender};
+use super::{Peer, Sender, Tenant};
 use crate::congestion::PACKET_COST_BYTES;
 use crate::storage::{Id, List, Storage};
 use crate::trace::Reason;
@@ -86,6 +86,7 @@ pub(super) struct Context {
     pub(super) peer: Id<Peer>,
     /// The JobID; for ROD, with the flow above it; for a return direction, our id for its context.
     pub(super) job: u32,
+    pub(super) tenant: Tenant,
     pub(super) lane: Lane,
     pub(super) phase: Phase,
     pub(super) turn: Turn,
@@ -352,6 +353,7 @@ impl<T, S: Storage> Sender<T, S> {
         let Packet { context, psn, message, .. } = self.packets[id];
         self.packet_index.remove(sequence_key(context, psn.0), id);
         self.packets.release(id);
+        self.uncount_packets(self.contexts[context].tenant, 1);
         self.messages[message].unfinished_packets -= 1;
         message
     }
@@ -377,12 +379,12 @@ impl<T, S: Storage> Sender<T, S> {
         match former {
             same if same == turn => return,
             Turn::Waiting => {}
-            Turn::Ready => self.contexts.unlink(&mut self.ready, id),
+            Turn::Ready => self.leave_ready(id),
             Turn::Idle => self.contexts.unlink(&mut self.idle, id),
         }
         match turn {
             Turn::Waiting => {}
-            Turn::Ready => self.contexts.push_back(&mut self.ready, id),
+            Turn::Ready => self.join_ready(id),
             Turn::Idle => self.contexts.push_back(&mut self.idle, id),
         }
     }

@@ -1,9 +1,11 @@
 //! More peers than contexts: messages wait in line, idle contexts close, and busy ones take turns.
+//!
+//! A job that has used up only its own share does all this within that share.
 
 use super::context::{Context, Lane, Phase};
 use super::message::{Message, Place};
 use super::verdict::Failure;
-use super::{Peer, Sender};
+use super::{Peer, Sender, Tenant};
 use crate::Instant;
 use crate::storage::{Id, Storage};
 
@@ -16,19 +18,41 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         now + TURN_TIMEOUTS * u64::from(self.tuning.initial_timeout_ns)
     }
 
-    /// Has a message wait for a context, and makes room if one is idle.
-    #[cold]
-    pub(super) fn await_context(&mut self, now: Instant, message: Id<Message>) {
-        if self.homeless.is_empty() {
-            (self.homeless_since, self.rotate_at) = (now, self.end_of_turn(now));
-        }
-        self.set_place(message, Place::Homeless);
-        self.due = self.due.min(self.homeless_deadline());
-        self.close_least_recently_used();
+    fn is_table_full(&self) -> bool {
+        self.forward_room == 0 || self.contexts.free_count() == 0
     }
 
-    pub(super) fn close_least_recently_used(&mut self) {
-        if let Some(oldest) = self.idle.first() {
+    /// While messages wait: whether one of them could have this context's place.
+    #[inline(never)]
+    pub(super) fn is_wanted(&self, id: Id<Context>) -> bool {
+        self.is_table_full()
+            || self.shares[self.contexts[id].tenant.unwrap_or_default()].homeless > 0
+    }
+
+    /// Has a message wait for a context, and makes room if one is idle.
+    #[cold]
+    pub(super) fn await_context(&mut self, now: Instant, id: Id<Message>) {
+        let tenant = self.messages[id].tenant;
+        let share = &mut self.shares[tenant.unwrap_or_default()];
+        share.usage.context_refusals += u64::from(share.is_at_context_limit());
+        if tenant.is_some() && share.context_limit == 0 {
+            self.messages[id].fail(Failure::NoContext);
+            self.due = Instant::AT_ONCE;
+            return self.set_place(id, Place::Finished);
+        }
+        if share.homeless == 0 {
+            (self.homeless_since, self.rotate_at) = (now, self.end_of_turn(now));
+        }
+        self.set_place(id, Place::Homeless);
+        self.due = self.due.min(self.homeless_deadline());
+        self.close_least_recently_used(tenant.filter(|_| !self.is_table_full()));
+    }
+
+    /// Of one tenant's contexts, or of all.
+    pub(super) fn close_least_recently_used(&mut self, tenant: Tenant) {
+        let is_its = |&id: &Id<Context>| tenant.is_none() || self.contexts[id].tenant == tenant;
+        let oldest = self.contexts.iter(&self.idle).find(is_its);
+        if let Some(oldest) = oldest {
             self.wake(oldest);
             self.stop_taking_messages(oldest);
         }
@@ -56,44 +80,51 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             // A silent peer's messages stay together, so that one deadline ends them all.
             let is_moving = context.silent_rounds == 0 && context.clear + 1 != context.start;
             let may_give_way = context.phase == Phase::Open && context.lane != Lane::Return;
-            if core::mem::replace(&mut context.has_had_turn, true) && is_moving && may_give_way {
+            let has_had_turn = core::mem::replace(&mut context.has_had_turn, true);
+            if has_had_turn && is_moving && may_give_way && sender.is_wanted(id) {
                 sender.wind_down(now, id);
             }
         });
     }
 
-    /// Fails the waiting messages for one peer, or for all.
-    pub(super) fn fail_homeless(&mut self, peer: Option<Id<Peer>>, failure: Failure) {
-        self.each_homeless(|sender, id| {
-            if peer.is_none_or(|peer| sender.messages[id].peer == peer) {
-                sender.messages[id].fail(failure);
-                sender.set_place(id, Place::Finished);
-            }
-        });
-    }
-
-    /// Gives free contexts to the messages that have waited longest.
-    pub(super) fn house_homeless(&mut self, now: Instant) {
-        while let Some(first) = self.homeless.first()
-            && let Some(context) = self.context_for(now, first)
-        {
-            self.homeless_since = now;
-            // All that it is for, or a new message of an ordered flow would pass those further back.
-            self.each_homeless(|sender, id| {
-                let (message, Context { peer, job, lane, .. }) =
-                    (&sender.messages[id], &sender.contexts[context]);
-                if (message.peer, message.lane) == (*peer, *lane) && message.context_job() == *job {
-                    sender.enqueue(now, id, context);
-                }
-            });
-        }
-    }
-
-    fn each_homeless(&mut self, mut visit: impl FnMut(&mut Self, Id<Message>)) {
+    /// Fails one tenant's waiting messages for one peer, or all that wait.
+    pub(super) fn fail_homeless(&mut self, only: Option<(Id<Peer>, Tenant)>, failure: Failure) {
         let mut cursor = self.homeless.first();
         while let Some(id) = cursor {
             cursor = self.messages.after(id);
-            visit(self, id);
+            let Message { peer, tenant, .. } = self.messages[id];
+            if only.is_none_or(|only| only == (peer, tenant)) {
+                self.messages[id].fail(failure);
+                self.set_place(id, Place::Finished);
+            }
+        }
+    }
+
+    /// Gives free contexts to the messages that have waited longest, of the jobs that may have one.
+    #[inline(never)]
+    pub(super) fn house_homeless(&mut self, now: Instant) {
+        let mut passed_over = None;
+        while let Some(first) =
+            passed_over.map_or(self.homeless.first(), |id| self.messages.after(id))
+        {
+            let Some(context) = self.context_for(now, first) else {
+                if self.is_table_full() {
+                    return;
+                }
+                passed_over = Some(first);
+                continue;
+            };
+            self.homeless_since = now;
+            // All that it is for, or a new message of an ordered flow would pass those further back.
+            let mut cursor = Some(first);
+            while let Some(id) = cursor {
+                cursor = self.messages.after(id);
+                let (message, Context { peer, job, lane, .. }) =
+                    (&self.messages[id], &self.contexts[context]);
+                if (message.peer, message.lane) == (*peer, *lane) && message.context_job() == *job {
+                    self.enqueue(now, id, context);
+                }
+            }
         }
     }
 }

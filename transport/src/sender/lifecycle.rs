@@ -10,7 +10,7 @@ use super::context::{Context, Lane, Phase, Turn};
 use super::message::{Message, Place};
 use super::reads::Returned;
 use super::verdict::{Failure, Verdict};
-use super::{Peer, Sender};
+use super::{Peer, Sender, Tenant};
 use crate::config::{IDLE_CLOSE_NS, WINDOW_PSNS};
 use crate::storage::{Id, Storage};
 use crate::{Instant, Psn};
@@ -35,12 +35,18 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         &mut self,
         now: Instant,
         peer: Id<Peer>,
-        job: u32,
+        (job, tenant): (u32, Tenant),
         lane: Lane,
     ) -> Option<Id<Context>> {
-        let forward_room = self.forward_room.checked_sub((lane != Lane::Return).into())?;
+        let free = self.forward_room.min(self.contexts.free_count() as u16);
+        if lane != Lane::Return {
+            (free > 0).then_some(())?;
+            if let Some(share) = self.share_mut(tenant) {
+                share.take_context(free)?;
+            }
+            self.forward_room -= 1;
+        }
         let id = self.contexts.take()?;
-        self.forward_room = forward_room;
         let distance = self.random.rand_range(START_DISTANCE..START_DISTANCE.wrapping_neg());
         let start = self
             .chosen_start
@@ -49,6 +55,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.contexts[id] = Context {
             peer,
             job,
+            tenant,
             lane,
             phase: Phase::Open,
             window_psns: WINDOW_PSNS,
@@ -135,7 +142,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if !context.is_idle() || context.phase == Phase::Closing {
             self.set_turn(id, Turn::Waiting);
             self.arm_timer(now, id);
-        } else if context.phase == Phase::Open && self.keeps_idle_contexts() {
+        } else if context.phase == Phase::Open && self.may_stay_idle(id) {
             self.let_idle(id);
         } else {
             self.close(now, id);
@@ -143,8 +150,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     #[inline(always)]
-    pub(super) fn keeps_idle_contexts(&self) -> bool {
-        !self.draining && self.homeless.is_empty()
+    pub(super) fn may_stay_idle(&self, id: Id<Context>) -> bool {
+        !self.draining && (self.homeless.is_empty() || !self.is_wanted(id))
     }
 
     #[inline(always)]
@@ -234,8 +241,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.set_turn(id, Turn::Waiting);
         self.timers.cancel(id);
         self.contexts.retire(id);
-        let Context { peer, lane, .. } = self.contexts[id];
-        self.forward_room += u16::from(lane != Lane::Return);
+        self.return_context_of(id);
+        let peer = self.contexts[id].peer;
         self.peers[peer].contexts -= 1;
         self.release_peer(peer);
         self.counters.contexts_closed += 1;

@@ -3,8 +3,9 @@
 use super::context::{Context, Lane, Phase};
 use super::operation::Form;
 use super::verdict::{Failure, Verdict};
-use super::{Peer, Sender};
+use super::{Peer, Sender, Tenant};
 use crate::storage::{Id, Storage};
+use crate::wire::net::Ip;
 use crate::wire::ses::{Heading, Position, Request};
 use crate::{Instant, Mailbox, Service};
 
@@ -21,6 +22,8 @@ pub struct Send {
     pub peer: Id<Peer>,
     /// The job of both ends.
     pub job: u32,
+    /// Whose account it is charged to.
+    pub tenant: Tenant,
     /// What both ends speak.
     pub service: Service,
     /// The endpoint that sends it.
@@ -76,6 +79,7 @@ pub(super) enum Place {
 pub(super) struct Message {
     pub(super) heading: Heading,
     pub(super) peer: Id<Peer>,
+    pub(super) tenant: Tenant,
     pub(super) lane: Lane,
     pub(super) form: Form,
     pub(super) not_ready_retries: Option<u8>,
@@ -101,6 +105,7 @@ impl Message {
         Self {
             heading: Heading::of(&send.request()),
             peer: send.peer,
+            tenant: send.tenant,
             lane,
             not_ready_retries: send.not_ready_retries,
             is_keyless,
@@ -143,6 +148,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let message = Message::new(&send, self.lane_of(&send), Place::Loose);
         let Some(id) = self.messages.insert(message) else { return false };
         *id.of_mut(&mut self.tokens) = token;
+        self.count_messages(send.tenant, 1);
         self.route(now, id);
         true
     }
@@ -158,6 +164,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub fn poll_completion(&mut self) -> Option<(T, Result<u32, Failure>)> {
         let (id, message) = self.messages.release_first_if(&mut self.finished, |_| true)?;
         self.return_room += u16::from(message.form == Form::Return);
+        if let Some(share) = message.tenant {
+            self.shares[share].usage.messages -= 1;
+        }
         let result = match message.verdict {
             Verdict::Failed(failure) => Err(failure),
             // Only our own endpoints are sent a bare header, and they keep it without saying so.
@@ -169,17 +178,22 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         Some((self.tokens[id.index()], result))
     }
 
-    /// Withdraws each message for which `withdraw` returns true. It gets no completion, and its
-    /// payload is never asked for again. This scans the table, so it is not for per-packet work.
-    pub fn cancel(&mut self, mut withdraw: impl FnMut(T) -> bool) {
+    /// Withdraws each message for which `withdraw`, shown its token and its peer, returns true. It gets
+    /// no completion, and its payload is never asked for again. This scans the table, so it is not for
+    /// per-packet work.
+    pub fn cancel(&mut self, mut withdraw: impl FnMut(&T, &Ip) -> bool) {
         let mut cursor = self.messages.next_in_use(None);
         while let Some(id) = cursor {
             cursor = self.messages.next_in_use(cursor);
             let message = &mut self.messages[id];
-            if message.cancelled || !withdraw(self.tokens[id.index()]) {
+            let (token, peer) = (id.of(&self.tokens), &self.peers[message.peer].address.ip);
+            if message.cancelled || !withdraw(token, peer) {
                 continue;
             }
             (message.cancelled, message.verdict) = (true, Verdict::Failed(Failure::Cancelled));
+            if let Some(share) = message.tenant {
+                self.shares[share].cancelled += 1;
+            }
             // PSNs that it has used still go out, without payload, so that they leave no hole.
             match message.place {
                 Place::Loose if message.unfinished_packets > 0 => continue,
@@ -196,7 +210,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
+    /// For one that was cancelled.
     fn release_message(&mut self, id: Id<Message>) {
+        if let Some(share) = self.share_mut(self.messages[id].tenant) {
+            share.usage.messages -= 1;
+            share.cancelled -= 1;
+        }
         self.return_room += u16::from(self.messages[id].form == Form::Return);
         self.messages.release(id);
     }
@@ -205,14 +224,20 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub(super) fn set_place(&mut self, id: Id<Message>, place: Place) {
         match core::mem::replace(&mut self.messages[id].place, place) {
             Place::Loose => {}
-            Place::Homeless => self.messages.unlink(&mut self.homeless, id),
+            Place::Homeless => {
+                self.messages.unlink(&mut self.homeless, id);
+                self.shares[self.messages[id].tenant.unwrap_or_default()].homeless -= 1;
+            }
             Place::Queued(context) => self.messages.unlink(&mut self.contexts[context].queue, id),
             Place::Parked(context) => self.messages.unlink(&mut self.contexts[context].parked, id),
             Place::Finished => self.messages.unlink(&mut self.finished, id),
         }
         match place {
             Place::Loose => {}
-            Place::Homeless => self.messages.push_back(&mut self.homeless, id),
+            Place::Homeless => {
+                self.messages.push_back(&mut self.homeless, id);
+                self.shares[self.messages[id].tenant.unwrap_or_default()].homeless += 1;
+            }
             Place::Queued(context) => {
                 self.messages.push_back(&mut self.contexts[context].queue, id)
             }
@@ -244,7 +269,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub(super) fn context_for(&mut self, now: Instant, id: Id<Message>) -> Option<Id<Context>> {
         let message = &self.messages[id];
         let (peer, job, lane) = (message.peer, message.context_job(), message.lane);
-        self.find_context(peer, job, lane).or_else(|| self.open_context(now, peer, job, lane))
+        let tenant = message.tenant;
+        self.find_context(peer, job, lane)
+            .or_else(|| self.open_context(now, peer, (job, tenant), lane))
     }
 
     /// Queues a message that has sent nothing yet.

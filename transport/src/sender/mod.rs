@@ -22,8 +22,10 @@ mod report;
 mod returns;
 mod round_trip;
 mod run;
+mod shares;
 mod stateless;
 mod transmit;
+mod turns;
 mod usual;
 mod verdict;
 
@@ -37,6 +39,7 @@ use operation::Detail;
 pub use peer::Peer;
 pub use report::{ContextReport, PeerReport};
 pub use run::Run;
+pub use shares::{Share, Tenant, Usage, allowance};
 pub use stateless::RudiAnswer;
 pub use transmit::{Bytes, Outbox, Route};
 pub use usual::USUAL_ACK_WORDS;
@@ -61,6 +64,8 @@ pub struct Capacity {
     pub packets: u16,
     /// Peers whose congestion is followed at one time. Beyond them, it is met less smoothly.
     pub congested_peers: u16,
+    /// Tenants' jobs.
+    pub shares: u16,
 }
 
 /// What a sender has counted.
@@ -103,7 +108,10 @@ pub struct Sender<T: 'static, S: Storage> {
     timers: Timers<Context, S>,
     /// Nothing is due before this. It may be early, since it is put back only once it has come.
     due: Instant,
-    /// Contexts that may have something to send, in turn.
+    /// The job whose turn it is, and the others that may have something to send.
+    has_turn: Tenant,
+    line: List<Share>,
+    /// Those of its contexts that may have something to send, in turn.
     ready: List<Context>,
     /// What the first of them has sent in its turn.
     turn_bytes: u32,
@@ -136,6 +144,7 @@ pub struct Sender<T: 'static, S: Storage> {
     /// How many of the free messages are for the data of peers' reads, and how many may be.
     return_room: u16,
     return_quota: u16,
+    shares: Pool<Share, S>,
 }
 
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
@@ -148,6 +157,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         // A context keeps its peer after the caller has let go of it.
         let peers = capacity.peers.saturating_add(contexts);
         let packets = capacity.packets.saturating_add(contexts);
+        let mut shares = Pool::new(storage, capacity.shares + 1);
+        // The first is for what is no tenant's.
+        shares.take();
         Self {
             tuning: *tuning,
             settings: Settings::default(),
@@ -158,6 +170,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             recent_contexts: storage.array(peers.into(), |_| Id::default()),
             timers: Timers::new(storage, contexts),
             due: Instant::NEVER,
+            has_turn: None,
+            line: List::default(),
             ready: List::default(),
             turn_bytes: 0,
             turn_limit_bytes: tuning.ack_bytes.min(LONGEST_TURN_BYTES),
@@ -182,6 +196,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             forward_room: capacity.contexts,
             return_room: return_quota,
             return_quota,
+            shares,
         }
     }
 

@@ -209,6 +209,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         };
         self.tokens[id.index()] = token;
         self.details[id.index()] = Detail { supplement, end_bytes, ..Detail::default() };
+        self.count_messages(send.tenant, 1);
         self.route(now, id);
         true
     }

@@ -189,7 +189,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         };
         self.counters.unresponsive_remote_events += u64::from(failure != Failure::PeerExhausted);
         if failure != Failure::PeerExhausted {
-            self.fail_homeless(Some(context.peer), failure);
+            self.fail_homeless(Some((context.peer, context.tenant)), failure);
         }
         self.abandon(now, id, failure);
     }

@@ -107,6 +107,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         })?;
         self.packet_index.insert(sequence_key(id, context.next.0), packet);
         context.next = context.next + 1;
+        self.count_packets(self.contexts[id].tenant, 1);
         self.messages[message].unfinished_packets += 1;
         self.set_place(message, Place::Loose);
         self.set_packet_state(packet, PacketState::InFlight);

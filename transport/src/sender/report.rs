@@ -5,6 +5,7 @@ use super::{Peer, Sender};
 use crate::storage::{Id, Storage};
 use crate::trace::{Event, PathState, Step, Tracer};
 use crate::wire::envelope::{HostAddress, LinkAddress};
+use crate::wire::net::Ip;
 use crate::wire::ses::MAX_JOB;
 use crate::{Instant, Psn, Tuning};
 
@@ -127,6 +128,12 @@ impl<T, S: Storage> Sender<T, S> {
                 has_answered,
             }
         })
+    }
+
+    /// A held peer's IP address.
+    #[inline]
+    pub fn ip_of(&self, peer: Id<Peer>) -> &Ip {
+        &self.peers[peer].address.ip
     }
 
     /// Where a peer that is held is.

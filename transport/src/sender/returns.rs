@@ -6,11 +6,11 @@
 
 use core::num::NonZeroU16;
 
-use super::Sender;
 use super::context::{Context, Lane};
 use super::message::{Message, Place, Send};
 use super::operation::{Detail, Form};
 use super::verdict::{Failure, Verdict};
+use super::{Sender, Tenant};
 use crate::Instant;
 use crate::receiver::ReturnOrder;
 use crate::storage::{Id, Storage};
@@ -24,11 +24,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub fn submit_return(
         &mut self,
         now: Instant,
-        order: &ReturnOrder,
+        (order, tenant): (&ReturnOrder, Tenant),
         token: T,
         is_same: impl FnOnce(&T) -> bool,
     ) -> Option<u32> {
-        let id = self.return_context(now, order)?;
+        let id = self.return_context(now, order, tenant)?;
         let mtu = u32::from(self.settings.payload_mtu);
         let (start, end_bytes) = (order.offset_bytes, order.offset_bytes + order.len_bytes);
         let (context, packets) = (&self.contexts[id], order.len_bytes.div_ceil(mtu).max(1));
@@ -72,7 +72,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.find_context(self.find_peer(peer)?, own_id.into(), Lane::Return)
     }
 
-    fn return_context(&mut self, now: Instant, order: &ReturnOrder) -> Option<Id<Context>> {
+    fn return_context(&mut self, now: Instant, order: &ReturnOrder, tenant: Tenant) -> Option<Id<Context>> {
         let origin = &order.origin;
         if let Some(id) = self.find_return(origin.peer, order.own_id) {
             return Some(id);
@@ -82,10 +82,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.learn_mac(origin.peer, origin.mac);
         }
         self.peers[peer].has_answered = true;
-        let opened = self.open_context(now, peer, order.own_id.into(), Lane::Return);
+        let opened = self.open_context(now, peer, (order.own_id.into(), tenant), Lane::Return);
         self.release_peer(peer);
         let Some(id) = opened else {
-            self.close_least_recently_used();
+            self.close_least_recently_used(None);
             return None;
         };
         let context = &mut self.contexts[id];

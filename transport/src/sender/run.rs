@@ -4,7 +4,7 @@ use core::hint::cold_path;
 
 use super::context::{Context, Lane, Phase, Turn};
 use super::message::{Message, Place, Send};
-use super::{Peer, Sender};
+use super::{Peer, Sender, Tenant};
 use crate::Instant;
 use crate::storage::{Id, List, Pool, Storage};
 
@@ -26,7 +26,8 @@ impl<T, S: Storage> Run<'_, T, S> {
         (len_bytes > self.payload_mtu) == (self.lane == Lane::Bulk)
     }
 
-    /// Like [`Sender::submit`], for a length that it [takes](Self::takes).
+    /// Like [`Sender::submit`], for a length that it [takes](Self::takes). Afterwards the caller
+    /// [counts](Sender::count_messages) them.
     #[inline(always)]
     #[must_use]
     pub fn submit(&mut self, len_bytes: u32, token: T) -> bool {
@@ -49,7 +50,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             != (peer, send.job, lane, Phase::Open)
         {
             cold_path();
-            id = self.change_recent_context(now, peer, send.job, lane)?;
+            id = self.change_recent_context(now, peer, (send.job, send.tenant), lane)?;
             context = &mut self.contexts[id];
         }
         context.expect_answer(now);
@@ -71,11 +72,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         &mut self,
         now: Instant,
         peer: Id<Peer>,
-        job: u32,
+        (job, tenant): (u32, Tenant),
         lane: Lane,
     ) -> Option<Id<Context>> {
         let found = self.find_context(peer, job, lane);
-        let id = found.or_else(|| self.open_context(now, peer, job, lane))?;
+        let id = found.or_else(|| self.open_context(now, peer, (job, tenant), lane))?;
         *peer.of_mut(&mut self.recent_contexts) = id;
         Some(id)
     }

@@ -46,6 +46,9 @@ pub trait Outbox<T>: Tracer {
     /// Whether to give it one more thing to send.
     fn has_room(&mut self) -> bool;
 
+    /// The size of the frames that it has sent since it was made, or was last asked.
+    fn take_sent_bytes(&mut self) -> u32;
+
     /// Takes a message that has simply succeeded. Any other comes from
     /// [`poll_completion`](Sender::poll_completion).
     fn complete(&mut self, token: &T, len_bytes: u32);
@@ -122,15 +125,18 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// Whether [`transmit`](Self::transmit) has anything to look at.
     #[inline]
     pub fn may_transmit(&self) -> bool {
-        !self.ready.is_empty()
+        !(self.ready.is_empty() && self.line.is_empty())
     }
 
     /// Sends until there is nothing more to send, or `outbox` has no room.
     #[inline(always)]
     pub fn transmit(&mut self, now: Instant, outbox: &mut impl Outbox<T>) {
-        while let Some(id) = self.ready.first()
-            && outbox.has_room()
-        {
+        loop {
+            if !self.line.is_empty() {
+                cold_path();
+                self.take_turns(outbox.take_sent_bytes());
+            }
+            let Some(id) = self.ready.first().filter(|_| outbox.has_room()) else { return };
             let context = &self.contexts[id];
             let is_usual =
                 context.owed.is_nothing() && context.lost.is_empty() && now >= context.paused_until;
@@ -160,7 +166,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         outbox: &mut impl Outbox<T>,
     ) -> bool {
         let (reserved_packets, is_alone) =
-            (self.contexts.capacity(), self.ready.last() == Some(id));
+            (self.packets_to_leave(self.contexts[id].tenant), self.ready.last() == Some(id));
         let Self { tuning, settings, .. } = self;
         let context = &mut self.contexts[id];
         let peer = &mut self.peers[context.peer];
@@ -270,7 +276,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if context.next == first_psn {
             return false;
         }
-        self.counters.tx_data_pkts += u64::from((context.next - first_psn) as u32);
+        let (tenant, sent_packets) = (context.tenant, (context.next - first_psn) as u32);
+        self.counters.tx_data_pkts += u64::from(sent_packets);
         context.note_departure(now);
         if stalls && !peer.paths.is_between_bursts() {
             peer.paths.end_burst(tuning, &mut self.watches);
@@ -283,9 +290,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             let timeout_ns = peer.round_trip.timeout_ns(0, tuning);
             self.wake_by(id, now.after(timeout_ns));
         }
+        self.count_packets(tenant, sent_packets as u16);
         if stalls {
             self.turn_bytes = 0;
-            self.change_list(id, Turn::Ready, Turn::Waiting);
+            self.contexts.unlink(&mut self.ready, id);
         } else if turn_ends {
             self.pass_turn(id);
         }

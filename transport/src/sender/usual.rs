@@ -92,6 +92,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                     break;
                 }
                 let len_bytes = message.heading.message_bytes();
+                if let Some(share) = message.tenant {
+                    self.shares[share].usage.messages -= 1;
+                }
                 self.messages.release(message_id);
                 outbox.complete(&self.tokens[message_id.index()], len_bytes);
             }
@@ -104,6 +107,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         context.in_flight_bytes -= freed_bytes;
         peer.in_flight_bytes -= freed_bytes;
         context.made_progress(now);
+        let tenant = context.tenant;
+        self.uncount_packets(tenant, (psn - first) as u16);
         if let Some(message) = troubled {
             self.settle(now, message, id);
             return false;
@@ -129,7 +134,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         } else if context.queue.is_empty() {
             let may_idle = context.owed.is_nothing()
                 && context.awaited_bytes == 0
-                && self.keeps_idle_contexts();
+                && self.may_stay_idle(id);
             if may_idle {
                 self.let_idle(id);
             }

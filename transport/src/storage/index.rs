@@ -82,6 +82,11 @@ impl<T, S: Storage> Index<T, S> {
         Some(id.cast())
     }
 
+    /// Takes all out.
+    pub fn clear(&mut self) {
+        self.chains.buckets.fill(None);
+    }
+
     /// Takes `id` out, if it is filed under `key`.
     #[inline(always)]
     pub fn remove(&mut self, key: u32, id: Id<T>) {

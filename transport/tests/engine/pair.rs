@@ -88,7 +88,7 @@ pub struct Application {
 }
 
 impl Inbox<usize> for Application {
-    fn claim_plain(&mut self, _: Service, request: &ses::Request) -> Option<usize> {
+    fn claim_plain(&mut self, _: &Origin, _: Service, request: &ses::Request) -> Option<usize> {
         self.receives_posted = self.receives_posted.checked_sub(1)?;
         self.buffers.push(Some((request.message_bytes, Vec::new())));
         Some(self.buffers.len() - 1)
@@ -98,7 +98,7 @@ impl Inbox<usize> for Application {
         if incoming.action() != Action::Message || incoming.is_bare_announcement() {
             return Err(ReturnCode::UNSUPPORTED_OP.into());
         }
-        let buffer = self.claim_plain(Service::Uet, &incoming.request);
+        let buffer = self.claim_plain(&incoming.origin, Service::Uet, &incoming.request);
         buffer.map(Claim::Granted).ok_or(ReturnCode::NO_MATCH.into())
     }
 
@@ -191,6 +191,10 @@ impl Outbox<usize> for Departures {
         true
     }
 
+    fn take_sent_bytes(&mut self) -> u32 {
+        unreachable!("there is one job")
+    }
+
     fn complete(&mut self, &number: &usize, len_bytes: u32) {
         self.successes.push((number, len_bytes));
     }
@@ -272,6 +276,7 @@ impl Pair {
             messages: 4096,
             packets: records,
             congested_peers: 1,
+            shares: 0,
         };
         let mut sender = Sender::new(&mut Heap, &capacity, &TUNING);
         sender.configure(&Settings { payload_mtu: MTU as u16, ..Settings::default() }, 7);
@@ -426,7 +431,7 @@ impl Pair {
 
     pub fn cancel(&mut self, mut chosen: impl FnMut(usize) -> bool) {
         let outcomes = &mut self.outcomes;
-        self.sender.cancel(|number| {
+        self.sender.cancel(|&number, _| {
             chosen(number) && outcomes.insert(number, Err(Failure::Cancelled)).is_none()
         });
     }
