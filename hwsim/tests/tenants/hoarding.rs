@@ -3,12 +3,11 @@
 use std::net::IpAddr;
 
 use uenic_firmware::iface::admin::{self, AdminStatus, EndpointState, Hold, Service};
-use uenic_firmware::iface::queue::{Descriptor, Operation};
+use uenic_firmware::iface::queue::{Descriptor, MAX_DEPTH_LOG2, Operation};
 use uenic_firmware::iface::{Handle, Status};
 use zerocopy::FromZeros;
 
-use crate::process::DEPTH_LOG2;
-use crate::rig::{Build, FAR, MICROSECOND, MILLISECOND, NEAR, Rig};
+use crate::rig::{Build, FAR, MICROSECOND, MILLISECOND, NEAR, Rig, THIRD};
 
 /// Job 1 on `NEAR` and on `FAR`, which misbehaves, and job 2 beside it.
 struct Scene {
@@ -64,12 +63,12 @@ fn retries_for_ever(build: Build) -> f64 {
 fn sends_to_the_dead_and_cancels(build: Build) -> f64 {
     let mut scene = Scene::new(build, &[Service::Rod; 6]);
     let (rig, hog) = (&mut scene.rig, scene.hog);
-    let dead = rig.spawn(crate::rig::THIRD, (1, 1), &[Service::Rod]);
+    let dead = rig.spawn(THIRD, (1, 1), &[Service::Rod]);
     rig.keep_receiving(dead, 0);
     let to = rig.address(hog, dead, 0);
     assert_eq!(rig.attempt(hog, Operation::Send, to), [Status::Ok]);
-    let silent = rig.world.ip(crate::rig::THIRD);
-    rig.world.drop_if(move |packet| packet.destination_ip() == Some(silent));
+    let silent = rig.world.ip(THIRD);
+    rig.world.drop_if(|packet| packet.from() == Some(THIRD.0));
     for round in 0..60 {
         let to = scene.rig.address_of(hog, silent, (1, round));
         (0..6).for_each(|index| scene.flood(index, to, 30));
@@ -98,20 +97,18 @@ fn wants_every_context(build: Build) -> f64 {
 /// Messages come for a receive queue that never runs out of bad descriptors, and all the send
 /// queues on that card are full of them too.
 fn posts_garbage_for_ever(build: Build) -> f64 {
-    let mut scene = Scene::new(build, &[Service::Uud; 6]);
-    let to = scene.rig.address(scene.hog, scene.accomplice, 0);
-    scene.rig.processes[scene.accomplice].is_polling = false;
-    scene.neighbours_rate(20 * MICROSECOND, |scene| {
-        scene.flood(0, to, 1);
-        let Rig { processes, world, .. } = &mut scene.rig;
-        for endpoint in &mut processes[scene.accomplice].endpoints {
-            for ring in [&mut endpoint.sends, &mut endpoint.receives] {
-                // It learns how far the card has got from its completions. This stays within that.
-                ring.index = (ring.index + 64).min(1 << DEPTH_LOG2);
-                ring.publish(FAR, world);
-            }
+    let mut scene = Scene::new(build, &[Service::Uud]);
+    (0..5).for_each(|_| scene.rig.add_endpoint(scene.accomplice, Service::Uud, 0, MAX_DEPTH_LOG2));
+    let to = scene.rig.address(scene.hog, scene.accomplice, 1);
+    let Rig { processes, world, .. } = &mut scene.rig;
+    processes[scene.accomplice].is_polling = false;
+    for endpoint in &mut processes[scene.accomplice].endpoints[1..] {
+        for ring in [&mut endpoint.sends, &mut endpoint.receives] {
+            ring.index = 1 << MAX_DEPTH_LOG2;
+            ring.publish(FAR, world);
         }
-    })
+    }
+    scene.neighbours_rate(20 * MICROSECOND, |scene| scene.flood(0, to, 1))
 }
 
 fn rings_for_ever(build: Build) -> f64 {

@@ -8,7 +8,7 @@ use uenic_firmware::iface::queue::{Descriptor, ENTRIES_OFFSET, Extension, Operat
 use uenic_firmware::iface::{Doorbell, Handle};
 use zerocopy::IntoBytes;
 
-use crate::process::{KEY, Process, REGION_BYTES};
+use crate::process::{DEPTH_LOG2, KEY, Process, REGION_BYTES};
 use crate::rig::{Build, FAR, MICROSECOND, MILLISECOND, NEAR, Rig, SECOND};
 
 const SERVICES: [Service; 5] = [Service::Rud, Service::Srd, Service::Rod, Service::Rudi, Service::Uud];
@@ -107,7 +107,7 @@ fn withstand(build: Build, seed: u64) -> u64 {
     rig.stream((victims[0], victims[1]), 0, Operation::Send, 8 << 10);
     rig.stream((victims[1], victims[0]), 1, Operation::Read, 8 << 10);
     let peers = hogs.map(|hog| {
-        rig.add_endpoint(hog, Service::Rud, flags.0);
+        rig.add_endpoint(hog, Service::Rud, flags.0, DEPTH_LOG2);
         rig.processes[hog].is_polling = false;
         let places = [(0, 0), (1, 0), (0, 1), (1, 1), (0, 5), (1, 5)];
         places.map(|(to, index)| rig.address(hog, hogs[to], index))

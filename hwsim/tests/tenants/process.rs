@@ -19,7 +19,6 @@ pub const REGION_BYTES: usize = 128 << 10;
 /// What every process calls its region, which peers may read, write and change.
 pub const KEY: u32 = 7;
 const COMPLETIONS_LOG2: u8 = 13;
-const RING_BYTES: usize = ENTRIES_OFFSET + (size_of::<Descriptor>() << DEPTH_LOG2);
 /// In a request: it is to be posted again when it completes. Its low bits are its endpoint's index.
 const REPEATED_SEND: u32 = 1 << 30;
 const REPEATED_RECEIVE: u32 = 1 << 31;
@@ -177,14 +176,15 @@ impl Rig {
             completed: 0,
         });
         let process = self.processes.len() - 1;
-        services.iter().for_each(|&service| self.add_endpoint(process, service, 0));
+        services.iter().for_each(|&service| self.add_endpoint(process, service, 0, DEPTH_LOG2));
         process
     }
 
-    pub fn add_endpoint(&mut self, process: usize, service: Service, flags: u8) {
+    /// A ring of another depth than the usual one can only be left empty, which is garbage.
+    pub fn add_endpoint(&mut self, process: usize, service: Service, flags: u8, depth_log2: u8) {
         let Process { card, job, number, queue, .. } = self.processes[process];
         let index = self.processes[process].endpoints.len() as u16;
-        let [sends, receives] = [(); 2].map(|()| self.map(card, RING_BYTES));
+        let [sends, receives] = [(); 2].map(|()| self.map(card, ENTRIES_OFFSET + (size_of::<Descriptor>() << depth_log2)));
         let handle = self.create(card, |handle| admin::CreateEndpoint {
             handle,
             completion_queue: queue,
@@ -194,8 +194,8 @@ impl Rig {
             pid: number.into(),
             index: index.into(),
             service: service as u8,
-            send_depth_log2: DEPTH_LOG2,
-            receive_depth_log2: DEPTH_LOG2,
+            send_depth_log2: depth_log2,
+            receive_depth_log2: depth_log2,
             not_ready_retries: admin::RETRY_FOREVER,
             flags,
             process: number.into(),

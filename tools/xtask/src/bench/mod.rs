@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: each figure beside its target. A miss is printed, and fails the run.
 
 mod congestion;
+mod fairness;
 mod fallback;
 mod fast_path;
 mod image;
@@ -32,6 +33,8 @@ pub enum Name {
     Cluster,
     /// The RISC-V image's instructions for each packet, and its memory
     Firmware,
+    /// How two jobs split one card's link, and what a tenant's mischief leaves its neighbour
+    Fairness,
     /// The fallback's bulk rate against a bare UDP socket
     Fallback,
     /// What the fallback takes to open, and while it is idle (needs root)
@@ -60,6 +63,7 @@ pub fn run(names: &[Name], rows: &[String]) -> Result<()> {
                 Name::Congestion => congestion::run(&mut report),
                 Name::Cluster => congestion::cluster(&mut report),
                 Name::Firmware => image::run(&mut report),
+                Name::Fairness => fairness::run(&mut report),
                 Name::Fallback => fallback::run(&mut report),
                 Name::Footprint => fallback::footprint(&mut report),
                 Name::Providers => providers::run(&mut report, rows),
