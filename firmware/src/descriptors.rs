@@ -133,8 +133,9 @@ impl<S: Storage> Firmware<S> {
     #[inline(never)]
     fn take_plain_sends(&mut self, now: Instant, id: Id<Endpoint>, range: Range<usize>) -> usize {
         let Station { objects, is_partitioned, partitions, jobs, .. } = &mut self.station;
-        let Endpoint { job, owner, tenant, mailbox: from, not_ready_retries, plain_service, .. } =
-            objects.endpoints[id];
+        let Endpoint {
+            job, owner, tenant, mailbox: from, not_ready_retries, plain_service, ..
+        } = objects.endpoints[id];
         let Some(service) = plain_service else { return range.start };
         let is_send = |it: &Descriptor| it.operation == queue::Operation::Send as u8;
         let mut rest = &self.descriptors[range.clone()];
@@ -146,7 +147,8 @@ impl<S: Storage> Firmware<S> {
             && its_owner == owner
             && (!*is_partitioned || partitions.admits_for(jobs, tenant, self.sender.ip_of(peer)))
             && let len_bytes = first.len_bytes.get()
-            && let send = (Send { peer, job, tenant, service, from, to, len_bytes, not_ready_retries })
+            && let send =
+                (Send { peer, job, tenant, service, from, to, len_bytes, not_ready_retries })
             && let Some(mut run) = self.sender.start_run(now, send)
             && run.takes(len_bytes)
         {
@@ -238,7 +240,10 @@ impl<S: Storage> Firmware<S> {
         if kind != Kind::Signal
             && (descriptor.len_bytes != 0 || descriptor.operation == queue::Operation::Send as u8)
         {
-            return Ok(Work { kind, ..objects.accept(id, objects.endpoints[id].owner, descriptor)? });
+            return Ok(Work {
+                kind,
+                ..objects.accept(id, objects.endpoints[id].owner, descriptor)?
+            });
         }
         let mut work =
             Work { request: descriptor.request.get(), endpoint: id, kind, ..Work::default() };
@@ -281,7 +286,9 @@ impl<S: Storage> Firmware<S> {
             (&self.station.objects.endpoints[id], &mut self.station.objects.address_handles);
         let (mut operation, kind) =
             operation_of(code, descriptor, endpoint).ok_or(Status::UnsupportedOperation)?;
-        let Endpoint { job, owner, tenant, mailbox: from, not_ready_retries, service, mode, .. } = *endpoint;
+        let Endpoint {
+            job, owner, tenant, mailbox: from, not_ready_retries, service, mode, ..
+        } = *endpoint;
         let (handle, to) =
             match handles.get_mut(descriptor.address_handle).map(|(id, it)| (id, *it)) {
                 Some((handle, to)) if to.owner.0 & !ABSOLUTE == owner.0 => (handle, to),

@@ -180,7 +180,12 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
 
 impl<S: Storage, D: Datapath> Inbox<Work> for Endpoints<'_, S, D> {
     #[inline(always)]
-    fn claim_plain(&mut self, from: &Origin, service: Service, request: &ses::Request) -> Option<Work> {
+    fn claim_plain(
+        &mut self,
+        from: &Origin,
+        service: Service,
+        request: &ses::Request,
+    ) -> Option<Work> {
         let (objects, ses::Request { job, pid, index, .. }) = (&self.station.objects, *request);
         let id = objects.look_up(service, job, pid, index)?;
         let endpoint = &objects.endpoints[id];

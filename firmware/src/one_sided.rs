@@ -121,7 +121,9 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
                 )?;
             }
             // Its answer is kept nowhere, so it waits here for the wire.
-            Mode::Rudi if is_ahead && self.sender.may_transmit() || !self.datapath.can_transmit() => {
+            Mode::Rudi
+                if is_ahead && self.sender.may_transmit() || !self.datapath.can_transmit() =>
+            {
                 self.station.errand.awaits_room = true;
                 return Err(Denial::Undecided);
             }

@@ -13,7 +13,10 @@ use crate::withdrawal::Withdrawal;
 use crate::{Datapath, Firmware};
 
 impl<S: Storage> Firmware<S> {
-    pub(crate) fn create_completion_queue(&mut self, command: &admin::CreateCompletionQueue) -> Outcome {
+    pub(crate) fn create_completion_queue(
+        &mut self,
+        command: &admin::CreateCompletionQueue,
+    ) -> Outcome {
         check_queue::<CompletionEntry>(command.address.get(), command.depth_log2)?;
         let owner = self.station.jobs.owner(command.job, command.process)?;
         let queue = CompletionQueue::new(command, owner.of_queues());
@@ -43,7 +46,11 @@ impl<S: Storage> Firmware<S> {
         self.station.objects.add_region(command.handle, region)
     }
 
-    pub(crate) fn deregister_region(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
+    pub(crate) fn deregister_region(
+        &mut self,
+        handle: Handle,
+        datapath: &mut impl Datapath,
+    ) -> Outcome {
         let regions = &mut self.station.objects.regions;
         let id = regions.find(handle).ok_or(AdminStatus::IllegalParameter)?;
         unless_busy(regions[id].users > 0)?;
@@ -72,7 +79,11 @@ impl<S: Storage> Firmware<S> {
         handles.insert(command.handle, AddressHandle { owner, peer, mailbox }).map(drop)
     }
 
-    pub(crate) fn destroy_address_handle(&mut self, handle: Handle, datapath: &mut impl Datapath) -> Outcome {
+    pub(crate) fn destroy_address_handle(
+        &mut self,
+        handle: Handle,
+        datapath: &mut impl Datapath,
+    ) -> Outcome {
         let handles = &mut self.station.objects.address_handles;
         let id = handles.find(handle).ok_or(AdminStatus::IllegalParameter)?;
         self.withdraw(Withdrawal::AddressHandle(id), datapath);

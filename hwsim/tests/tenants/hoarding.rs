@@ -86,7 +86,8 @@ fn wants_every_context(build: Build) -> f64 {
         (0..7).for_each(|index| scene.flood(index, to, 1));
     }
     scene.rig.pass(2 * MILLISECOND);
-    let (held, all) = (scene.rig.report(NEAR, 1).contexts.get(), scene.rig.limits(NEAR).contexts.get());
+    let (held, all) =
+        (scene.rig.report(NEAR, 1).contexts.get(), scene.rig.limits(NEAR).contexts.get());
     assert!((all / 2..=2 * all / 3 + 1).contains(&held), "{held} of {all}");
     let rate = scene.neighbours_rate(MILLISECOND, |_| {});
     // Its context has not been made to give way.
@@ -212,8 +213,10 @@ fn a_queue_that_has_rested_goes_on_where_it_was() {
 fn a_job_cannot_hold_back_so_many_senders_that_another_can_hold_none() {
     let Scene { mut rig, hog, neighbours, .. } = Scene::new(Build::Native, &[Service::Rud]);
     let counts = [hog, neighbours.0].map(|process| {
-        let (handle, hold) = (rig.processes[process].endpoints[0].handle, (Hold::All as u16).into());
-        let command = |pid: u16| admin::HoldBack { handle, hold, pid: pid.into(), ..FromZeros::new_zeroed() };
+        let (handle, hold) =
+            (rig.processes[process].endpoints[0].handle, (Hold::All as u16).into());
+        let command =
+            |pid: u16| admin::HoldBack { handle, hold, pid: pid.into(), ..FromZeros::new_zeroed() };
         (0..2000).find(|&pid| rig.ask(NEAR, &command(pid)) == Err(AdminStatus::NoResources))
     });
     assert_eq!(counts, [Some(683), Some(228)]);

@@ -11,7 +11,8 @@ use zerocopy::IntoBytes;
 use crate::process::{DEPTH_LOG2, KEY, Process, REGION_BYTES};
 use crate::rig::{Build, FAR, MICROSECOND, MILLISECOND, NEAR, Rig, SECOND};
 
-const SERVICES: [Service; 5] = [Service::Rud, Service::Srd, Service::Rod, Service::Rudi, Service::Uud];
+const SERVICES: [Service; 5] =
+    [Service::Rud, Service::Srd, Service::Rod, Service::Rudi, Service::Uud];
 const STEPS: usize = 150;
 
 struct Dice(Rand32);
@@ -37,7 +38,12 @@ impl Dice {
         if self.below(8) > 0 { own } else { Handle::new(self.below(10) as u16, 1) }
     }
 
-    fn entries(&mut self, process: &Process, peers: &[Handle], is_receive: bool) -> Vec<Descriptor> {
+    fn entries(
+        &mut self,
+        process: &Process,
+        peers: &[Handle],
+        is_receive: bool,
+    ) -> Vec<Descriptor> {
         let (any, peer) = (self.pick(Operation::ALL), self.pick(peers));
         let operation = if is_receive && self.below(16) > 0 { Operation::Receive } else { any };
         let extension = Extension {
@@ -72,9 +78,11 @@ impl Dice {
 fn misbehave(rig: &mut Rig, dice: &mut Dice, hog: usize, peers: &[Handle]) {
     let (index, is_receive) = (dice.below(rig.processes[hog].endpoints.len()), dice.below(3) == 0);
     let process = &mut rig.processes[hog];
-    let entries: Vec<_> = (0..dice.below(6)).flat_map(|_| dice.entries(process, peers, is_receive)).collect();
+    let entries: Vec<_> =
+        (0..dice.below(6)).flat_map(|_| dice.entries(process, peers, is_receive)).collect();
     let (card, endpoint) = (process.card, &mut process.endpoints[index]);
-    let (handle, ring) = (endpoint.handle, if is_receive { &mut endpoint.receives } else { &mut endpoint.sends });
+    let (handle, ring) =
+        (endpoint.handle, if is_receive { &mut endpoint.receives } else { &mut endpoint.sends });
     entries.iter().for_each(|entry| ring.push(entry));
     ring.publish(card, &mut rig.world);
     let word = dice.0.rand_u32();

@@ -65,7 +65,8 @@ fn a_process_cannot_use_the_handles_of_another_of_any_job() {
         let to = rig.address(own, peer, 0);
         let good = rig.processes[own].entries(Operation::Send, to, 64)[0];
         for other in [(1, 2), (2, 1)].map(|it| rig.spawn(NEAR, it, &[service])) {
-            let (region, address_handle) = (rig.processes[other].region, rig.address(other, peer, 0));
+            let (region, address_handle) =
+                (rig.processes[other].region, rig.address(other, peer, 0));
             for operation in [Operation::Send, Operation::Receive, Operation::Read] {
                 let stolen = Descriptor { region, operation: operation as u8, ..good };
                 assert_eq!(rig.try_entries(own, &[stolen]), [Status::InvalidRegion]);
@@ -83,7 +84,8 @@ fn the_right_address_and_key_reach_nothing_of_another_job() {
     for service in [Service::Rud, Service::Rod, Service::Rudi, Service::Srd] {
         for card in [NEAR, FAR] {
             let mut rig = Rig::new(Build::Native);
-            let (intruder, victim) = (rig.spawn(NEAR, (1, 1), &[service]), rig.spawn(card, (2, 2), &[service]));
+            let (intruder, victim) =
+                (rig.spawn(NEAR, (1, 1), &[service]), rig.spawn(card, (2, 2), &[service]));
             rig.keep_receiving(victim, 0);
             rig.address(victim, intruder, 0);
             let to = rig.address(intruder, victim, 0);
@@ -100,7 +102,8 @@ fn the_right_address_and_key_reach_nothing_of_another_job() {
 fn a_key_names_only_the_memory_of_the_process_that_is_addressed() {
     let mut rig = Rig::new(Build::Native);
     let writer = rig.spawn(NEAR, (1, 1), &[Service::Rud]);
-    let [first, second, stranger] = [(1, 1), (1, 2), (2, 1)].map(|it| rig.spawn(FAR, it, &[Service::Rud]));
+    let [first, second, stranger] =
+        [(1, 1), (1, 2), (2, 1)].map(|it| rig.spawn(FAR, it, &[Service::Rud]));
     let address = rig.processes[stranger].data.iova.into();
     rig.create(FAR, |handle| admin::RegisterRegion {
         handle,

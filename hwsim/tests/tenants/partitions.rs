@@ -49,14 +49,18 @@ fn limited_members_reach_only_the_full_one(build: Build) {
         for (card, rules) in [(NEAR, LIMITED), (FAR, LIMITED), (THIRD, FULL)] {
             rig.enforce(card, rules);
         }
-        let pairs = [(near, far), (far, near), (near, full), (far, full), (full, near), (full, far)];
+        let pairs =
+            [(near, far), (far, near), (near, full), (far, full), (full, near), (full, far)];
         for ((from, to), handle) in pairs.map(|(from, to)| ((from, to), rig.address(from, to, 0))) {
             let status = if from == full || to == full { Status::Ok } else { Status::Partitioned };
             for operation in [Operation::Send, Operation::Write, Operation::Read] {
                 assert_eq!(rig.attempt(from, operation, handle), [status], "{service:?}");
             }
         }
-        assert_eq!([NEAR, FAR, THIRD].map(|card| rig.violations(card, 1)), [(3, 0), (3, 0), (0, 0)]);
+        assert_eq!(
+            [NEAR, FAR, THIRD].map(|card| rig.violations(card, 1)),
+            [(3, 0), (3, 0), (0, 0)]
+        );
         assert_eq!((rig.violations(NEAR, 2), rig.counters(NEAR).tx_partition_viol), ((0, 0), 3));
     }
 }
@@ -84,7 +88,10 @@ fn a_receiver_refuses_a_sender_that_enforces_nothing_also_on_an_open_context() {
         rig.processes[near].data.put(0, &[9u8; 64]);
         let (operations, status) = match service {
             Service::Uud => (&[Operation::Send][..], Status::Ok),
-            _ => (&[Operation::Send, Operation::Write, Operation::Read][..], Status::RemoteEndpointGone),
+            _ => (
+                &[Operation::Send, Operation::Write, Operation::Read][..],
+                Status::RemoteEndpointGone,
+            ),
         };
         for &operation in operations {
             assert_eq!(rig.attempt(near, operation, to), [status], "{service:?}");

@@ -78,7 +78,8 @@ impl Process {
             let slot = (self.completed % (1 << COMPLETIONS_LOG2)) as usize;
             let entry: CompletionEntry =
                 self.completions.get(ENTRIES_OFFSET + slot * size_of::<CompletionEntry>());
-            let (control, request) = (CompletionControl(entry.tail.control.get()), entry.tail.request.get());
+            let (control, request) =
+                (CompletionControl(entry.tail.control.get()), entry.tail.request.get());
             if control.phase() != phase_at(self.completed, COMPLETIONS_LOG2) {
                 break;
             }
@@ -128,7 +129,11 @@ pub fn extension(key: u32) -> Descriptor {
 
 impl Rig {
     /// Makes an object in the first slot that is free.
-    pub fn create<C: admin::Command>(&mut self, card: CardId, command: impl Fn(Handle) -> C) -> Handle {
+    pub fn create<C: admin::Command>(
+        &mut self,
+        card: CardId,
+        command: impl Fn(Handle) -> C,
+    ) -> Handle {
         let is_made = |&handle: &Handle| match self.ask(card, &command(handle)) {
             Err(AdminStatus::IllegalParameter) => false,
             outcome => outcome.map(|_| true).unwrap(),
@@ -137,7 +142,12 @@ impl Rig {
     }
 
     /// Starts a process, with a region that is full of its job's number, and endpoints from index 0 up.
-    pub fn spawn(&mut self, card: CardId, (job, number): (u32, u16), services: &[Service]) -> usize {
+    pub fn spawn(
+        &mut self,
+        card: CardId,
+        (job, number): (u32, u16),
+        services: &[Service],
+    ) -> usize {
         let data = self.map(card, REGION_BYTES);
         data.put(0, &[job as u8; REGION_BYTES]);
         let completions_bytes = size_of::<CompletionEntry>() << COMPLETIONS_LOG2;
@@ -184,7 +194,8 @@ impl Rig {
     pub fn add_endpoint(&mut self, process: usize, service: Service, flags: u8, depth_log2: u8) {
         let Process { card, job, number, queue, .. } = self.processes[process];
         let index = self.processes[process].endpoints.len() as u16;
-        let [sends, receives] = [(); 2].map(|()| self.map(card, ENTRIES_OFFSET + (size_of::<Descriptor>() << depth_log2)));
+        let [sends, receives] = [(); 2]
+            .map(|()| self.map(card, ENTRIES_OFFSET + (size_of::<Descriptor>() << depth_log2)));
         let handle = self.create(card, |handle| admin::CreateEndpoint {
             handle,
             completion_queue: queue,
@@ -209,7 +220,8 @@ impl Rig {
         }
         let ring = |memory, bell| Ring { memory, bell, index: 0, repeated: Vec::new() };
         let slot = handle.index() as u8;
-        let (sends, receives) = (ring(sends, Doorbell::Send(slot)), ring(receives, Doorbell::Receive(slot)));
+        let (sends, receives) =
+            (ring(sends, Doorbell::Send(slot)), ring(receives, Doorbell::Receive(slot)));
         self.processes[process].endpoints.push(Endpoint { handle, sends, receives });
     }
 
@@ -256,21 +268,37 @@ impl Rig {
         self.try_entries(process, &self.processes[process].entries(operation, to, 64))
     }
 
-    fn keep_posted(&mut self, (process, index): (usize, usize), mut entries: Vec<Descriptor>, count: usize) {
+    fn keep_posted(
+        &mut self,
+        (process, index): (usize, usize),
+        mut entries: Vec<Descriptor>,
+        count: usize,
+    ) {
         let last = entries.last_mut().unwrap();
-        let kind = if last.operation == Operation::Receive as u8 { REPEATED_RECEIVE } else { REPEATED_SEND };
+        let kind = if last.operation == Operation::Receive as u8 {
+            REPEATED_RECEIVE
+        } else {
+            REPEATED_SEND
+        };
         last.request = (kind | index as u32).into();
         self.post(process, index, &entries.repeat(count));
         self.processes[process].ring_of(kind | index as u32).repeated = entries;
     }
 
     pub fn keep_receiving(&mut self, process: usize, index: usize) {
-        let entries = self.processes[process].entries(Operation::Receive, Handle::default(), 64 << 10);
+        let entries =
+            self.processes[process].entries(Operation::Receive, Handle::default(), 64 << 10);
         self.keep_posted((process, index), entries, 256);
     }
 
     /// Keeps a mebibyte or 200 operations under way between the endpoints with this index.
-    pub fn stream(&mut self, (from, to): (usize, usize), index: usize, operation: Operation, len_bytes: u32) {
+    pub fn stream(
+        &mut self,
+        (from, to): (usize, usize),
+        index: usize,
+        operation: Operation,
+        len_bytes: u32,
+    ) {
         self.keep_receiving(to, index);
         // SRD wants it for one-sided operations.
         if operation != Operation::Send {
@@ -283,7 +311,8 @@ impl Rig {
 
     /// Takes a process's memory from the card, so that any later access is a fault.
     pub fn unmap(&mut self, process: usize) {
-        let Process { card, data, completions, endpoints, is_polling, .. } = &mut self.processes[process];
+        let Process { card, data, completions, endpoints, is_polling, .. } =
+            &mut self.processes[process];
         *is_polling = false;
         let rings = endpoints.iter().flat_map(|it| [&it.sends.memory, &it.receives.memory]);
         rings.chain([&*data, &*completions]).for_each(|it| self.world.unmap(*card, it.iova, 1));

@@ -137,7 +137,11 @@ impl Rig {
     }
 
     /// Returns at the very moment when the reply lands.
-    pub fn ask<C: Command>(&mut self, card: CardId, command: &C) -> Result<[u8; BODY_BYTES], AdminStatus> {
+    pub fn ask<C: Command>(
+        &mut self,
+        card: CardId,
+        command: &C,
+    ) -> Result<[u8; BODY_BYTES], AdminStatus> {
         let owner = &mut self.owners[card.0];
         let (block, index) = (owner.block.clone(), owner.commands);
         let slot = (index % (1 << admin::DEPTH_LOG2)) as usize;

@@ -172,7 +172,8 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let id = match self.find_assembly(context, psn, &request) {
             Some(id) if self.assemblies[id].goes_on_with(&request) => id,
             None if request.opcode == Opcode::SEND && self.make_room_to_assemble(context, psn) => {
-                let buffer = inbox.claim_plain(&self.contexts[context].origin, Service::Uet, &request)?;
+                let buffer =
+                    inbox.claim_plain(&self.contexts[context].origin, Service::Uet, &request)?;
                 let id =
                     self.start_assembly(context, psn, &request, request.message_bytes, Ok(buffer))?;
                 self.assemblies[id].is_plain = true;

@@ -72,7 +72,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.find_context(self.find_peer(peer)?, own_id.into(), Lane::Return)
     }
 
-    fn return_context(&mut self, now: Instant, order: &ReturnOrder, tenant: Tenant) -> Option<Id<Context>> {
+    fn return_context(
+        &mut self,
+        now: Instant,
+        order: &ReturnOrder,
+        tenant: Tenant,
+    ) -> Option<Id<Context>> {
         let origin = &order.origin;
         if let Some(id) = self.find_return(origin.peer, order.own_id) {
             return Some(id);

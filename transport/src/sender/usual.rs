@@ -132,9 +132,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             }
             !context.queue.is_empty()
         } else if context.queue.is_empty() {
-            let may_idle = context.owed.is_nothing()
-                && context.awaited_bytes == 0
-                && self.may_stay_idle(id);
+            let may_idle =
+                context.owed.is_nothing() && context.awaited_bytes == 0 && self.may_stay_idle(id);
             if may_idle {
                 self.let_idle(id);
             }
