@@ -4,10 +4,9 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use uenic_firmware_iface::Doorbell;
 use uenic_firmware_iface::admin::{self, AdminStatus, BODY_BYTES, Command, Opcode, Reply, Request};
 use uenic_firmware_iface::queue::phase_at;
-use uenic_firmware_iface::{Counters, Doorbell};
-use zerocopy::little_endian::U64;
 
 use crate::dma::RingMemory;
 use crate::nic::Nic;
@@ -111,12 +110,6 @@ impl AdminQueue {
 
     pub(crate) fn heartbeat(&self) -> u32 {
         self.ring.memory.load(admin::HEARTBEAT_OFFSET)
-    }
-
-    /// What the last `ReadCounters` left.
-    pub(crate) fn counters(&self) -> Counters {
-        let words: [U64; Counters::COUNT] = self.ring.memory.read(admin::COUNTERS_OFFSET);
-        Counters::from_values(words.into_iter().map(U64::get))
     }
 
     /// What the last command left in the report area.

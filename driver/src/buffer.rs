@@ -68,10 +68,16 @@ impl Buffer {
         Self::new(Arc::as_ptr(device).addr(), region, claim, None)
     }
 
+    /// Memory that no device can reach, so that operations must copy it.
+    #[inline]
+    pub(crate) fn apart(claim: Claim) -> Self {
+        Self::new(NOWHERE, Handle::default(), claim, None)
+    }
+
     /// A buffer with no capacity, which any device accepts.
     #[inline]
     pub fn empty() -> Self {
-        Self::new(NOWHERE, Handle::default(), Claim::empty(), None)
+        Self::apart(Claim::empty())
     }
 
     /// The most that it can hold, which is also its length when it is new.
@@ -140,6 +146,12 @@ impl Buffer {
         self.0.route != NOWHERE
     }
 
+    /// Whether one descriptor can name each of its segments.
+    #[inline]
+    pub(crate) fn is_within_reach(&self) -> bool {
+        self.is_one_span() || self.segments().all(|it| it.0.device_id != NOWHERE || it.is_empty())
+    }
+
     #[inline]
     pub(crate) fn suits(&self, device: &Arc<Shared>) -> bool {
         [NOWHERE, Arc::as_ptr(device).addr()].contains(&self.0.device_id)
@@ -180,6 +192,15 @@ impl Buffer {
             let (part, rest) = bytes.split_at(room.len().min(bytes.len()));
             room[..part.len()].copy_from_slice(part);
             (offset, bytes) = (offset - skipped, rest);
+        });
+    }
+
+    /// Copies `bytes`, which are as many as the chain's lengths add up to, into those lengths.
+    pub(crate) fn overwrite(&mut self, mut bytes: &[u8]) {
+        self.for_each_segment(|segment| {
+            let (part, rest) = bytes.split_at(segment.len);
+            segment.claim.bytes_mut()[..part.len()].copy_from_slice(part);
+            bytes = rest;
         });
     }
 

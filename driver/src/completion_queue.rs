@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::nic::Nic;
 use crate::pending::Ready;
 use crate::shared::{Kind, Shared, WATCH_PERIOD};
 use crate::signal::Signal;
@@ -13,6 +14,12 @@ use crate::{Completion, Result, ring};
 
 /// Reading the clock at every empty poll would slow a spinning application.
 const EMPTY_POLLS_PER_WATCH: u32 = 64;
+
+/// The vector of the queue in `slot`. The admin queue keeps the first to itself, unless it is the
+/// only one.
+pub(crate) fn vector_of(nic: &dyn Nic, slot: u16) -> usize {
+    usize::from(slot).checked_rem(nic.vectors().len() - 1).map_or(0, |nth| nth + 1)
+}
 
 /// Where the operations of one or more endpoints complete.
 ///
@@ -31,11 +38,8 @@ impl CompletionQueue {
         device.create(Kind::CompletionQueue, |handle| {
             device.healthy()?;
             ring::check_depth("completion queue", depth)?;
-            // The admin queue keeps the first vector to itself, unless it is the only one.
-            let vectors = device.nic.vectors();
-            let vector =
-                usize::from(handle.index()).checked_rem(vectors.len() - 1).map_or(0, |nth| nth + 1);
-            let signal = Signal::new(&vectors[vector])?;
+            let vector = vector_of(&*device.nic, handle.index());
+            let signal = Signal::on(&*device.nic, vector)?;
             let sink = Arc::new(Sink::new(device, handle, depth, vector)?);
             Ok(Self { sink, signal, ready: Ready::new(depth), empty_polls: 0 })
         })

@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use oorandom::Rand64;
-use uenic_firmware::wire::ses::MAX_JOB;
 use uenic_firmware_iface::admin::{self, AdminStatus, Configure, Service, SetParameters};
 
+use crate::broker::Grant;
 use crate::dma::Claim;
 use crate::inspect::Values;
 use crate::nic::Nic;
+use crate::options::DEFAULT_JOB;
+use crate::pci::random_seed;
 use crate::shared::{Kind, Shared, WATCH_PERIOD, refused};
 use crate::signal::Signal;
 use crate::{
@@ -40,12 +42,13 @@ pub(crate) struct Identity {
 
 struct State {
     identity: Identity,
+    job: u32,
     options: Options,
     settings: Mutex<Settings>,
 }
 
 struct Settings {
-    /// The device's IP address and UDP port.
+    /// The device's IP address and UDP port, and the process's PID.
     address: Address,
     is_on_a_card: bool,
     payload_mtu: usize,
@@ -60,22 +63,31 @@ impl Device {
         options: &Options,
         seed: u64,
     ) -> Result<Self> {
-        if options.job > MAX_JOB {
-            return Err(Error::InvalidArgument(format!(
-                "a JobID is at most {MAX_JOB}, not {}",
-                options.job
-            )));
-        }
-        if options.unreachable_after.is_zero() || options.unresponsive_after.is_zero() {
-            return Err(Error::InvalidArgument(
-                "a peer's deadline must be longer than zero".into(),
-            ));
-        }
+        let job = options.check()?.unwrap_or(DEFAULT_JOB);
         let shared = Shared::start(nic)?;
         let (port, random) = (shared.nic.port()?, Rand64::new(seed.into()));
         let settings = Settings::apply(&shared, &identity.name, options, &port, random)?;
-        let state = State { identity, options: options.clone(), settings: Mutex::new(settings) };
-        Ok(Self { shared, state: Arc::new(state) })
+        let (options, settings) = (options.clone(), Mutex::new(settings));
+        Ok(Self { shared, state: Arc::new(State { identity, job, options, settings }) })
+    }
+
+    /// Takes up the share of a device that a broker has granted.
+    pub(crate) fn granted(
+        shared: Arc<Shared>,
+        name: String,
+        options: &Options,
+        grant: Grant,
+    ) -> Self {
+        let Grant { info, port, job, pid, .. } = grant;
+        let Info { backend, fallback_reason, payload_mtu, .. } = info;
+        let settings = Mutex::new(Settings {
+            address: Address { port: port.udp_port, pid, ..Address::new(port.ip) },
+            is_on_a_card: port.mac.is_some(),
+            payload_mtu,
+            random: Rand64::new(random_seed().into()),
+        });
+        let (identity, options) = (Identity { name, backend, fallback_reason }, options.clone());
+        Self { shared, state: Arc::new(State { identity, job, options, settings }) }
     }
 
     /// Which path the device has and why, and its limits.
@@ -179,11 +191,13 @@ impl Device {
     /// The events that have not been taken yet. With none, it waits up to `timeout` for one.
     pub fn events(&self, timeout: Duration) -> Result<Vec<Event>> {
         let nic = &self.shared.nic;
-        let signal = Signal::new(&nic.vectors()[usize::from(admin::VECTOR)])?;
+        let signal = Signal::on(&**nic, admin::VECTOR.into())?;
         let deadline = self.now().saturating_add(timeout);
         loop {
             signal.clear();
-            let (now, events) = (self.now(), self.shared.take_events());
+            let (now, taken) = (self.now(), self.shared.take_events());
+            let describe = |event| lock(&self.shared.events).describe(event);
+            let events: Vec<_> = taken.into_iter().filter_map(describe).collect();
             if !events.is_empty() {
                 return Ok(events);
             }
@@ -207,7 +221,7 @@ impl Device {
     pub fn set_port(&self, port: &Port) -> Result<()> {
         let mut settings = lock(&self.state.settings);
         let (before, options) = (self.port()?, &self.state.options);
-        if before.mac.is_none() {
+        if before.mac.is_none() || self.shared.is_tenant {
             return self.shared.nic.set_port(port);
         }
         port.validate()?;
@@ -234,7 +248,7 @@ impl Device {
     }
 
     pub(crate) fn job(&self) -> u32 {
-        self.state.options.job
+        self.state.job
     }
 
     pub(crate) fn unresponsive_after(&self) -> Duration {

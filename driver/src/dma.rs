@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -11,27 +12,41 @@ use memmap2::MmapRaw;
 use uenic_firmware_iface::queue::{ENTRIES_OFFSET, MAX_DEPTH_LOG2};
 use zerocopy::{FromBytes, IntoBytes, Unaligned};
 
+use crate::memfd::SharedPages;
 use crate::nic::Nic;
 use crate::{Error, Result};
 
 /// Whole pages, mapped for the device until they are dropped.
-struct Mapping {
+pub(crate) struct Mapping {
     pages: Arc<MmapRaw>,
-    iova: u64,
-    len_bytes: usize,
+    pub(crate) iova: u64,
+    pub(crate) len_bytes: usize,
     nic: Arc<dyn Nic>,
+}
+
+/// What is mapped for `len_bytes`.
+pub(crate) fn in_whole_pages(len_bytes: usize) -> Result<usize> {
+    (len_bytes.max(1).checked_next_multiple_of(rustix::param::page_size()))
+        .filter(|&rounded| isize::try_from(rounded).is_ok())
+        .ok_or_else(|| {
+            Error::InvalidArgument(format!("{len_bytes} bytes is more than can be mapped"))
+        })
 }
 
 impl Mapping {
     fn new(nic: &Arc<dyn Nic>, len_bytes: usize) -> Result<Self> {
-        let len_bytes = (len_bytes.max(1).checked_next_multiple_of(rustix::param::page_size()))
-            .filter(|&rounded| isize::try_from(rounded).is_ok())
-            .ok_or_else(|| {
-                Error::InvalidArgument(format!("{len_bytes} bytes is more than can be mapped"))
-            })?;
+        let len_bytes = in_whole_pages(len_bytes)?;
         let (pages, iova) = nic.allocate(len_bytes)?;
         assert!(pages.len() >= len_bytes, "the back end allocated too little");
         Ok(Self { pages, iova, len_bytes, nic: Arc::clone(nic) })
+    }
+
+    /// Also returns the file through which another process can map it.
+    pub(crate) fn shared(nic: &Arc<dyn Nic>, len_bytes: usize) -> Result<(Self, OwnedFd)> {
+        let len_bytes = in_whole_pages(len_bytes)?;
+        let shared = SharedPages::new(len_bytes)?;
+        let iova = nic.share(&shared)?;
+        Ok((Self { pages: shared.memory, iova, len_bytes, nic: Arc::clone(nic) }, shared.file))
     }
 }
 
@@ -208,6 +223,15 @@ impl Foreign {
         self.memory.len()
     }
 
+    #[inline]
+    pub(crate) fn checked_start(self) -> Result<NonNull<u8>> {
+        match NonNull::new(self.start()) {
+            _ if self.len_bytes() == 0 => Ok(NonNull::dangling()),
+            Some(start) if isize::try_from(self.len_bytes()).is_ok() => Ok(start),
+            _ => Err(no_such_memory(self)),
+        }
+    }
+
     pub(crate) fn is_writable(self) -> bool {
         self.is_writable
     }
@@ -253,16 +277,17 @@ impl Claim {
     /// Its loan lasts until it, and all that was split off it, has been dropped.
     #[inline]
     pub(crate) fn foreign(nic: &Arc<dyn Nic>, memory: Foreign) -> Result<Self> {
-        let len_bytes = memory.len_bytes();
-        let start = match NonNull::new(memory.start()) {
-            _ if len_bytes == 0 => NonNull::dangling(),
-            Some(start) if isize::try_from(len_bytes).is_ok() => start,
-            _ => return Err(no_such_memory(memory)),
-        };
+        let (start, len_bytes) = (memory.checked_start()?, memory.len_bytes());
         let lent = if len_bytes == 0 { None } else { nic.lend(memory)? };
         let iova = lent.unwrap_or(start.expose_provenance().get() as u64);
         let keeper = lent.map(|iova| Arc::new(Loan { iova, len_bytes, nic: Arc::clone(nic) }) as _);
         Ok(Self { start, len_bytes, iova, origin: 0, keeper })
+    }
+
+    /// Foreign memory that no device can reach.
+    #[inline]
+    pub(crate) fn out_of_reach(memory: Foreign) -> Result<Self> {
+        Ok(Self { start: memory.checked_start()?, len_bytes: memory.len_bytes(), ..Self::empty() })
     }
 
     /// No bytes, of no device.

@@ -10,7 +10,7 @@ use uenic_firmware_iface::admin::{
 use uenic_firmware_iface::queue::Descriptor;
 use uenic_firmware_iface::{Doorbell, Handle};
 
-use crate::address::{DEFAULT_INDEX, DEFAULT_PID, check_place};
+use crate::address::{DEFAULT_INDEX, check_place};
 use crate::agent::{self, Agent};
 use crate::dma::RingMemory;
 use crate::pending::{Pending, QueueId};
@@ -38,7 +38,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// `address` has the device's IP address and port, and the key; its place is chosen here.
+    /// `address` has the device's IP address, port and PID, and the key; its place is chosen here.
     pub(crate) fn new(
         device: &Device,
         sink: &Arc<Sink>,
@@ -83,7 +83,8 @@ impl Endpoint {
                 management: config.management.into(),
                 ..zerocopy::FromZeros::new_zeroed()
             };
-            (address.pid, address.index) = create_at_free_place(shared, config, command)?;
+            (address.pid, address.index) =
+                create_at_free_place(shared, config, address.pid, command)?;
             let endpoint = Self {
                 device: Arc::clone(shared),
                 sink: Arc::clone(sink),
@@ -244,10 +245,11 @@ fn retries_code(retries: Option<u8>) -> Result<u8> {
 fn create_at_free_place(
     device: &Shared,
     config: &EndpointConfig,
+    own_pid: u16,
     mut command: CreateEndpoint,
 ) -> Result<(u16, u16)> {
     let (pid, mut index) =
-        config.place.unwrap_or((DEFAULT_PID, DEFAULT_INDEX + command.handle.index()));
+        config.place.unwrap_or((own_pid, DEFAULT_INDEX + command.handle.index()));
     check_place(pid, index)?;
     let may_move = config.place.is_none() && config.service != Service::Raw;
     loop {

@@ -120,7 +120,7 @@ fn remedy_for(cause: &io::Error) -> &'static str {
 }
 
 /// A queue or table that can fill up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Table {
     /// An endpoint's sends that have not been polled yet.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::net::SocketAddr;
 
+use serde::{Deserialize, Serialize};
 use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::EVENTS_OFFSET;
 use uenic_firmware_iface::event::{self, DEPTH, EventKind};
@@ -28,20 +29,21 @@ pub enum Event {
     Lost(u32),
 }
 
-/// The host's end of the event ring.
-#[derive(Default)]
-pub(crate) struct EventReader {
-    taken: u32,
-    /// The latest endpoint in each slot, dropped or not.
-    endpoints: BTreeMap<u16, (Handle, Address)>,
+/// An event as the firmware wrote it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum RawEvent {
+    Entry([u8; size_of::<event::Event>()]),
+    Lost(u32),
 }
 
-impl EventReader {
-    pub(crate) fn introduce(&mut self, handle: Handle, address: Address) {
-        self.endpoints.insert(handle.index(), (handle, address));
-    }
+/// The host's end of the event ring.
+#[derive(Default)]
+pub(crate) struct EventRing {
+    taken: u32,
+}
 
-    pub(crate) fn take(&mut self, admin_block: &RingMemory) -> Vec<Event> {
+impl EventRing {
+    pub(crate) fn take(&mut self, admin_block: &RingMemory) -> Vec<RawEvent> {
         let mut events = Vec::new();
         // Bounded, since the firmware may write as fast as this reads.
         for _ in 0..2 * DEPTH {
@@ -52,9 +54,9 @@ impl EventReader {
             if ahead.cast_signed() < 0 {
                 break;
             }
-            let entry: event::Event = admin_block.read(slot);
+            let entry = admin_block.read(slot);
             if ahead == 0 && admin_block.load(slot + offset_of!(event::Event, check)) == wanted {
-                events.extend(self.describe(&entry));
+                events.push(RawEvent::Entry(entry));
                 self.taken = wanted;
                 continue;
             }
@@ -62,17 +64,31 @@ impl EventReader {
             let lost = ahead.saturating_sub(DEPTH as u32) + 1;
             self.taken = self.taken.wrapping_add(lost);
             match events.last_mut() {
-                Some(Event::Lost(count)) => *count = count.saturating_add(lost),
-                _ => events.push(Event::Lost(lost)),
+                Some(RawEvent::Lost(count)) => *count = count.saturating_add(lost),
+                _ => events.push(RawEvent::Lost(lost)),
             }
         }
         events
     }
+}
+
+/// The latest endpoint in each slot, dropped or not.
+#[derive(Default)]
+pub(crate) struct EndpointNames(BTreeMap<u16, (Handle, Address)>);
+
+impl EndpointNames {
+    pub(crate) fn introduce(&mut self, handle: Handle, address: Address) {
+        self.0.insert(handle.index(), (handle, address));
+    }
 
     /// `None` for a kind that is newer than this driver, or an endpoint that is long gone.
-    fn describe(&self, entry: &event::Event) -> Option<Event> {
+    pub(crate) fn describe(&self, event: RawEvent) -> Option<Event> {
+        let entry: event::Event = match event {
+            RawEvent::Entry(bytes) => zerocopy::transmute!(bytes),
+            RawEvent::Lost(count) => return Some(Event::Lost(count)),
+        };
         let endpoint = || {
-            let &(handle, address) = self.endpoints.get(&entry.endpoint.index())?;
+            let &(handle, address) = self.0.get(&entry.endpoint.index())?;
             (handle == entry.endpoint).then_some(address)
         };
         Some(match EventKind::from_code(entry.kind)? {
@@ -111,9 +127,10 @@ mod tests {
                 .map(|port| Event::PeerUnresponsive(SocketAddr::from(([0u8; 16], port))));
             let expected: Vec<_> =
                 (lost > 0).then_some(Event::Lost(lost.into())).into_iter().chain(kept).collect();
-            let mut reader = EventReader::default();
-            assert_eq!(reader.take(&block), expected);
-            assert_eq!(reader.take(&block), []);
+            let (mut ring, names) = (EventRing::default(), EndpointNames::default());
+            let events = ring.take(&block).into_iter().filter_map(|event| names.describe(event));
+            assert_eq!(events.collect::<Vec<_>>(), expected);
+            assert!(ring.take(&block).is_empty());
         }
     }
 }

@@ -5,14 +5,16 @@ use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::{DeregisterRegion, RegisterRegion};
 
 use crate::dma::{Claim, Foreign};
+use crate::shadow::Shadow;
 use crate::shared::Kind;
 use crate::{Access, Buffer, Device, Result, Window};
 
 impl Device {
-    /// Makes a buffer of memory that the caller owns, for any operation. No byte is copied.
+    /// Makes a buffer of memory that the caller owns, for any operation.
     ///
     /// Nothing is remembered once the buffer has been dropped, so the memory may then be unmapped.
     /// The fallback needs no system call for this. Through VFIO the pages stay pinned until the drop.
+    /// Under a [broker](crate::broker) each operation copies it, through the endpoint's own memory.
     ///
     /// ```
     /// let device = uenic::Device::open("udp:127.0.0.1:0")?;
@@ -45,7 +47,10 @@ impl Device {
         self.lend(unsafe { Foreign::new(memory.cast_mut(), false) })
     }
 
-    /// Makes a [`Window`] of memory that the caller owns. Peers work on it in place, on every back end.
+    /// Makes a [`Window`] of memory that the caller owns. Peers work on it in place.
+    ///
+    /// Under a [broker](crate::broker) they work on a copy, and each post and each poll on the device
+    /// exchanges the changes. That takes time in proportion to its size.
     ///
     /// # Safety
     /// `memory` must be valid for reads until the window has been dropped. If `access` lets peers write
@@ -54,6 +59,11 @@ impl Device {
     pub unsafe fn expose_foreign(&self, memory: *mut [u8], access: Access) -> Result<Window> {
         // SAFETY: the caller's promise.
         let memory = unsafe { Foreign::new(memory, access.lets_peers_write()) };
+        if self.shared.is_tenant && memory.len_bytes() > 0 {
+            memory.checked_start()?;
+            let (shadow, copy) = Shadow::of(&self.shared, memory)?;
+            return Ok(Window::over(self, copy, access)?.casting(shadow));
+        }
         Window::over(self, Claim::foreign(&self.shared.nic, memory)?, access)
     }
 
@@ -61,6 +71,7 @@ impl Device {
     fn lend(&self, memory: Foreign) -> Result<Buffer> {
         let region = match self.shared.foreign_region.get() {
             Some(&region) => region,
+            None if self.shared.is_tenant => return Claim::out_of_reach(memory).map(Buffer::apart),
             None => self.register_all_addresses()?,
         };
         Ok(Buffer::foreign(&self.shared, region, Claim::foreign(&self.shared.nic, memory)?))

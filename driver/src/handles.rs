@@ -19,10 +19,6 @@ impl Handles {
         Self { table, limit, never_used: 0, released: VecDeque::new() }
     }
 
-    pub(crate) fn limit(&self) -> usize {
-        self.limit
-    }
-
     pub(crate) fn in_use(&self) -> usize {
         self.never_used - self.released.len()
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use uenic_firmware_iface::admin::Service;
 
+use crate::broker::{self, BrokerName};
 use crate::control::{self, Place};
 use crate::device::Identity;
 use crate::nic::Card;
@@ -25,9 +26,12 @@ impl Device {
     /// | `udp:IP` | the software fallback on port 4793 of that local address; `0.0.0.0` for all |
     /// | `udp:IP:PORT` | the same with 16 ports of its own from `PORT` on; 0 for any |
     /// | `udp:[IP]:PORT` | the same for an IPv6 address |
+    /// | `broker:DIR` | a share of the device whose [broker](crate::broker) serves that folder |
+    /// | `job:FD:DIR` | the same, in the job of an inherited [descriptor](crate::broker::Job) |
     ///
-    /// A device that is named outright is never replaced by another. While it is open, a thread
-    /// lets a [`Manager`](crate::manage::Manager) of the same user, or root, look into it.
+    /// A card whose broker serves `/run/uenic/ADDRESS` is opened through that. Otherwise a device that
+    /// is named outright is never replaced by another. While a process owns one, a thread lets a
+    /// [`Manager`](crate::manage::Manager) of the same user, or root, look into it.
     pub fn open(name: &str) -> Result<Self> {
         Self::open_with(name, &Options::default())
     }
@@ -35,10 +39,13 @@ impl Device {
     /// Opens a device; see [`open`](Self::open).
     pub fn open_with(name: &str, options: &Options) -> Result<Self> {
         let target = Target::parse(name)?;
+        if let Some(broker) = BrokerName::serving(&target) {
+            return broker::join(&broker, options);
+        }
         let ((device, card), taps) = control::take_over(&target, || match target.open()? {
-            Medium::Function(function) => {
+            Medium::Function(function, backend) => {
                 let card = Arc::new(Card::for_application(function, &target.name())?);
-                Ok((Self::on_card(&card, target.backend(), target.name(), options)?, Some(card)))
+                Ok((Self::on_card(&card, backend, target.name(), options)?, Some(card)))
             }
             Medium::Sockets { local, reason } => {
                 Ok((Self::on_sockets(local, reason, options)?, None))

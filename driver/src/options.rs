@@ -2,6 +2,13 @@
 
 use std::time::Duration;
 
+use uenic_firmware::wire::ses::MAX_JOB;
+
+use crate::{Error, Result};
+
+const JOB_VARIABLE: &str = "UENIC_JOB";
+pub(crate) const DEFAULT_JOB: u32 = 1;
+
 /// Where the transport runs when there is a card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -15,7 +22,8 @@ pub enum Offload {
     Off,
 }
 
-/// How to open a [`Device`](crate::Device).
+/// How to open a [`Device`](crate::Device). Under a [broker](crate::broker), the offload, the payload
+/// MTU and the deadlines for silent peers are the broker's.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -28,7 +36,7 @@ pub enum Offload {
 #[must_use]
 pub struct Options {
     pub(crate) offload: Offload,
-    pub(crate) job: u32,
+    pub(crate) job: Option<u32>,
     pub(crate) payload_mtu: Option<usize>,
     pub(crate) unreachable_after: Duration,
     pub(crate) unresponsive_after: Duration,
@@ -38,7 +46,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             offload: Offload::Auto,
-            job: 1,
+            job: None,
             payload_mtu: None,
             unreachable_after: Duration::from_secs(10),
             unresponsive_after: Duration::from_secs(60),
@@ -52,9 +60,13 @@ impl Options {
         Self { offload, ..self }
     }
 
-    /// The 24-bit JobID; 1 by default. Only endpoints of one job reach each other.
+    /// The 24-bit JobID. Only endpoints of one job reach each other.
+    ///
+    /// By default it is that of the [job descriptor](crate::broker::Job) that is opened, else what
+    /// `UENIC_JOB` says, else 1. Where a broker does not let the user into job 1, it is that
+    /// user's only job.
     pub fn job(self, job: u32) -> Self {
-        Self { job, ..self }
+        Self { job: Some(job), ..self }
     }
 
     /// The payload of a full packet: 1024, 2048, 4096 or 8192. By default 4096 where the link
@@ -71,5 +83,25 @@ impl Options {
     /// How long a peer that has answered before may stay silent; 60 s by default.
     pub fn unresponsive_after(self, silence: Duration) -> Self {
         Self { unresponsive_after: silence, ..self }
+    }
+
+    /// Returns the job that the program or its environment names, if either does.
+    pub(crate) fn check(&self) -> Result<Option<u32>> {
+        let invalid = |cause| Err(Error::InvalidArgument(cause));
+        if self.unreachable_after.is_zero() || self.unresponsive_after.is_zero() {
+            return invalid("a peer's deadline must be longer than zero".into());
+        }
+        let job = match (self.job, std::env::var_os(JOB_VARIABLE).filter(|it| !it.is_empty())) {
+            (Some(job), _) => job,
+            (None, None) => return Ok(None),
+            (None, Some(text)) => match text.to_string_lossy().trim().parse() {
+                Ok(job) => job,
+                Err(_) => return invalid(format!("{JOB_VARIABLE} is {text:?}, which is no JobID")),
+            },
+        };
+        if job > MAX_JOB {
+            return invalid(format!("a JobID is at most {MAX_JOB}, not {job}"));
+        }
+        Ok(Some(job))
     }
 }

@@ -195,6 +195,7 @@ impl Pending {
 
     /// Shows the firmware what was posted on an endpoint.
     pub(crate) fn publish(&mut self, endpoint: Handle, device: &Shared) {
+        device.shadows.merge();
         // Receives first, so that they are there for any answer to the sends.
         for (id, posted) in [
             (QueueId::receives_of(endpoint), &device.receives_posted),

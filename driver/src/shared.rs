@@ -1,20 +1,21 @@
 //! What all the objects of one device share: its admin queue, its tables and its health.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use uenic_firmware_iface::admin::{self, AdminStatus, Command, Limits, Opcode};
 use uenic_firmware_iface::{Counters, Handle};
-use zerocopy::FromBytes;
 
-use crate::admin::{AdminQueue, Answer};
+use crate::admin::Answer;
+pub(crate) use crate::authority::Kind;
+use crate::authority::{Authority, Ownership};
 use crate::control::{Admission, Owner};
-use crate::event::EventReader;
-use crate::handles::Handles;
+use crate::event::{EndpointNames, RawEvent};
 use crate::nic::Nic;
-use crate::{Error, Event, HostCounters, Result, Table, lock, signal};
+use crate::shadow::Shadows;
+use crate::{Error, HostCounters, Result, lock, signal};
 
 /// How often a waiting or polling application looks at the firmware's heartbeat.
 pub(crate) const WATCH_PERIOD: Duration = Duration::from_secs(1);
@@ -23,15 +24,6 @@ const MISSED_HEARTBEATS_LIMIT: u32 = 10;
 const LINGER_LIMIT: Duration = Duration::from_secs(2);
 const FIRST_LINGER_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_LINGER_PAUSE: Duration = Duration::from_millis(10);
-
-/// The kinds of object that have a table in the firmware.
-#[derive(Clone, Copy)]
-pub(crate) enum Kind {
-    Endpoint,
-    CompletionQueue,
-    Region,
-    AddressHandle,
-}
 
 #[derive(Default)]
 struct Watch {
@@ -50,14 +42,18 @@ pub(crate) struct Shared {
 pub(crate) struct State {
     pub(crate) nic: Arc<dyn Nic>,
     pub(crate) limits: Limits,
-    admin: Mutex<AdminQueue>,
-    /// Indexed by `Kind`, as are the counts of failed creations.
-    handles: [Mutex<Handles>; 4],
+    /// A broker holds the device, and lends this process a share of it.
+    pub(crate) is_tenant: bool,
+    /// This process is a broker, which never polls, so a fallback must always run by itself.
+    is_unattended: AtomicBool,
+    authority: Mutex<Box<dyn Authority>>,
+    /// Indexed by `Kind`.
     creation_errors: [AtomicU64; 4],
     /// Set only once the device has stopped touching host memory.
     failure: OnceLock<String>,
     watch: Mutex<Watch>,
-    pub(crate) events: Mutex<EventReader>,
+    pub(crate) events: Mutex<EndpointNames>,
+    pub(crate) shadows: Shadows,
     pub(crate) sends_posted: AtomicU64,
     pub(crate) receives_posted: AtomicU64,
     /// The region over all IOVAs, which foreign buffers name. Only the device's end removes it.
@@ -77,29 +73,23 @@ impl Deref for Shared {
 
 impl Shared {
     pub(crate) fn start(nic: Arc<dyn Nic>) -> Result<Arc<Self>> {
-        let mut admin = AdminQueue::start(&nic)?;
-        let answer = admin.run(&*nic, &admin::QueryDevice {});
-        let body = answer
-            .and_then(|answer| {
-                answer.map_err(|status| format!("the firmware refused QueryDevice as {status:?}"))
-            })
-            .inspect_err(|_| nic.stop())
-            .map_err(Error::DeviceFailed)?;
-        let (limits, _) = Limits::read_from_prefix(&body).expect("the limits fit in a reply");
-        // Doorbell numbers hold an 8-bit slot, and handles a 16-bit one.
-        let table = |table, limit: u32, bits: u32| {
-            Mutex::new(Handles::new(table, limit.min(1 << bits) as usize))
-        };
+        let (ownership, limits) = Ownership::start(&nic)?;
+        Ok(Self::new(nic, limits, Box::new(ownership), false))
+    }
+
+    pub(crate) fn new(
+        nic: Arc<dyn Nic>,
+        limits: Limits,
+        authority: Box<dyn Authority>,
+        is_tenant: bool,
+    ) -> Arc<Self> {
         let state = Arc::new(State {
             nic,
             limits,
-            admin: Mutex::new(admin),
-            handles: [
-                table(Table::Endpoints, limits.endpoints.get(), u8::BITS),
-                table(Table::CompletionQueues, limits.completion_queues.get(), u8::BITS),
-                table(Table::Regions, limits.regions.get(), u16::BITS),
-                table(Table::AddressHandles, limits.address_handles.get(), u16::BITS),
-            ],
+            is_tenant,
+            is_unattended: AtomicBool::new(false),
+            authority: Mutex::new(authority),
+            shadows: Shadows::default(),
             creation_errors: Default::default(),
             failure: OnceLock::new(),
             watch: Mutex::default(),
@@ -109,7 +99,7 @@ impl Shared {
             foreign_region: OnceLock::new(),
             beneath: OnceLock::new(),
         });
-        Ok(Arc::new(Self { state, is_view: false, admission: OnceLock::new() }))
+        Arc::new(Self { state, is_view: false, admission: OnceLock::new() })
     }
 
     /// The same device for its managers, who must not keep it open. They have all gone by the time
@@ -132,12 +122,17 @@ impl State {
         let _ = self.beneath.set(beneath);
     }
 
+    pub(crate) fn leave_unattended(&self) {
+        self.is_unattended.store(true, Relaxed);
+        self.nic.hand_over();
+    }
+
     pub(crate) fn in_use(&self, kind: Kind) -> usize {
-        lock(&self.handles[kind as usize]).in_use()
+        lock(&self.authority).in_use(kind)
     }
 
     pub(crate) fn limit(&self, kind: Kind) -> usize {
-        lock(&self.handles[kind as usize]).limit()
+        kind.limit(&self.limits)
     }
 
     #[inline]
@@ -188,28 +183,44 @@ impl State {
         if now < watch.last_look + WATCH_PERIOD {
             return;
         }
-        let Ok(heartbeat) = self.admin.try_lock().map(|admin| admin.heartbeat()) else { return };
+        let Ok(heartbeat) = self.authority.try_lock().map(|it| it.heartbeat()) else { return };
         let missed = if heartbeat == watch.heartbeat { watch.missed + 1 } else { 0 };
         *watch = Watch { last_look: now, heartbeat, missed };
         if missed > 0 || !self.nic.heartbeat_tells_all() {
             self.check();
         }
         if missed >= MISSED_HEARTBEATS_LIMIT {
-            self.fail(format!(
-                "the firmware's heartbeat has stood still for {:?}",
-                WATCH_PERIOD * missed
-            ));
+            let whose = if self.is_tenant { "broker" } else { "firmware" };
+            let silence = WATCH_PERIOD * missed;
+            self.fail(format!("the {whose}'s heartbeat has stood still for {silence:?}"));
         }
     }
 
     /// Runs a command that the firmware may have reason to refuse.
     pub(crate) fn ask<C: Command>(&self, command: &C) -> Result<Answer> {
-        self.ask_on(&mut lock(&self.admin), command)
+        self.submit(C::OPCODE, command.as_bytes())
     }
 
-    fn ask_on<C: Command>(&self, admin: &mut AdminQueue, command: &C) -> Result<Answer> {
+    /// The same for `arguments` that fit a command's body.
+    pub(crate) fn submit(&self, opcode: Opcode, arguments: &[u8]) -> Result<Answer> {
+        self.submit_to(&mut **lock(&self.authority), opcode, arguments)
+    }
+
+    fn submit_to(&self, to: &mut dyn Authority, opcode: Opcode, bytes: &[u8]) -> Result<Answer> {
         self.healthy()?;
-        admin.run(&*self.nic, command).map_err(|cause| self.fail(cause))
+        let answer = to.submit(opcode, bytes).map_err(|error| self.note(error));
+        if self.is_unattended.load(Relaxed) {
+            self.nic.hand_over();
+        }
+        answer
+    }
+
+    /// Fails the device if that is what `error` tells of.
+    fn note(&self, error: Error) -> Error {
+        match error {
+            Error::DeviceFailed(cause) => self.fail(cause),
+            other => other,
+        }
     }
 
     /// Runs a manager's command, and returns its results followed by the report area.
@@ -221,16 +232,22 @@ impl State {
         if arguments.len() > admin::BODY_BYTES {
             return Ok(Err(AdminStatus::IllegalParameter));
         }
-        let mut admin = lock(&self.admin);
-        self.healthy()?;
-        let answer =
-            admin.submit(&*self.nic, opcode, arguments).map_err(|cause| self.fail(cause))?;
-        Ok(answer.map(|body| [&body[..], &admin.report()].concat()))
+        let mut authority = lock(&self.authority);
+        let answer = self.submit_to(&mut **authority, opcode, arguments)?;
+        Ok(answer.map(|body| [&body[..], &authority.report()].concat()))
     }
 
     /// Runs a command whose arguments the driver has checked.
     pub(crate) fn run<C: Command>(&self, command: &C) -> Result<()> {
         self.ask(command)?.map(drop).map_err(refused::<C>)
+    }
+
+    pub(crate) fn take_handle(&self, kind: Kind) -> Result<Handle> {
+        lock(&self.authority).take_handle(kind).map_err(|error| self.note(error))
+    }
+
+    pub(crate) fn release_handle(&self, kind: Kind, handle: Handle) {
+        lock(&self.authority).release_handle(kind, handle);
     }
 
     /// Makes an object under a fresh handle, which is given back if `make` fails.
@@ -239,31 +256,37 @@ impl State {
         kind: Kind,
         make: impl FnOnce(Handle) -> Result<T>,
     ) -> Result<T> {
-        let handles = &self.handles[kind as usize];
-        let handle = lock(handles).take();
-        handle
-            .and_then(|handle| make(handle).inspect_err(|_| lock(handles).release(handle)))
+        self.take_handle(kind)
+            .and_then(|handle| make(handle).inspect_err(|_| self.release_handle(kind, handle)))
             .inspect_err(|_| _ = self.creation_errors[kind as usize].fetch_add(1, Relaxed))
     }
 
     /// When this returns, the device no longer touches the object's memory: either it said so, or
     /// it has been stopped.
     pub(crate) fn destroy<C: Command>(&self, kind: Kind, handle: Handle, command: &C) {
-        if let Ok(Err(status)) = self.ask(command) {
-            self.fail(format!("the firmware refused {:?} as {status:?}", C::OPCODE));
-        }
-        lock(&self.handles[kind as usize]).release(handle);
+        self.insist(command);
+        self.release_handle(kind, handle);
+    }
+
+    /// Runs a command that takes memory from the device, and stops the device if that fails.
+    pub(crate) fn insist<C: Command>(&self, command: &C) {
+        let cause = match self.ask(command) {
+            Ok(Ok(_)) => return,
+            Ok(Err(status)) => format!("the firmware refused {:?} as {status:?}", C::OPCODE),
+            Err(error) => error.to_string(),
+        };
+        self.fail(cause);
     }
 
     pub(crate) fn counters(&self) -> Result<Counters> {
-        let mut admin = lock(&self.admin);
-        self.ask_on(&mut admin, &admin::ReadCounters {})?
-            .map_err(refused::<admin::ReadCounters>)?;
-        Ok(admin.counters())
+        let answer = self.inspect(Opcode::ReadCounters, &[])?;
+        let bytes = answer.map_err(refused::<admin::ReadCounters>)?;
+        let words = bytes[admin::BODY_BYTES..].as_chunks().0.iter();
+        Ok(Counters::from_values(words.map(|&word| u64::from_le_bytes(word))))
     }
 
-    pub(crate) fn take_events(&self) -> Vec<Event> {
-        lock(&self.events).take(lock(&self.admin).memory())
+    pub(crate) fn take_events(&self) -> Vec<RawEvent> {
+        lock(&self.authority).take_events()
     }
 
     pub(crate) fn host_counters(&self) -> HostCounters {
@@ -277,7 +300,7 @@ impl State {
             create_ah_err: errors(Kind::AddressHandle),
             ..HostCounters::default()
         };
-        lock(&self.admin).count_commands(&mut counters);
+        lock(&self.authority).count_commands(&mut counters);
         self.nic.count_bus_use(&mut counters);
         counters
     }
@@ -303,7 +326,10 @@ impl Drop for Shared {
         if self.is_view {
             return;
         }
-        self.linger();
+        // A broker stays, and repeats the ACKs.
+        if !self.is_tenant {
+            self.linger();
+        }
         drop(self.admission.take());
         if !self.has_failed() {
             self.nic.stop();

@@ -10,6 +10,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
+use crate::nic::Nic;
 use crate::{Error, Result};
 
 /// An epoll set that watches a vector's eventfd for edges. Nobody reads the eventfd itself, so any
@@ -27,6 +28,16 @@ impl Signal {
             Ok::<_, rustix::io::Errno>(Self { set, timer: None })
         };
         watch().map_err(Error::os("watch an interrupt"))
+    }
+
+    /// Watches one of the device's vectors, also where its interrupts are relayed.
+    pub(crate) fn on(nic: &dyn Nic, vector: usize) -> Result<Self> {
+        let signal = Self::new(&nic.vectors()[vector])?;
+        if let Some(relay) = nic.relayed_interrupts() {
+            epoll::add(&signal.set, relay, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)
+                .map_err(Error::os("watch an interrupt"))?;
+        }
+        Ok(signal)
     }
 
     /// Has it raised once after `delay`, in place of any earlier such request.
@@ -52,7 +63,7 @@ impl Signal {
 
     /// Forgets the interrupts so far.
     pub(crate) fn clear(&self) {
-        let mut events = [MaybeUninit::<epoll::Event>::uninit(); 2];
+        let mut events = [MaybeUninit::<epoll::Event>::uninit(); 3];
         // On failure the signal stays raised, which costs one needless wake-up.
         let _ = epoll::wait(&self.set, &mut events, Some(&Timespec::default()));
     }

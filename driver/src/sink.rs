@@ -168,6 +168,7 @@ impl Sink {
         } else if !books.attentive.is_empty() {
             books.attend();
         }
+        self.device.shadows.merge();
         books.pending.has_news = false;
         if let Some(ready) = ready {
             let handed_over = std::mem::take(&mut books.notices.done);

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use uenic_firmware::wire::UDP_PORT;
 
 use crate::address::parse_socket;
+use crate::broker::BrokerName;
 use crate::pci::Function;
 use crate::pci::sysfs::{CardListing, PciAddress, VFIO_DRIVER};
 use crate::pci::vfio::Vfio;
@@ -21,11 +22,12 @@ pub(crate) enum Target {
         local: SocketAddr,
         reason: &'static str,
     },
+    Broker(BrokerName),
 }
 
 /// What a [`Target`] is, once it has been opened.
 pub(crate) enum Medium {
-    Function(Box<dyn Function>),
+    Function(Box<dyn Function>, Backend),
     Sockets { local: SocketAddr, reason: &'static str },
 }
 
@@ -39,6 +41,7 @@ impl Target {
             )),
             Some(("sim", folder)) => Ok(Self::Simulator(Some(folder.into()))),
             Some(("vfio-user", socket)) => Ok(Self::VfioUser(socket.into())),
+            Some(("broker" | "job", _)) => name.parse().map(Self::Broker),
             Some(("udp", local)) => match parse_socket(local) {
                 Some(local) => Ok(Self::Udp { local, reason: "it was asked for by name" }),
                 None => Err(Error::InvalidArgument(format!(
@@ -47,7 +50,7 @@ impl Target {
             },
             _ => name.parse().map(Self::Pci).map_err(|_| {
                 Error::InvalidArgument(format!(
-                    "{name:?} is not a device; use auto, a PCI address, sim[:DIR], vfio-user:SOCKET or udp:IP[:PORT]"
+                    "{name:?} is not a device; use auto, a PCI address, sim[:DIR], vfio-user:SOCKET, udp:IP[:PORT] or broker:DIR"
                 ))
             }),
         }
@@ -78,24 +81,18 @@ impl Target {
             Self::Simulator(Some(folder)) => format!("sim:{}", folder.display()),
             Self::Udp { local, .. } if local.port() == UDP_PORT => format!("udp:{}", local.ip()),
             Self::Udp { local, .. } => format!("udp:{local}"),
-        }
-    }
-
-    pub(crate) fn backend(&self) -> Backend {
-        match self {
-            Self::Pci(_) => Backend::Vfio,
-            Self::VfioUser(_) => Backend::VfioUser,
-            Self::Simulator(_) => Backend::Simulator,
-            Self::Udp { .. } => Backend::Udp,
+            Self::Broker(name) => name.to_string(),
         }
     }
 
     pub(crate) fn open(&self) -> Result<Medium> {
-        Ok(Medium::Function(match self {
-            Self::Pci(address) => Box::new(Vfio::open(*address)?),
-            Self::VfioUser(socket) => Box::new(VfioUser::open(socket)?),
+        let (function, backend): (Box<dyn Function>, _) = match self {
+            Self::Pci(address) => (Box::new(Vfio::open(*address)?), Backend::Vfio),
+            Self::VfioUser(socket) => (Box::new(VfioUser::open(socket)?), Backend::VfioUser),
             #[cfg(feature = "sim")]
-            Self::Simulator(folder) => crate::sim::standalone(folder.as_deref())?,
+            Self::Simulator(folder) => {
+                (crate::sim::standalone(folder.as_deref())?, Backend::Simulator)
+            }
             #[cfg(not(feature = "sim"))]
             Self::Simulator(_) => {
                 return Err(Error::Unsupported(
@@ -103,6 +100,14 @@ impl Target {
                 ));
             }
             &Self::Udp { local, reason } => return Ok(Medium::Sockets { local, reason }),
-        }))
+            Self::Broker(name) => {
+                return Err(Error::InUse {
+                    device: name.to_string(),
+                    cause: "this needs the device to itself, but a broker holds it".into(),
+                    remedy: "stop the broker, and name the device itself".into(),
+                });
+            }
+        };
+        Ok(Medium::Function(function, backend))
     }
 }

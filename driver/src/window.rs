@@ -12,6 +12,7 @@ use uenic_firmware_iface::admin::{
 };
 
 use crate::dma::Claim;
+use crate::shadow::Shadow;
 use crate::shared::{Kind, Shared, refused};
 use crate::{Device, Error, Result};
 
@@ -129,6 +130,8 @@ pub struct Window {
     handle: Handle,
     key: RemoteKey,
     memory: Claim,
+    /// If `memory` is only a copy of the application's.
+    shadow: Option<Shadow>,
 }
 
 impl Window {
@@ -156,7 +159,8 @@ impl Window {
                 })? {
                     Ok(_) => {
                         let key = RemoteKey(flag | u64::from(key));
-                        return Ok(Self { device: Arc::clone(shared), handle, key, memory });
+                        let device = Arc::clone(shared);
+                        return Ok(Self { device, handle, key, memory, shadow: None });
                     }
                     Err(AdminStatus::Busy) if tries_left > 0 => {}
                     Err(AdminStatus::Busy) => return Err(Error::KeyInUse(key)),
@@ -164,6 +168,11 @@ impl Window {
                 }
             }
         })
+    }
+
+    pub(crate) fn casting(mut self, shadow: Shadow) -> Self {
+        self.shadow = Some(shadow);
+        self
     }
 
     /// What peers need, beside an endpoint's address. Their offsets count from the first byte.
@@ -186,12 +195,14 @@ impl Window {
     /// [count](crate::EndpointConfig::count_remote_writes) tells when it is worth asking.
     pub fn changes(&self) -> Result<u32> {
         let answer = self.device.ask(&QueryRegion { handle: self.handle })?;
+        self.merge_shadow();
         let [a, b, c, d, ..] = answer.map_err(refused::<QueryRegion>)?;
         Ok(u32::from_le_bytes([a, b, c, d]))
     }
 
     /// Copies out as many bytes as `into` holds.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.merge_shadow();
         let (head, words, tail) = in_words(self.cells(offset, into.len())?);
         let (into_head, rest) = into.split_at_mut(head.len());
         let (into_words, into_tail) = rest.split_at_mut(size_of_val(words));
@@ -207,6 +218,7 @@ impl Window {
 
     /// Copies `from` in.
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
+        self.merge_shadow();
         fence(Ordering::Release);
         let (head, words, tail) = in_words(self.cells(offset, from.len())?);
         let (from_head, rest) = from.split_at(head.len());
@@ -217,7 +229,14 @@ impl Window {
         for (cell, &byte) in head.iter().chain(tail).zip(from_head.iter().chain(from_tail)) {
             cell.store(byte, Ordering::Relaxed);
         }
+        self.merge_shadow();
         Ok(())
+    }
+
+    fn merge_shadow(&self) {
+        if self.shadow.is_some() {
+            self.device.shadows.merge();
+        }
     }
 
     /// The word at `offset`, as for a flag that a peer sets. The CPU's read-modify-write operations

@@ -40,9 +40,9 @@ pub struct DeviceArgs {
 
 #[derive(Args)]
 pub struct WireArgs {
-    /// The JobID; both ends need the same
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(..1 << 24))]
-    job: u32,
+    /// The JobID; both ends need the same [default: that of `job run` or UENIC_JOB, else 1]
+    #[arg(long, value_parser = value_parser!(u32).range(..1 << 24))]
+    job: Option<u32>,
     /// The payload of a full packet: 1K, 2K, 4K or 8K [default: 4K, or the largest that fits]
     #[arg(long, value_name = "SIZE", value_parser = payload_mtu)]
     mtu: Option<usize>,
@@ -82,7 +82,7 @@ fn payload_mtu(text: &str) -> Result<usize, String> {
 
 impl WireArgs {
     pub fn options(&self) -> Options {
-        let options = Options::default().job(self.job);
+        let options = self.job.into_iter().fold(Options::default(), Options::job);
         match self.mtu {
             Some(bytes) => options.payload_mtu(bytes),
             None => options,

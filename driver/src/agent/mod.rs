@@ -226,6 +226,7 @@ impl Agent {
         for count in &mut self.remote_counts {
             let now = pending.ring(QueueId::receives_of(self.handle)).memory.load(count.offset);
             if now != count.seen {
+                self.device.shadows.merge();
                 count.counter.add(true, now.wrapping_sub(count.seen).into());
                 count.seen = now;
             }

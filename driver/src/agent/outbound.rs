@@ -132,7 +132,8 @@ impl Agent {
         flags.set_is_unhurried(request.is_unhurried && matches!(verb, Verb::Send));
         (work.descriptor.flags, work.extension.data) = (flags.0, data.unwrap_or(0).into());
 
-        let in_place = payload.buffer().filter(|buffer| may_split || buffer.is_one_span());
+        let in_place =
+            payload.buffer().filter(|it| it.is_one_span() || may_split && it.is_within_reach());
         let steps = in_place.map_or(1, |chain| 1 + chain.appended().len());
         pending.check_room(QueueId::sends_of(self.handle), steps)?;
         let staged = match verb {
@@ -143,6 +144,7 @@ impl Agent {
             }
             Verb::Probe => None,
             _ if in_place.is_some() => None,
+            Verb::Read(_) => Some(self.staging.take(len)?),
             _ => Some(self.staging.copy_of(payload)?),
         };
         Ok(Plan { operation, work, staged, steps })
@@ -200,7 +202,12 @@ impl Agent {
         index: usize,
         result: Result<(), Failure>,
     ) {
-        let Outbound { job, staged, fetches, .. } = self.outbound.remove(index);
+        let Outbound { mut job, staged, fetches, .. } = self.outbound.remove(index);
+        if let (Operation::Read, Ok(()), Some(bytes), Some(buffer)) =
+            (job.operation, result, &staged, &mut job.buffer)
+        {
+            buffer.overwrite(bytes);
+        }
         let fetched = staged.as_ref().zip(fetches).filter(|_| result.is_ok());
         let data = fetched.map(|(bytes, element)| {
             bytes[..element.size()].iter().fold(0, |word, &byte| word << 8 | u64::from(byte))

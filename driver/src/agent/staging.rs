@@ -1,5 +1,5 @@
 //! The endpoint's own buffers, for bytes that the device cannot use where they are: inline data,
-//! operands, and messages in chains of buffers.
+//! operands, messages in chains of buffers, and a tenant's foreign memory.
 
 use std::sync::Arc;
 
@@ -10,6 +10,9 @@ use crate::{Buffer, Region, Result};
 const SMALLEST_LOG2: u32 = 8;
 /// A larger buffer is made for one operation.
 const LARGEST_LOG2: u32 = 20;
+/// A tenant, which copies every long message, keeps a few of those, up to this size in all.
+const LARGE_KEPT: usize = 2;
+const LARGE_KEPT_BYTES: usize = 128 << 20;
 const SMALLEST_REGION_BYTES: usize = 64 << 10;
 
 /// The buffers of one size. There are never many more than were once in use together.
@@ -23,6 +26,8 @@ pub(super) struct Staging {
     device: Arc<Shared>,
     job: u32,
     classes: [Class; (LARGEST_LOG2 - SMALLEST_LOG2 + 1) as usize],
+    /// Oldest first.
+    large: Vec<Buffer>,
 }
 
 fn class_of(len: usize) -> usize {
@@ -31,7 +36,7 @@ fn class_of(len: usize) -> usize {
 
 impl Staging {
     pub(super) fn new(device: &Arc<Shared>, job: u32) -> Self {
-        Self { device: Arc::clone(device), job, classes: Default::default() }
+        Self { device: Arc::clone(device), job, classes: Default::default(), large: Vec::new() }
     }
 
     /// A buffer of length `len`, with stale bytes.
@@ -46,7 +51,10 @@ impl Staging {
     #[cold]
     fn make(&mut self, len: usize) -> Result<Buffer> {
         let Some(class) = self.classes.get_mut(class_of(len)) else {
-            return Region::new(&self.device, self.job, len)?.cut(len);
+            return match self.large.iter().position(|kept| kept.capacity() >= len) {
+                Some(index) => Ok(self.large.remove(index)),
+                None => Region::new(&self.device, self.job, len)?.cut(len),
+            };
         };
         // Doubling keeps the regions few.
         let size = 1 << (class_of(len) + SMALLEST_LOG2 as usize);
@@ -78,10 +86,21 @@ impl Staging {
 
     #[inline]
     pub(super) fn give_back(&mut self, staged: Option<Buffer>) {
-        if let Some(buffer) = staged
-            && let Some(class) = self.classes.get_mut(class_of(buffer.capacity()))
+        let Some(buffer) = staged else { return };
+        match self.classes.get_mut(class_of(buffer.capacity())) {
+            Some(class) => class.free.push(buffer),
+            None if self.device.is_tenant => self.keep_large(buffer),
+            None => {}
+        }
+    }
+
+    #[cold]
+    fn keep_large(&mut self, buffer: Buffer) {
+        self.large.push(buffer);
+        while self.large.len() > LARGE_KEPT
+            || self.large.iter().map(Buffer::capacity).sum::<usize>() > LARGE_KEPT_BYTES
         {
-            class.free.push(buffer);
+            self.large.remove(0);
         }
     }
 }

@@ -4,11 +4,11 @@
 //! manager in the owner's process calls its visit itself; any other has a [`Client`], and the
 //! [`Server`] keeps a visit for it. So both behave alike.
 
-mod channel;
+pub(crate) mod channel;
 mod claims;
 mod client;
 mod owner;
-mod place;
+pub(crate) mod place;
 mod protocol;
 mod server;
 mod tap;

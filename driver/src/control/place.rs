@@ -21,12 +21,12 @@ use crate::target::Target;
 /// An owner takes the first that it can write to.
 const SHARED_FOLDERS: [&str; 3] = ["/run/uenic", "/dev/shm", "/tmp"];
 const BACKLOG: i32 = 64;
-pub(super) const ROOT: u32 = 0;
+pub(crate) const ROOT: u32 = 0;
 
 #[derive(Clone, Copy)]
-pub(super) struct Peer {
-    pub(super) uid: u32,
-    pub(super) pid: u32,
+pub(crate) struct Peer {
+    pub(crate) uid: u32,
+    pub(crate) pid: u32,
 }
 
 pub(crate) enum Place {
@@ -65,8 +65,13 @@ impl Place {
                 let folder = folder.as_ref()?.canonicalize().ok()?;
                 files(Some(&folder), identity(&folder)?, folder.clone())
             }
+            Target::Broker(name) => Some(Self::of_broker(&name.folder)),
             Target::Udp { local, .. } => (local.port() != 0).then_some(Self::Abstract(*local)),
         }
+    }
+
+    pub(crate) fn of_broker(folder: &Path) -> Self {
+        Self::Files { folders: vec![folder.into()], prefix: "control-".into(), node: folder.into() }
     }
 
     /// The place of a device that has just been opened, and has turned out to be called `name`.
@@ -162,7 +167,7 @@ fn sockets_in(folders: &[PathBuf], prefix: &str) -> Vec<PathBuf> {
 }
 
 /// A socket's address holds 107 bytes, so a longer path goes through its folder's descriptor.
-fn with_address<T>(
+pub(crate) fn with_address<T>(
     path: &Path,
     act: impl FnOnce(&SocketAddrUnix) -> Result<T, Errno>,
 ) -> Result<T, Errno> {
@@ -176,7 +181,7 @@ fn with_address<T>(
     )?)
 }
 
-fn socket(flags: SocketFlags) -> Result<OwnedFd, Errno> {
+pub(crate) fn socket(flags: SocketFlags) -> Result<OwnedFd, Errno> {
     let flags = flags | SocketFlags::CLOEXEC;
     rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)
 }
@@ -188,7 +193,7 @@ fn listen_at(address: &SocketAddrUnix) -> Result<UnixListener, Errno> {
     Ok(socket.into())
 }
 
-fn connect_to(address: &SocketAddrUnix) -> Result<UnixStream, Errno> {
+pub(crate) fn connect_to(address: &SocketAddrUnix) -> Result<UnixStream, Errno> {
     // A blocking connect would wait for ever on an owner that has stopped accepting.
     let socket = socket(SocketFlags::NONBLOCK)?;
     rustix::net::connect(&socket, address)?;
@@ -196,12 +201,12 @@ fn connect_to(address: &SocketAddrUnix) -> Result<UnixStream, Errno> {
 }
 
 /// Who is at the other end. A process in another PID namespace has number 0.
-pub(super) fn peer_of(socket: &UnixStream) -> Option<Peer> {
+pub(crate) fn peer_of(socket: &UnixStream) -> Option<Peer> {
     let peer = nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::PeerCredentials);
     peer.ok().map(|peer| Peer { uid: peer.uid(), pid: peer.pid() as u32 })
 }
 
-pub(super) fn own_uid() -> u32 {
+pub(crate) fn own_uid() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 

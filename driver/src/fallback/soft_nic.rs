@@ -13,6 +13,7 @@ use uenic_regs::Bus;
 use super::engine::Engine;
 use super::{Uplink, Wire, memory};
 use crate::clock::{Clock, HostTask};
+use crate::memfd::SharedPages;
 use crate::nic::Nic;
 use crate::{Error, HostCounters, Port, Result, lock};
 
@@ -64,6 +65,10 @@ impl<W: Wire, U> Drop for SoftNic<W, U> {
 impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
     fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)> {
         memory::allocate(len_bytes)
+    }
+
+    fn share(&self, pages: &SharedPages) -> Result<u64> {
+        Ok(pages.memory.as_mut_ptr().expose_provenance() as u64)
     }
 
     fn unmap(&self, _iova: u64, _len_bytes: usize) -> Result<()> {

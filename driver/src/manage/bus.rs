@@ -58,6 +58,7 @@ impl Manager {
     }
 
     pub(crate) fn card(&self) -> Result<CardBus> {
+        self.refuse_tenant("reach the card's registers or flash")?;
         match self.is_card() {
             true => Ok(CardBus { manager: self.clone(), failure: Arc::default() }),
             false => Err(Error::no_card(&self.0.name)),

@@ -58,6 +58,7 @@ impl Manager {
 
     /// Starts a tap with a ring of `1 << slots_log2` slots, in the owner's memory.
     pub(crate) fn tap(&self, tap: Tap, slot_bytes: u16, slots_log2: u8) -> Result<TapReader> {
+        self.refuse_tenant("trace or capture")?;
         let tap = tap as u8;
         let epoch = self.start_tap(tap, slot_bytes, slots_log2)?;
         Ok(TapReader {
@@ -79,6 +80,7 @@ impl Manager {
 
     /// The card's retained memory, or with no card, the fallback's.
     pub(crate) fn retained(&self) -> Result<Box<Memory>> {
+        self.refuse_tenant("read the firmware's log")?;
         if !self.is_card() {
             return self.host_retained()?.ok_or_else(|| self.nonsense());
         }

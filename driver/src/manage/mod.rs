@@ -31,6 +31,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use self::route::Link;
+use crate::broker::{self, BrokerName};
 use crate::clock::Clock;
 use crate::control::{Lost, Reply, Request};
 use crate::pci::Function;
@@ -90,7 +91,14 @@ impl Manager {
 
     /// Like [`open`](Self::open). The options count only while the manager holds the device.
     pub fn open_with(name: &str, options: &Options) -> Result<Self> {
-        Link::open(Target::parse(name)?, options).map(Self)
+        let target = Target::parse(name)?;
+        let Some(broker) = BrokerName::serving(&target) else {
+            return Link::open(target, options).map(Self);
+        };
+        match broker.descriptor.is_none().then(|| Link::attach(Target::Broker(broker.clone()))) {
+            Some(Ok(Some(link))) => Ok(Self(link)),
+            _ => Ok(broker::join(&broker, options)?.manager()),
+        }
     }
 
     /// Reaches a device only if some program has it open.
@@ -118,9 +126,19 @@ impl Manager {
         self.0.backend
     }
 
-    /// Whether there is a card, with registers and flash.
+    /// Whether there is a card whose registers and flash it can reach.
     pub fn is_card(&self) -> bool {
-        self.backend() != Backend::Udp
+        self.backend() != Backend::Udp && !self.is_tenant()
+    }
+
+    /// Whether it is only a [broker](crate::broker)'s tenant, which sees what is its job's and
+    /// changes nothing. Root and the broker's own user get all of the device.
+    pub fn is_tenant(&self) -> bool {
+        self.0.is_tenant()
+    }
+
+    fn refuse_tenant(&self, what: &str) -> Result<()> {
+        if self.is_tenant() { Err(broker::not_for_tenants(&self.0.name, what)) } else { Ok(()) }
     }
 
     /// The application that owned the device at the latest request, if one did.

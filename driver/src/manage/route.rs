@@ -55,7 +55,7 @@ struct Own {
     visit: Visit,
     _server: Option<Serving>,
     owner: Arc<Owner>,
-    _application: Option<Device>,
+    application: Option<Device>,
 }
 
 struct Serving {
@@ -75,24 +75,24 @@ impl Route {
             visit: Visit::new(Arc::clone(&owner), std::process::id()),
             _server: server.map(|server| Serving { owner: Arc::clone(&owner), _server: server }),
             owner,
-            _application: application,
+            application,
         })
     }
 
     /// Opens the device, and serves other managers.
     fn hold(target: &Target, options: &Options) -> Result<Self> {
-        let (name, card, device) = match target.open()? {
-            Medium::Function(function) => {
+        let (name, backend, card, device) = match target.open()? {
+            Medium::Function(function, backend) => {
                 let card = Card::for_manager(function, &target.name())?;
-                (target.name(), Some(Arc::new(card)), None)
+                (target.name(), backend, Some(Arc::new(card)), None)
             }
             Medium::Sockets { local, reason } => {
                 let device = Device::on_sockets(local, reason, options)?;
-                (device.info().name, None, Some(device))
+                (device.info().name, Backend::Udp, None, Some(device))
             }
         };
         let place = Place::of_open(target, &name);
-        let owner = Arc::new(Owner::new(name, target.backend(), card, device, options.clone()));
+        let owner = Arc::new(Owner::new(name, backend, card, device, options.clone()));
         let server = place.and_then(|place| Server::start(&owner, &place).ok());
         Ok(Self::own(owner, server, None))
     }
@@ -205,6 +205,11 @@ impl Link {
                 }
             });
         });
+    }
+
+    pub(super) fn is_tenant(&self) -> bool {
+        let is_tenant = |device: &Device| device.shared.is_tenant;
+        matches!(&lock(&self.state).route, Route::Own(own) if own.application.iter().any(is_tenant))
     }
 
     pub(super) fn application(&self) -> Option<Application> {

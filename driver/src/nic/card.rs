@@ -13,6 +13,7 @@ use uenic_regs::{Bus, Registers, boot, control, doorbell, identity};
 use super::Nic;
 use crate::clock::Clock;
 use crate::dma::Foreign;
+use crate::memfd::SharedPages;
 use crate::pci::Function;
 use crate::status::{self, Trouble};
 use crate::{HostCounters, Port, Result};
@@ -134,6 +135,12 @@ impl Nic for Card {
         let allocation = self.function.allocate(len_bytes)?;
         self.pinned_bytes.fetch_add(len_bytes as u64, Relaxed);
         Ok(allocation)
+    }
+
+    fn share(&self, pages: &SharedPages) -> Result<u64> {
+        let iova = self.function.share(pages)?;
+        self.pinned_bytes.fetch_add(pages.memory.len() as u64, Relaxed);
+        Ok(iova)
     }
 
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()> {

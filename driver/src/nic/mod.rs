@@ -13,11 +13,15 @@ use uenic_regs::Bus;
 
 use crate::clock::Clock;
 use crate::dma::Foreign;
+use crate::memfd::SharedPages;
 use crate::{HostCounters, Port, Result};
 
 pub(crate) trait Nic: Send + Sync {
     /// Makes zeroed memory that the firmware can reach, and returns it with its IOVA.
     fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)>;
+
+    /// Lets the firmware reach pages that another process maps too, as an allocation of its own.
+    fn share(&self, pages: &SharedPages) -> Result<u64>;
 
     /// Takes an allocation back. After `Ok` the firmware cannot reach it.
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()>;
@@ -33,6 +37,11 @@ pub(crate) trait Nic: Send + Sync {
 
     /// An eventfd for each interrupt vector; at least one.
     fn vectors(&self) -> &[OwnedFd];
+
+    /// Has an edge whenever a broker passes an interrupt on, or goes away.
+    fn relayed_interrupts(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 
     fn clock(&self) -> &Arc<dyn Clock>;
 

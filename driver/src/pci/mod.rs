@@ -15,6 +15,7 @@ use uenic_regs::Bus;
 
 use crate::clock::Clock;
 use crate::dma::Foreign;
+use crate::memfd::SharedPages;
 use crate::{Error, Result};
 
 /// Each vector costs a descriptor, and queues can share one.
@@ -33,6 +34,10 @@ pub(crate) trait Function: Bus + Send + Sync {
     /// Makes zeroed memory that the card can read and write. `len_bytes` is a multiple of the
     /// page size. Returns it with its IOVA.
     fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)>;
+
+    /// Lets the card read and write pages that another process maps too. They count as one
+    /// allocation. Returns its IOVA.
+    fn share(&self, pages: &SharedPages) -> Result<u64>;
 
     /// Takes back one whole allocation. After `Ok` the card cannot reach that memory.
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()>;

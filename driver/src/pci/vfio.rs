@@ -25,6 +25,7 @@ use super::{Function, new_vectors};
 use crate::clock::{Clock, WallClock};
 use crate::dma::Foreign;
 use crate::host::memlock_limit_bytes;
+use crate::memfd::SharedPages;
 use crate::{Error, Result, lock};
 
 /// The kernel resets the function when this opens it, and again when this is dropped.
@@ -73,6 +74,20 @@ impl Vfio {
         let iovas = Mutex::new(IovaSpace::new(ranges, rustix::param::page_size()));
         Ok(Self { bar, device, container, card, iovas, vectors, clock: WallClock::shared() })
     }
+
+    fn map(&self, memory: &MmapRaw) -> Result<u64> {
+        let (mut iovas, len_bytes) = (lock(&self.iovas), memory.len());
+        let iova = iovas.reserve(self.card.name(), len_bytes)?;
+        // SAFETY: the pages are reached only through raw pointers. The kernel pins them while they
+        // are mapped, so they cannot be reused even if `memory` is dropped first.
+        match unsafe { self.container.vfio_dma_map(iova, len_bytes, memory.as_mut_ptr()) } {
+            Ok(()) => Ok(iova),
+            Err(error) => {
+                iovas.cancel(iova);
+                Err(self.card.map_error(error, len_bytes, memlock_limit_bytes()))
+            }
+        }
+    }
 }
 
 /// How far into its page a range starts, and the length of the pages that hold it.
@@ -114,18 +129,11 @@ impl Function for Vfio {
             // Only saves IOTLB misses, and fails on a kernel without transparent huge pages.
             let _ = memory.advise(Advice::HugePage);
         }
+        self.map(&memory).map(|iova| (Arc::new(memory), iova))
+    }
 
-        let mut iovas = lock(&self.iovas);
-        let iova = iovas.reserve(self.card.name(), len_bytes)?;
-        // SAFETY: the pages are new and are reached only through raw pointers. The kernel pins
-        // them while they are mapped, so they cannot be reused even if `memory` is dropped first.
-        match unsafe { self.container.vfio_dma_map(iova, len_bytes, memory.as_mut_ptr()) } {
-            Ok(()) => Ok((Arc::new(memory), iova)),
-            Err(error) => {
-                iovas.cancel(iova);
-                Err(self.card.map_error(error, len_bytes, memlock_limit_bytes()))
-            }
-        }
+    fn share(&self, pages: &SharedPages) -> Result<u64> {
+        self.map(&pages.memory)
     }
 
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()> {

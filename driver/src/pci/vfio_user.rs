@@ -3,13 +3,11 @@
 mod lender;
 mod link;
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use memmap2::{Advice, MmapRaw};
-use rustix::fs::{MemfdFlags, SealFlags};
+use memmap2::MmapRaw;
 use rustix::io::Errno;
 use uenic_regs::Bus;
 use uenic_regs::pci::{COMMAND_BUS_MASTER, COMMAND_MEMORY, COMMAND_OFFSET, DEVICE_ID, VENDOR_ID};
@@ -25,6 +23,7 @@ use super::loans::Loans;
 use super::{Function, new_vectors};
 use crate::clock::{Clock, WallClock};
 use crate::dma::Foreign;
+use crate::memfd::SharedPages;
 use crate::{Error, Result, lock};
 
 /// The protocol reports no ranges. These are clear of every platform's MSI window, and within
@@ -167,17 +166,6 @@ fn write_command(link: &mut Link, value: u16) -> Result<(), LinkError> {
     link.write(CONFIG_REGION, COMMAND_OFFSET, &value.to_le_bytes())
 }
 
-/// Sealed, so that neither process can make the other's mapping raise SIGBUS.
-fn shared_memory(len_bytes: usize) -> io::Result<(OwnedFd, MmapRaw)> {
-    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    let file = rustix::fs::memfd_create("uenic-dma", flags)?;
-    rustix::fs::ftruncate(&file, len_bytes as u64)?;
-    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    let memory = MmapRaw::map_raw(&file)?;
-    memory.advise(Advice::DontFork)?;
-    Ok((file, memory))
-}
-
 impl Bus for VfioUser {
     fn read32(&self, offset: u32) -> u32 {
         lock(&self.link).read(BAR0_REGION, offset).map_or(u32::MAX, u32::from_le)
@@ -201,8 +189,12 @@ impl Function for VfioUser {
     }
 
     fn allocate(&self, len_bytes: usize) -> Result<(Arc<MmapRaw>, u64)> {
-        let (file, memory) = shared_memory(len_bytes)
-            .map_err(Error::os(format!("allocate {len_bytes} bytes of DMA memory")))?;
+        let pages = SharedPages::new(len_bytes)?;
+        self.share(&pages).map(|iova| (pages.memory, iova))
+    }
+
+    fn share(&self, SharedPages { file, memory }: &SharedPages) -> Result<u64> {
+        let len_bytes = memory.len();
         let mut iovas = lock(&self.iovas);
         let iova = iovas.reserve(&self.name, len_bytes)?;
         let map = DmaMap {
@@ -213,7 +205,7 @@ impl Function for VfioUser {
             len_bytes: len_bytes as u64,
         };
         match lock(&self.link).call(command::DMA_MAP, map.as_bytes(), Some(file.as_fd())) {
-            Ok(()) => Ok((Arc::new(memory), iova)),
+            Ok(()) => Ok(iova),
             Err(error) => {
                 iovas.cancel(iova);
                 Err(self.dma_error(format!("map {len_bytes} bytes for DMA"), error))

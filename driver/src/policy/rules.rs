@@ -171,6 +171,11 @@ impl Policy {
         self.ledger.uncharge(client, amounts);
     }
 
+    /// What all clients hold together.
+    pub(crate) fn total(&self, resource: Resource) -> u64 {
+        self.ledger.meter(&Group::root(), resource).current
+    }
+
     /// Gives back all that the client holds, its handle too.
     pub(crate) fn release(&mut self, client: ClientId) {
         self.ledger.leave(client);

@@ -15,6 +15,7 @@ use super::Fabric;
 use super::fabric::{Claim, Mode};
 use crate::clock::{Clock, HostTask, Tracer, WallClock};
 use crate::dma::Foreign;
+use crate::memfd::SharedPages;
 use crate::pci::Function;
 use crate::pci::loans::Loans;
 use crate::{Error, Result};
@@ -60,6 +61,15 @@ impl SimFunction {
         Ok(function)
     }
 
+    fn map(&self, memory: &Arc<MmapRaw>) -> Result<u64> {
+        let len_bytes = memory.len();
+        let iova = self.next_iova.fetch_add(len_bytes as u64 + GUARD_BYTES, Ordering::Relaxed);
+        self.with(|world, card| world.map(card, iova, Arc::clone(memory), 0, len_bytes, true))
+            .map_err(io::Error::other)
+            .map_err(Error::os(format!("map {len_bytes} bytes for the card")))?;
+        Ok(iova)
+    }
+
     fn with<R>(&self, act: impl FnOnce(&mut World, CardId) -> R) -> R {
         self.claim.fabric.with(|world| act(world, self.claim.card))
     }
@@ -88,11 +98,11 @@ impl Function for SimFunction {
         let memory = MmapMut::map_anon(len_bytes)
             .map_err(Error::os(format!("allocate {len_bytes} bytes for the card")))?;
         let memory = Arc::new(MmapRaw::from(memory));
-        let iova = self.next_iova.fetch_add(len_bytes as u64 + GUARD_BYTES, Ordering::Relaxed);
-        self.with(|world, card| world.map(card, iova, Arc::clone(&memory), 0, len_bytes, true))
-            .map_err(io::Error::other)
-            .map_err(Error::os(format!("map {len_bytes} bytes for the card")))?;
-        Ok((memory, iova))
+        self.map(&memory).map(|iova| (memory, iova))
+    }
+
+    fn share(&self, pages: &SharedPages) -> Result<u64> {
+        self.map(&pages.memory)
     }
 
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()> {

@@ -51,6 +51,7 @@ impl Host<'_> {
             }
             (Target::VfioUser(socket), _) => format!("ss -xap src {}", path(socket)),
             (Target::Simulator(Some(folder)), _) => format!("ls -la {}", path(folder)),
+            (Target::Broker(name), _) => format!("ls -la {}", path(&name.folder)),
             (Target::Simulator(None), _) => "ulimit -a".into(),
             (Target::Udp { local, .. }, Error::InUse { .. }) => {
                 self.as_root(&format!("ss -uanp sport = {}", local.port()))

@@ -70,6 +70,10 @@ impl Function for Broken {
         }
     }
 
+    fn share(&self, pages: &crate::memfd::SharedPages) -> Result<u64> {
+        self.function.share(pages)
+    }
+
     fn unmap(&self, iova: u64, len_bytes: usize) -> Result<()> {
         self.function.unmap(iova, len_bytes)
     }

@@ -1,0 +1,190 @@
+//! Makes the device's jobs and partitions match the policy, and reads back what it has counted.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use uenic_firmware_iface::admin::{CommitRules, DestroyJob, QueryJob, SetJob, StageRule};
+use uenic_firmware_iface::jobs::{Commit, JobReport};
+use zerocopy::FromBytes;
+
+use super::books::Tenants;
+use super::folder::{FileId, Folder};
+use crate::address::ip_to_octets;
+use crate::policy::{BROKERS_JOB, DEFAULT_PARTITION, Partitions, Policy, Settings};
+use crate::shared::Shared;
+use crate::{Error, Result};
+
+/// No rule has this key, so a job in it reaches nobody.
+const NO_PARTITION: u16 = 0;
+
+/// A partition's key, a peer or all the others, and whether that is admitted.
+type Rule = (u16, Option<IpAddr>, bool);
+
+pub(super) struct Enforcer {
+    device: Arc<Shared>,
+    folder: Arc<Folder>,
+    jobs: BTreeMap<u32, Installed>,
+    /// Stored jobs that the device would not take at the start, each with the reason.
+    unusable: BTreeMap<u32, String>,
+    /// `None` while every peer is admitted.
+    rules: Option<Vec<Rule>>,
+}
+
+/// A job in the firmware's table.
+#[derive(Default)]
+struct Installed {
+    /// Its most contexts, and its partition.
+    terms: (u32, u16),
+    /// Of its descriptor. The broker's own job has none.
+    file: Option<FileId>,
+    context_refusals: u64,
+}
+
+impl Enforcer {
+    pub(super) fn start(
+        device: Arc<Shared>,
+        folder: Arc<Folder>,
+        _settings: &Settings,
+        policy: &mut Policy,
+    ) -> Result<Self> {
+        folder.remove_jobs_but(|job| policy.job(job).is_ok());
+        let (jobs, unusable) = Default::default();
+        let mut enforcer = Self { device, folder, jobs, unusable, rules: None };
+        enforcer.enforce_partitions(policy)?;
+        for job in policy.jobs().map(|job| job.id) {
+            if let Err(error) = enforcer.install(job, policy) {
+                enforcer.device.healthy()?;
+                enforcer.uninstall(job);
+                enforcer.unusable.insert(job, format!("job {job} is out of use: {error}"));
+            }
+        }
+        Ok(enforcer)
+    }
+
+    pub(super) fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.unusable.values().map(String::as_str)
+    }
+
+    pub(super) fn check_usable(&self, job: u32) -> Result<()> {
+        self.unusable.get(&job).cloned().map_or(Ok(()), |why| Err(Error::Unsupported(why)))
+    }
+
+    pub(super) fn descriptor_of(&self, job: u32) -> Result<OwnedFd> {
+        self.check_usable(job)?;
+        self.folder.open_job(job)
+    }
+
+    pub(super) fn job_of(&self, file: FileId) -> Option<u32> {
+        self.jobs.iter().find(|(_, job)| job.file == Some(file)).map(|(&id, _)| id)
+    }
+
+    /// Sends only what has changed.
+    pub(super) fn enforce(&mut self, policy: &mut Policy, tenants: &mut Tenants) -> Result<()> {
+        let brokers = tenants.any_in(BROKERS_JOB).then_some(BROKERS_JOB);
+        let wanted: Vec<_> = brokers.into_iter().chain(policy.jobs().map(|job| job.id)).collect();
+        let known = self.jobs.keys().chain(self.unusable.keys()).copied();
+        for job in known.filter(|job| !wanted.contains(job)).collect::<Vec<_>>() {
+            tenants.dismiss(|its| its == job, &format!("job {job} has been destroyed"), policy);
+            self.uninstall(job);
+            self.unusable.remove(&job);
+            self.folder.remove_job(job);
+        }
+        self.enforce_partitions(policy)?;
+        for job in wanted {
+            if !self.unusable.contains_key(&job) {
+                self.install(job, policy)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn install(&mut self, job: u32, policy: &Policy) -> Result<()> {
+        let spec = policy.job(job).ok();
+        let partition = spec.map_or(Some(DEFAULT_PARTITION), |spec| policy.partition_of(spec));
+        let contexts = policy.context_allowance(job).and_then(|most| u32::try_from(most).ok());
+        let terms = (contexts.unwrap_or(u32::MAX), partition.unwrap_or(NO_PARTITION));
+        let (before, room) =
+            (self.jobs.get(&job).map(|it| it.terms), self.device.limits.jobs.get());
+        if before.is_none() && self.jobs.len() >= room as usize {
+            return Err(Error::Unsupported(format!(
+                "the device's job table is full at {room} entries; destroy a job first"
+            )));
+        }
+        if before != Some(terms) {
+            let (contexts, partition) = (terms.0.into(), terms.1.into());
+            self.device.run(&SetJob {
+                job: job.into(),
+                contexts,
+                partition,
+                reserved: 0.into(),
+            })?;
+        }
+        let installed = self.jobs.entry(job).or_default();
+        installed.terms = terms;
+        if spec.is_some() && installed.file.is_none() {
+            installed.file = Some(self.folder.keep_job(job)?);
+        }
+        Ok(())
+    }
+
+    fn uninstall(&mut self, job: u32) {
+        if self.jobs.remove(&job).is_some() {
+            self.device.insist(&DestroyJob { job: job.into() });
+        }
+    }
+
+    fn enforce_partitions(&mut self, policy: &Policy) -> Result<()> {
+        let rules = match policy.partitions() {
+            Partitions::Open => None,
+            partitions => {
+                let own = self.device.nic.port()?.ip;
+                let rules = partitions.table().iter().flat_map(|partition| {
+                    let rules = policy.members(partition.key).rules(own).into_iter();
+                    rules.map(|(peer, admits)| (partition.key, peer, admits))
+                });
+                Some(rules.collect::<Vec<_>>())
+            }
+        };
+        if rules != self.rules {
+            let commit = |commit: Commit| self.device.run(&CommitRules { commit: commit as u8 });
+            let staged = self.stage(rules.as_deref().unwrap_or_default());
+            staged.inspect_err(|_| _ = commit(Commit::Discard))?;
+            commit(if rules.is_some() { Commit::Enforce } else { Commit::AdmitAll })?;
+            self.rules = rules;
+        }
+        Ok(())
+    }
+
+    fn stage(&self, rules: &[Rule]) -> Result<()> {
+        let (count, room) = (rules.len(), self.device.limits.partition_rules.get());
+        if count > room as usize {
+            return Err(Error::Unsupported(format!(
+                "the partitions need {count} rules on this port, but the device holds {room}; name fewer addresses, and use ALL"
+            )));
+        }
+        rules.iter().try_for_each(|&(partition, peer, admits)| {
+            let (ip, admits) = (peer.map_or([0; _], ip_to_octets), u16::from(admits).into());
+            self.device.run(&StageRule { ip, partition: partition.into(), admits })
+        })
+    }
+
+    pub(super) fn observe(&mut self, policy: &mut Policy) {
+        for job in self.jobs.keys().copied().collect::<Vec<_>>() {
+            self.observe_job(job, policy);
+        }
+    }
+
+    /// A device that has failed leaves the counts as they were.
+    pub(super) fn observe_job(&mut self, job: u32, policy: &mut Policy) {
+        let Some(installed) = self.jobs.get_mut(&job) else { return };
+        let Ok(Ok(body)) = self.device.ask(&QueryJob { job: job.into() }) else { return };
+        let (report, _) = JobReport::read_from_prefix(&body).expect("it fits in a reply");
+        let refusals = report.context_refusals.get();
+        let before = std::mem::replace(&mut installed.context_refusals, refusals);
+        policy.observe_contexts(job, report.contexts.get().into(), refusals.saturating_sub(before));
+        let (sent, received) = (report.violations_sent.get(), report.violations_received.get());
+        policy.observe_violations(job, sent, received);
+    }
+}
