@@ -20,7 +20,7 @@ use super::tenancy::{Tenancy, TenantId};
 use crate::authority::Kind;
 use crate::event::RawEvent;
 use crate::options::DEFAULT_JOB;
-use crate::policy::{BROKERS_JOB, Credentials, Order, Policy, Resource, Settings};
+use crate::policy::{BROKERS_JOB, Credentials, Order, Partitions, Policy, Resource, Settings};
 use crate::shared::Shared;
 use crate::{Device, Error, Result};
 
@@ -310,6 +310,7 @@ impl Books {
         let tenancy = self.tenants.get(id)?;
         // A command must find the earlier posts taken.
         tenancy.line.pass_doorbells(&*device.nic);
-        Vetting { device: &device, tenancy }.run(opcode, arguments)
+        let has_partitions = *self.policy.partitions() != Partitions::Open;
+        Vetting { device: &device, tenancy, has_partitions }.run(opcode, arguments)
     }
 }

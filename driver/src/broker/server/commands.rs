@@ -43,6 +43,7 @@ fn queue_bytes<Entry>(depth_log2: u8) -> Result<u64> {
 pub(super) struct Vetting<'a> {
     pub(super) device: &'a Shared,
     pub(super) tenancy: &'a mut Tenancy,
+    pub(super) has_partitions: bool,
 }
 
 impl Vetting<'_> {
@@ -136,6 +137,9 @@ impl Vetting<'_> {
             return refuse("have the raw queue");
         } else if is_bound && management::needs_privilege(&command) {
             return refuse("serve a management class, or reach beyond its job's partition");
+        } else if is_bound && command.management != 0 && !self.has_partitions {
+            // It could read the counters of every card, and of its own.
+            return refuse("use management datagrams while the broker has no partitions");
         } else if is_bound && EndpointFlags(command.flags).is_absolute() && command.pid != pid {
             // All jobs share these addresses.
             return refuse(&format!("have an absolute address but at its own PID, {pid}"));
