@@ -67,6 +67,11 @@ pub struct Running {
 }
 
 impl Running {
+    /// Its process id, which is its own until it has been waited for.
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     /// Its standard output and standard error so far.
     pub fn output(&self) -> Result<String> {
         Ok(String::from_utf8_lossy(&fs::read(&self.log)?).into_owned())

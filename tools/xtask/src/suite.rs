@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::command::Run;
-use crate::{firmware, guest, lint, mpi, net, regs, rtl, workspace};
+use crate::{firmware, guest, lint, mpi, net, regs, rtl, sharing, workspace};
 
 /// Tests that share their set-up.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -25,6 +25,8 @@ pub enum Group {
     Rtl,
     /// Files cross lossy links between network namespaces (needs root or sudo)
     Net,
+    /// Brokers keep tenants of different users apart, and outlive them (needs root or sudo)
+    Sharing,
     /// The libfabric provider, under its C tests, Open MPI and MPICH (needs root or sudo)
     Mpi,
     /// The driver under Linux's vfio-pci, in a QEMU guest
@@ -43,6 +45,7 @@ impl Group {
             Self::Firmware => firmware::test(),
             Self::Rtl => rtl::test(),
             Self::Net => net::run(),
+            Self::Sharing => sharing::run(),
             Self::Mpi => mpi::run(),
             Self::Guest => guest::run(),
         }

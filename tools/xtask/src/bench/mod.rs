@@ -8,6 +8,7 @@ mod image;
 mod operations;
 mod providers;
 mod rtl;
+mod sharing;
 mod simulated;
 
 use std::path::PathBuf;
@@ -41,6 +42,8 @@ pub enum Name {
     Footprint,
     /// Our libfabric provider on the fallback, beside TCP and rxd, with and without loss (needs root)
     Providers,
+    /// A broker's tenant: its system calls, and what copying foreign memory costs it
+    Sharing,
     /// Peak memory while 1 GiB goes through `uenic sim copy`
     Memory,
     /// The RTL's cycles for each packet, and its size and speed in an FPGA (a synthesis at first)
@@ -67,6 +70,7 @@ pub fn run(names: &[Name], rows: &[String]) -> Result<()> {
                 Name::Fallback => fallback::run(&mut report),
                 Name::Footprint => fallback::footprint(&mut report),
                 Name::Providers => providers::run(&mut report, rows),
+                Name::Sharing => sharing::run(&mut report),
                 Name::Rtl => rtl::run(&mut report),
                 Name::Memory => simulated::memory(&mut report),
             }?;
