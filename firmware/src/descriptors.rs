@@ -298,7 +298,10 @@ impl<S: Storage> Firmware<S> {
                 }
                 _ => return Err(Status::InvalidAddressHandle),
             };
-        if !self.station.check_partition(id, self.sender.ip_of(to.peer), Direction::Sent) {
+        let ip = self.sender.ip_of(to.peer);
+        if endpoint.management != 0 {
+            self.station.stamp_management(id, (ip, to.mailbox.index), &mut operation)?;
+        } else if !self.station.check_partition(id, ip, Direction::Sent) {
             return Err(Status::Partitioned);
         }
         operation.is_to_absolute = to.owner != owner;

@@ -3,6 +3,7 @@
 use uenic_firmware_iface::admin::{self, AdminStatus, EndpointFlags, EndpointState, Hold};
 use uenic_firmware_iface::event::{self, EventKind};
 use uenic_firmware_iface::log::Event;
+use uenic_firmware_iface::management::JOB as MANAGEMENT_JOB;
 use uenic_firmware_iface::queue::Descriptor;
 use uenic_firmware_iface::{Doorbell, Handle};
 use uenic_transport::storage::{Id, Storage};
@@ -12,6 +13,7 @@ use zerocopy::IntoBytes;
 
 use crate::admin::{Outcome, check_queue, checked_mailbox, require, unless_busy};
 use crate::holds::Flow;
+use crate::management::MANAGEMENT;
 use crate::objects::{ABSOLUTE, Endpoint};
 use crate::withdrawal::Withdrawal;
 use crate::work_queue::WorkQueue;
@@ -100,8 +102,12 @@ impl<S: Storage> Firmware<S> {
         require(objects.completion_queues[completion_queue].owner == owner.of_queues())?;
         // Whole frames could name any job.
         require(service.is_some() || owner.tenant().is_none())?;
-        let job = command.job.get();
-        let space = if flags.is_absolute() { ABSOLUTE } else { job };
+        let (job, management) = (command.job.get(), command.management.get());
+        let (job, space) = match management {
+            0 => (job, if flags.is_absolute() { ABSOLUTE } else { job }),
+            _ => require(mode == Mode::Uud && mailbox.pid == 0)
+                .map(|()| (MANAGEMENT_JOB, MANAGEMENT))?,
+        };
         unless_busy(match service {
             Some(service) => {
                 objects.raw.is_some()
@@ -115,6 +121,7 @@ impl<S: Storage> Firmware<S> {
             owner,
             tenant: owner.tenant(),
             space,
+            management,
             mailbox,
             not_ready_retries: Some(command.not_ready_retries)
                 .filter(|&retries| retries != admin::RETRY_FOREVER),

@@ -21,6 +21,7 @@ mod ingress;
 mod inspect;
 mod jobs;
 mod link;
+mod management;
 mod neighbours;
 mod objects;
 mod one_sided;

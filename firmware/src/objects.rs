@@ -55,8 +55,10 @@ pub(crate) struct Endpoint {
     pub(crate) job: u32,
     pub(crate) owner: Owner,
     pub(crate) tenant: Tenant,
-    /// Its job, or [`ABSOLUTE`].
+    /// Its job, [`ABSOLUTE`] or [`MANAGEMENT`](crate::management::MANAGEMENT).
     pub(crate) space: u32,
+    /// Zero, or the partitions that it may use for management.
+    pub(crate) management: u16,
     pub(crate) mailbox: Mailbox,
     pub(crate) not_ready_retries: Option<u8>,
     pub(crate) completion_queue: Id<CompletionQueue>,

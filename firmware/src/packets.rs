@@ -1,5 +1,6 @@
 //! Hands any Ultra Ethernet packet to the part of the transport that it is for.
 
+use uenic_firmware_iface::management;
 use uenic_transport::receiver::{Extent, Incoming, Origin};
 use uenic_transport::sender::RudiAnswer;
 use uenic_transport::storage::Storage;
@@ -150,7 +151,11 @@ impl<S: Storage> Firmware<S> {
                 receiver.handle_rudi_request(rudi, &body.request(rudi.next, Mode::Rudi)?, inbox)
             }
             Header::Datagram(next) => {
-                receiver.handle_datagram(&body.request(*next, Mode::Uud)?, inbox)
+                let incoming = &body.request(*next, Mode::Uud)?;
+                if incoming.request.job == management::JOB {
+                    return self.handle_management(incoming, datapath);
+                }
+                receiver.handle_datagram(incoming, inbox)
             }
             Header::Ack(_) | Header::Nack(_) => return Err(Unhandled::Foreign),
         }?)

@@ -39,6 +39,10 @@ impl<S: Storage> Station<S> {
             Withdrawal::Flushed(id) if work.endpoint == id => Status::Flushed,
             Withdrawal::Region(id) if work.is_remote() && work.region == id => Status::RemoteAbort,
             Withdrawal::AddressHandle(id) if work.address_handle == Some(id) => Status::Flushed,
+            // A management datagram may be of another partition than its job. Its receiver decides.
+            Withdrawal::Barred if self.objects.endpoints[work.endpoint].management != 0 => {
+                return false;
+            }
             Withdrawal::Barred
                 if work.address_handle.and(peer).is_some_and(|peer| {
                     !self.check_partition(work.endpoint, peer, Direction::Sent)

@@ -84,7 +84,8 @@ impl Owed {
 #[derive(Default)]
 pub(super) struct Context {
     pub(super) peer: Id<Peer>,
-    /// The JobID; for ROD, with the flow above it; for a return direction, our id for its context.
+    /// The JobID, with the flow above it for ROD, or the tenant for UUD; for a return direction, our
+    /// id for its context.
     pub(super) job: u32,
     pub(super) tenant: Tenant,
     pub(super) lane: Lane,

@@ -129,7 +129,12 @@ impl Message {
 
     /// What its context has for a [`job`](Context::job).
     pub(super) fn context_job(&self) -> u32 {
-        let flow = if self.lane == Lane::Ordered { self.heading.flow() } else { 0 };
+        let flow = match self.lane {
+            Lane::Ordered => self.heading.flow(),
+            // All tenants' management datagrams have one JobID, but each pays for its own contexts.
+            Lane::Datagrams => self.tenant.unwrap_or_default().index() as u8,
+            _ => 0,
+        };
         self.heading.job() | u32::from(flow) << 24
     }
 }

@@ -16,6 +16,8 @@ pub enum Semantic<'a> {
     Response(&'a Response),
     /// A response with data, and that data unless it follows as payload.
     Data(&'a DataResponse, &'a [u8]),
+    /// A header that has been written already, and a payload that is not the host's.
+    Words(&'a [u32]),
 }
 
 impl Semantic<'_> {
@@ -30,6 +32,7 @@ impl Semantic<'_> {
             }
             Self::Response(_) => RESPONSE_BYTES,
             Self::Data(response, data) => response.len_bytes() + data.len(),
+            Self::Words(words) => size_of_val(*words),
         }
     }
 
@@ -46,6 +49,7 @@ impl Semantic<'_> {
                 }
             }
             Self::Response(response) => response.write(out),
+            Self::Words(words) => words.iter().for_each(|&word| out.put(word)),
             Self::Data(response, data) => {
                 response.write(out);
                 for bytes in data.chunks(4) {
