@@ -78,6 +78,7 @@ mod fallback;
 mod foreign;
 mod handles;
 pub mod host;
+pub mod inband;
 mod info;
 pub mod inspect;
 pub mod manage;
