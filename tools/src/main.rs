@@ -3,6 +3,7 @@
 mod decode;
 mod device;
 mod dialogue;
+mod fabric;
 mod firmware;
 mod host;
 mod inspect;
@@ -59,6 +60,9 @@ enum Command {
     Perf(perf::PerfArgs),
     /// Show the Ultra Ethernet packets in a pcap or pcapng file
     Decode(decode::DecodeArgs),
+    /// Read other cards' counters across the network
+    #[command(subcommand)]
+    Fabric(fabric::Command),
     /// Run simulated cards on a faulty fabric
     #[command(subcommand)]
     Sim(sim::SimCommand),
@@ -92,6 +96,7 @@ fn run(Cli { global, command }: Cli) -> Result<()> {
         Command::Ping(args) => ping::run(&global, &args),
         Command::Perf(args) => perf::run(&global, &args),
         Command::Decode(args) => decode::run(&global, &args),
+        Command::Fabric(command) => fabric::run(&global, &command),
         Command::Sim(command) => sim::run(&global, &command),
         Command::Host(command) => host::run(&global, &command),
         Command::Firmware(command) => firmware::run(&global, &command),

@@ -1,6 +1,7 @@
 //! The `uenic` command, run as a user runs it. Nothing here needs root.
 
 mod decode;
+mod fabric;
 mod firmware;
 mod harness;
 mod host;
