@@ -17,7 +17,7 @@ use crate::naming::Name;
 use crate::object::{Class, Common, body, publish};
 use crate::progress::{AutoProgress, Engine};
 use crate::sites::Site;
-use crate::{address_vector, completion_queue, counter, endpoint, memory_region, sets};
+use crate::{address_vector, auth_key, completion_queue, counter, endpoint, memory_region, sets};
 
 /// Each child holds a clone.
 #[derive(Clone)]
@@ -56,7 +56,7 @@ impl Domain {
         let port = name.map_or(0, |name| self.address_of(name).port);
         let can_move = self.site.port() == 0 && Arc::strong_count(&device) == 1;
         if can_move && port != 0 && port != device.port()?.udp_port {
-            *device = self.site.open(name)?;
+            *device = self.site.open(name, Some(device.info().job))?;
             let mut state = self.engine.lock();
             state.bindable.vectors.iter_mut().for_each(|(_, peers)| peers.release_idle_handles());
         }
@@ -134,8 +134,9 @@ entries!(
         context: Ptr,
     ) -> Result<c_int> {
         let fabric = body::<Fabric>(fabric)?.clone();
-        let Hints { info, domain, .. } = Hints::copy(input(info)?);
-        let (name, [source, _]) = (text(domain.name)?, Format::read_both(&info)?);
+        let hints = Hints::copy(input(info)?);
+        let (Hints { info, domain, .. }, job) = (&hints, auth_key::job_of(&hints)?);
+        let (name, [source, _]) = (text(domain.name)?, Format::read_both(info)?);
         let found = Site::all().into_iter().find_map(|site| {
             let suits = name.is_none_or(|name| name == site.name)
                 && source.is_none_or(|source| site.has(source.ip()));
@@ -144,7 +145,7 @@ entries!(
         let (format, site) = found.ok_or_else(|| {
             Errno(libc::ENODEV).because(format!("no domain {name:?} has the address {source:?}"))
         })?;
-        let (device, engine) = (Mutex::new(site.open(source)?), Arc::new(Engine::new()?));
+        let (device, engine) = (Mutex::new(site.open(source, job)?), Arc::new(Engine::new()?));
         let is_automatic = domain.data_progress == FI_PROGRESS_AUTO;
         let _auto_progress = is_automatic.then(|| AutoProgress::start(&engine)).transpose()?;
         let events = Mutex::new(None);

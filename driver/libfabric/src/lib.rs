@@ -9,6 +9,7 @@
 #![allow(unsafe_code, reason = "every call comes from C, with pointers")]
 
 mod address_vector;
+mod auth_key;
 mod boundary;
 mod completion_queue;
 mod counter;

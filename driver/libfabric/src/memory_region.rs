@@ -8,6 +8,7 @@ use slab::Slab;
 use uenic::{Access, Device, RemoteKey, Window};
 use uenic_libfabric_sys::*;
 
+use crate::auth_key;
 use crate::boundary::{array, copy_out, entries, input, output};
 use crate::counter::{Count, Counter};
 use crate::domain::Domain;
@@ -191,11 +192,12 @@ entries!(
             return Err(Errno::INVALID);
         }
         // An older application's structure ends sooner, so it is read field by field.
-        let has_auth_key = api >= version(1, 5) && (*attr).auth_key_size != 0;
-        if has_auth_key || api >= version(1, 10) && (*attr).iface != FI_HMEM_SYSTEM {
-            return Err(
-                Errno::NOT_OFFERED.because("there are no authorization keys, and no device memory")
-            );
+        if api >= version(1, 5) {
+            let job = auth_key::read((*attr).auth_key, (*attr).auth_key_size)?;
+            auth_key::expect_job(&body::<Domain>(domain)?.device(), job)?;
+        }
+        if api >= version(1, 10) && (*attr).iface != FI_HMEM_SYSTEM {
+            return Err(Errno::NOT_OFFERED.because("there is no device memory"));
         }
         let fi_mr_attr { mr_iov, iov_count, access, offset, requested_key, context, .. } = *attr;
         Ok(regv(domain, mr_iov, iov_count, access, offset, requested_key, flags, out, context))

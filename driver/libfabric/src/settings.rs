@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use uenic::{Matching, Options};
 
+use crate::auth_key::MAX_JOB;
 use crate::error::{Errno, Result};
 use crate::library;
 use crate::naming::SERVICE_KEY;
@@ -25,7 +26,7 @@ struct Setting {
 const IFACE: Setting =
     Setting { name: c"iface", help: c"The one network interface to offer (default: all)" };
 const JOB: Setting =
-    Setting { name: c"job", help: c"The JobID; only endpoints of one job talk (default: 1)" };
+    Setting { name: c"job", help: c"The JobID; only endpoints of one job talk. An auth_key overrides it (default: UENIC_JOB, else 1)" };
 const MTU: Setting = Setting {
     name: c"mtu",
     help: c"A full packet's payload: 1024, 2048, 4096 or 8192 (default: the largest that the link carries; at most 4096 on a card)",
@@ -101,10 +102,11 @@ fn peer_timeout() -> Result<Option<Duration>> {
     Ok(PEER_TIMEOUT_MS.number(1..=u32::MAX as usize)?.map(|ms| Duration::from_millis(ms as u64)))
 }
 
-pub(crate) fn device_options() -> Result<Options> {
+/// For the job that an `auth_key` names. With none here or in the settings, the driver chooses.
+pub(crate) fn device_options(job: Option<u32>) -> Result<Options> {
     let mut options = Options::default();
-    if let Some(job) = JOB.number(0..=(1 << 24) - 1)? {
-        options = options.job(job as u32);
+    if let Some(job) = job.or(JOB.number(0..=MAX_JOB as usize)?.map(|job| job as u32)) {
+        options = options.job(job);
     }
     if let Some(silence) = peer_timeout()? {
         options = options.unreachable_after(silence).unresponsive_after(silence);

@@ -7,15 +7,30 @@ use std::sync::{Arc, Weak};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use parking_lot::Mutex;
-use uenic::{Address, Device};
+use uenic::{Address, Device, Info};
 
 use crate::error::Result;
 use crate::library::trace;
 use crate::naming::{Name, STANDARD_PORT};
 use crate::settings::{self, LARGEST_PAYLOAD_MTU, complain};
 
-/// The devices that can be opened only once, and that this process's domains therefore share.
-static SHARED: Mutex<Vec<(String, Weak<Device>)>> = Mutex::new(Vec::new());
+/// The devices that have one address, and that this process's domains of one job therefore share.
+static SHARED: Mutex<Vec<Opened>> = Mutex::new(Vec::new());
+
+struct Opened {
+    name: String,
+    /// Its job is the one that a domain gets without an `auth_key`.
+    has_default_job: bool,
+    device: Weak<Device>,
+}
+
+impl Opened {
+    fn for_domain(&self, name: &str, job: Option<u32>) -> Option<Arc<Device>> {
+        let has_job =
+            |it: &Arc<Device>| job.map_or(self.has_default_job, |job| job == it.info().job);
+        self.device.upgrade().filter(|device| self.name == name && has_job(device))
+    }
+}
 
 pub(crate) struct Site {
     /// The domain's name.
@@ -89,7 +104,7 @@ impl Site {
     }
 
     /// Opens the device. On the fallback, `source` may choose the IP address and the port block.
-    pub(crate) fn open(&self, source: Option<Name>) -> Result<Arc<Device>> {
+    pub(crate) fn open(&self, source: Option<Name>, job: Option<u32>) -> Result<Arc<Device>> {
         let source = source.map(|name| name.address(self.port()));
         let local = self.local.map(|local| match source {
             Some(source) if local.port() == 0 => SocketAddr::new(source.ip, source.port),
@@ -97,12 +112,11 @@ impl Site {
         });
         let name = local.map_or_else(|| self.name.clone(), |local| format!("udp:{local}"));
         let mut shared = SHARED.lock();
-        shared.retain(|(_, device)| device.strong_count() > 0);
-        let mut namesakes = shared.iter().filter(|(open, _)| *open == name);
-        if let Some(device) = namesakes.find_map(|(_, device)| device.upgrade()) {
+        shared.retain(|opened| opened.device.strong_count() > 0);
+        if let Some(device) = shared.iter().find_map(|opened| opened.for_domain(&name, job)) {
             return Ok(device);
         }
-        let options = settings::device_options()?;
+        let options = settings::device_options(job)?;
         let with_mtu = |bytes| Device::open_with(&name, &options.clone().payload_mtu(bytes));
         let opened = match settings::payload_mtu()? {
             Some(bytes) => with_mtu(bytes),
@@ -112,9 +126,17 @@ impl Site {
         };
         let device = Arc::new(opened.inspect_err(|error| complain(error))?);
         let info = device.info();
-        trace(&format!("opened {}, with a payload MTU of {}", info.name, info.payload_mtu));
+        let Info { job: its_job, payload_mtu, .. } = info;
+        trace(&format!(
+            "opened {}, in job {its_job}, with a payload MTU of {payload_mtu}",
+            info.name
+        ));
         if local.is_none_or(|local| local.port() != 0) {
-            shared.push((name, Arc::downgrade(&device)));
+            shared.push(Opened {
+                name,
+                has_default_job: job.is_none(),
+                device: Arc::downgrade(&device),
+            });
         }
         Ok(device)
     }

@@ -18,6 +18,7 @@ use uenic_libfabric_sys::*;
 
 use self::channel::{Channel, ROLES, Shape};
 use crate::address_vector::AddressVector;
+use crate::auth_key;
 use crate::boundary::{absent, copy_out, entries, input, output};
 use crate::completion_queue::CompletionQueue;
 use crate::counter::Counter;
@@ -294,6 +295,7 @@ entries!(
         let offer = Offer::new(*domain.fabric.api_version, &hints, true, false)
             .map_err(|_| Errno::INVALID.because("the endpoint's attributes cannot be met"))?;
         let [source, _] = Format::read_both(&hints.info)?;
+        auth_key::expect_job(&domain.device(), auth_key::job_of(&hints)?)?;
         let device = domain.device_for(source)?;
         let shape = Shape {
             caps: offer.caps,

@@ -10,6 +10,7 @@ use uenic::Address;
 use uenic_libfabric_sys::*;
 
 use self::offer::{Hints, Offer};
+use crate::auth_key;
 use crate::boundary::{entries, output, text};
 use crate::error::{Errno, Result};
 use crate::format::Format;
@@ -26,6 +27,7 @@ struct Places<'a> {
     addr_format: u32,
     source: Option<Name>,
     destination: Option<Name>,
+    job: Option<u32>,
 }
 
 impl Places<'_> {
@@ -40,7 +42,7 @@ impl Places<'_> {
             }
             let [source, destination] = Format::read_both(info)?;
             let (domain, addr_format) = (text(domain.name)?, info.addr_format);
-            Ok(Self { domain, addr_format, source, destination })
+            Ok(Self { domain, addr_format, source, destination, job: auth_key::job_of(hints)? })
         }
     }
 
@@ -100,6 +102,11 @@ impl Places<'_> {
             *info.domain_attr =
                 fi_domain_attr { name: c_copy(site.name.as_bytes()), ..offer.domain };
             (*info.fabric_attr).name = c_copy(FABRIC_NAME.as_bytes());
+            if let Some(key) = self.job.map(auth_key::bytes_of) {
+                let (domain, ep) = (&mut *info.domain_attr, &mut *info.ep_attr);
+                (domain.auth_key, domain.auth_key_size) = (c_copy(&key).cast(), key.len());
+                (ep.auth_key, ep.auth_key_size) = (c_copy(&key).cast(), key.len());
+            }
             info.addr_format = format.addr_format();
             (info.src_addr, info.src_addrlen) = (c_copy(&source).cast(), source.len());
             if let Some(bytes) = destination {

@@ -171,7 +171,7 @@ fn endpoint_attributes(ep: &fi_ep_attr) -> Result<fi_ep_attr> {
         mem_tag_format: or(ep.mem_tag_format, ANY_TAG_FORMAT),
         tx_ctx_cnt: at_most!(ep.tx_ctx_cnt, 1),
         rx_ctx_cnt: at_most!(ep.rx_ctx_cnt, 1),
-        auth_key_size: among!(ep.auth_key_size, 0),
+        auth_key_size: 0,
         auth_key: std::ptr::null_mut(),
     })
 }
@@ -210,7 +210,7 @@ fn domain_attributes(
         caps: among!(domain.caps, reach) | reach,
         mode: 0,
         auth_key: std::ptr::null_mut(),
-        auth_key_size: among!(domain.auth_key_size, 0),
+        auth_key_size: 0,
         max_err_data: 0,
         mr_cnt: at_most!(domain.mr_cnt, regions),
         tclass: domain.tclass,

@@ -11,14 +11,14 @@ struct node a, b;
 static struct test {
     const char *name;
     void (*run)(void);
-    bool needs_fallback;
+    enum device needs;
 } tests[128];
 static size_t test_count;
 static struct node *enabled[8];
 
-void declare(const char *name, void (*run)(void), bool needs_fallback) {
+void declare(const char *name, void (*run)(void), enum device needs) {
     CHECK(test_count < COUNT(tests));
-    tests[test_count++] = (struct test){name, run, needs_fallback};
+    tests[test_count++] = (struct test){name, run, needs};
 }
 
 void expect_equal(const char *file, int line, const char *what, long long actual,
@@ -196,12 +196,14 @@ static bool passes(const struct test *test) {
 
 int main(int argc, char **argv) {
     int passed = 0, failed = 0;
-    bool has_card = getenv("UENIC_DEVICE") != NULL;
+    const char *name = getenv("UENIC_DEVICE");
+    enum device device = !name ? FALLBACK : strstr(name, "broker:") == name ? BROKER : OWNED_CARD;
     for (const struct test *test = tests; test < tests + test_count; test++) {
         if (argc > 1 && !strstr(test->name, argv[1]))
             continue;
-        if (has_card && test->needs_fallback) {
-            printf("needs the fallback: %s\n", test->name);
+        if (test->needs > device) {
+            printf("needs %s: %s\n", test->needs == BROKER ? "several jobs" : "the fallback",
+                   test->name);
         } else if (passes(test)) {
             passed++;
         } else {

@@ -18,13 +18,18 @@
 /* Over the driver's eager limit, so it waits at the sender for its receive. */
 #define LONG_BYTES 300000
 
-/* A test that needs several devices, or network interfaces, is left out on a card. */
-#define TEST(name) DECLARE(name, false)
-#define FALLBACK_TEST(name) DECLARE(name, true)
-#define DECLARE(name, needs_fallback)                                                              \
+/* Each of these can do all that those before it can. */
+enum device { OWNED_CARD, BROKER, FALLBACK };
+
+#define TEST(name) DECLARE(name, OWNED_CARD)
+/* It has domains of several jobs. */
+#define SHARED_TEST(name) DECLARE(name, BROKER)
+/* It needs several devices, or network interfaces. */
+#define FALLBACK_TEST(name) DECLARE(name, FALLBACK)
+#define DECLARE(name, needs)                                                                       \
     static void name(void);                                                                        \
     __attribute__((constructor)) static void declare_##name(void) {                                \
-        declare(#name, name, needs_fallback);                                                      \
+        declare(#name, name, needs);                                                               \
     }                                                                                              \
     static void name(void)
 
@@ -50,7 +55,7 @@ struct node {
 extern struct node a, b;
 #define PEER 0
 
-void declare(const char *name, void (*run)(void), bool needs_fallback);
+void declare(const char *name, void (*run)(void), enum device needs);
 void expect_equal(const char *file, int line, const char *what, long long actual, long long wanted);
 
 struct fi_info *hints_for(uint64_t caps);
