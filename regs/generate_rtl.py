@@ -10,8 +10,13 @@ from systemrdl.messages import RDLCompileError
 from systemrdl.node import AddrmapNode, FieldNode, Node, RegNode
 
 
+def is_built(node: Node) -> bool:
+    """The RTL has no encryption."""
+    return "needs_cipher" not in node.list_properties()
+
+
 def all_registers(top: AddrmapNode) -> Iterator[RegNode]:
-    return (register for block in blocks(top) for register in registers(block))
+    return (register for block in filter(is_built, blocks(top)) for register in registers(block))
 
 
 def all_fields(top: AddrmapNode) -> Iterator[FieldNode]:
@@ -63,7 +68,7 @@ def emit_struct(type_name: str, members: Iterable[tuple[str, int]]) -> Iterator[
 def layout(register: RegNode) -> Iterator[tuple[str, int]]:
     """Its fields and the gaps between them, highest first."""
     end = 32
-    for field in sorted(register.fields(), key=lambda field: -field.low):
+    for field in sorted(filter(is_built, register.fields()), key=lambda field: -field.low):
         if field.high + 1 < end:
             yield f"reserved_{field.high + 1}", end - field.high - 1
         yield field.inst_name.lower(), field.width
@@ -75,7 +80,7 @@ def layout(register: RegNode) -> Iterator[tuple[str, int]]:
 def emit_package(top: AddrmapNode, package: str, body: Iterable[str]) -> Iterator[str]:
     yield f"package {package};"
     yield "  /* verilator lint_off UNUSEDPARAM */"
-    for memory in memories(top):
+    for memory in filter(is_built, memories(top)):
         upper = name(memory).upper()
         yield f"  localparam logic [31:0] {upper} = 32'h{memory.absolute_address:08X};"
         yield f"  localparam logic [31:0] {upper}_BYTES = 32'h{memory.size:08X};"

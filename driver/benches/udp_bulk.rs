@@ -1,5 +1,6 @@
 //! The fallback's bulk rate on loopback, and that of a bare UDP socket with the same datagrams and
 //! batching and no protocol. `cargo xtask bench fallback` runs it; it prints a line for each round.
+//! With the argument `encryption`, it compares the fallback with and without keys instead.
 
 use std::error::Error;
 use std::io::IoSliceMut;
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use uenic::{Device, EndpointConfig, Options, Transport};
+use uenic::{Device, EndpointConfig, JobKeys, Options, Transport};
 
 type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -94,9 +95,13 @@ fn bare(payload_mtu: usize) -> Outcome<f64> {
 }
 
 /// Returns the rate, and the share of packets that were resent.
-fn fallback(payload_mtu: usize) -> Outcome<(f64, f64)> {
+fn fallback(payload_mtu: usize, keys: Option<&JobKeys>) -> Outcome<(f64, f64)> {
     let options = Options::default().payload_mtu(payload_mtu);
-    let open = || Device::open_with("udp:127.0.0.1:0", &options);
+    let open = || -> uenic::Result<_> {
+        let device = Device::open_with("udp:127.0.0.1:0", &options)?;
+        keys.map_or(Ok(()), |keys| device.set_keys(keys))?;
+        Ok(device)
+    };
     let (near, far, config) = (open()?, open()?, EndpointConfig::new(Transport::Rud));
     let (mut sent, mut received) =
         (near.completion_queue(MESSAGES_POSTED)?, far.completion_queue(2 * MESSAGES_POSTED)?);
@@ -134,10 +139,27 @@ fn fallback(payload_mtu: usize) -> Outcome<(f64, f64)> {
     Ok((mb_per_s, counters.retrans_pkts as f64 / counters.tx_data_pkts as f64))
 }
 
-fn main() -> Outcome<()> {
+fn encryption() -> Outcome<()> {
+    let keys = JobKeys::parse([0xA7; 32])?;
     for payload_mtu in [4096, 1024] {
         for _ in 0..ROUNDS {
-            let (bare, (fallback, resent)) = (bare(payload_mtu)?, fallback(payload_mtu)?);
+            let (clear, _) = fallback(payload_mtu, None)?;
+            let (encrypted, resent) = fallback(payload_mtu, Some(&keys))?;
+            println!(
+                r#"{{"payload_mtu": {payload_mtu}, "clear": {clear:.0}, "encrypted": {encrypted:.0}, "resent": {resent:.6}}}"#
+            );
+        }
+    }
+    Ok(())
+}
+
+fn main() -> Outcome<()> {
+    if std::env::args().any(|argument| argument == "encryption") {
+        return encryption();
+    }
+    for payload_mtu in [4096, 1024] {
+        for _ in 0..ROUNDS {
+            let (bare, (fallback, resent)) = (bare(payload_mtu)?, fallback(payload_mtu, None)?);
             println!(
                 r#"{{"payload_mtu": {payload_mtu}, "bare": {bare:.0}, "fallback": {fallback:.0}, "resent": {resent:.6}}}"#
             );

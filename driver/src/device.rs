@@ -225,7 +225,7 @@ impl Device {
             return self.shared.nic.set_port(port);
         }
         port.validate()?;
-        port.payload_mtu(options.payload_mtu)?;
+        self.check_mtu_for_keys(port, port.payload_mtu(options.payload_mtu)?)?;
         if !before.differs_for_firmware(port) {
             return self.shared.nic.set_port(port);
         }

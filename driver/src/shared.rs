@@ -338,6 +338,11 @@ impl Drop for Shared {
 }
 
 pub(crate) fn refused<C: Command>(status: AdminStatus) -> Error {
+    if status == AdminStatus::Keyed {
+        return Error::Unsupported(
+            "a job with keys talks only to itself: it has no absolute address, raw queue or management agent".into(),
+        );
+    }
     Error::Unsupported(format!(
         "the firmware refused {:?} as {status:?}; nothing was changed",
         C::OPCODE

@@ -83,6 +83,8 @@ codes! {
         IllegalParameter = 5,
         /// The object or address is in use, or the work is not finished yet.
         Busy = 7,
+        /// The job has keys, and the object would reach outside its secure domain.
+        Keyed = 8,
     }
 }
 

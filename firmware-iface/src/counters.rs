@@ -48,7 +48,7 @@ counters! {
     rx_bytes,
     /// Frames received, of every kind.
     rx_pkts,
-    /// Frames dropped: the sum of `rx_malformed`, `rx_bad_crc`, `rx_foreign`, `rx_stale` and `rx_raw_no_buffer`.
+    /// Frames dropped: the sum of `rx_malformed`, `rx_bad_crc`, `rx_foreign`, `rx_stale`, `rx_raw_no_buffer`, `rx_no_key`, `rx_altered`, `rx_replayed` and `rx_wrong_domain`.
     rx_drops,
     /// Messages refused for a wrong Q_Key or incarnation.
     qkey_viol,
@@ -146,4 +146,12 @@ counters! {
     tx_partition_viol,
     /// Requests refused because a partition bars their sender.
     rx_partition_viol,
+    /// Encrypted packets dropped for naming a secure domain, or a key, that the device lacks.
+    rx_no_key,
+    /// Encrypted packets dropped for a wrong ICV: changed on the way, or made with another key.
+    rx_altered,
+    /// Encrypted packets dropped as having come before, or as too old to tell.
+    rx_replayed,
+    /// Packets dropped as outside their job's secure domain: in clear, or in that of another job.
+    rx_wrong_domain,
 }

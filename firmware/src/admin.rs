@@ -187,7 +187,9 @@ impl<S: Storage> Firmware<S> {
                 let id = regions.find(arguments::<admin::QueryRegion>(request)?.handle);
                 answer(results, U32::new(regions[id.ok_or(AdminStatus::IllegalParameter)?].changes))
             }
-            Opcode::CreateAddressHandle => self.create_address_handle::<D>(&arguments(request)?),
+            Opcode::CreateAddressHandle => {
+                self.create_address_handle(&arguments(request)?, datapath)
+            }
             Opcode::DestroyAddressHandle => self.destroy_address_handle(
                 arguments::<admin::DestroyAddressHandle>(request)?.handle,
                 datapath,
@@ -246,6 +248,7 @@ impl<S: Storage> Firmware<S> {
         self.station.link = link;
         self.sender.configure(&settings, command.seed.get());
         self.receiver.configure(&settings);
+        self.receiver.seed(command.seed.get() as u32);
         Ok(())
     }
 }

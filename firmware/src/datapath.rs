@@ -28,7 +28,7 @@ pub struct HostSpan {
 }
 
 /// A frame that has arrived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Frame {
     /// Its size, without the Ethernet FCS.
     pub len_bytes: usize,
@@ -36,6 +36,23 @@ pub struct Frame {
     pub crc_ok: bool,
     /// It is the copy of a frame that was sent; see [`Datapath::set_mirror`].
     pub is_mirrored: bool,
+    /// The secure domain that it came in, or 0. It then looks as it would have come in clear.
+    pub domain: u8,
+    /// Why it must be dropped. It is then as it came, and counts as having no right CRC.
+    pub refusal: Option<Refusal>,
+}
+
+/// Why a datapath that encrypts does not accept a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It names a domain, or a key of one, that the datapath does not have.
+    NoKey = 1,
+    /// Its ICV is wrong.
+    Altered = 2,
+    /// It has come before, or is too old to tell.
+    Replayed = 3,
+    /// Its JobID is not that of its domain, or it is in clear and its job has keys.
+    WrongDomain = 4,
 }
 
 bitfield! {
@@ -50,13 +67,30 @@ bitfield! {
     pub is_mirrored, set_is_mirrored: 17;
     /// Its CRC is right, and it goes over IPv6.
     pub is_ipv6, set_is_ipv6: 18;
+    /// [`Frame::refusal`], or 0.
+    pub refusal, set_refusal: 21, 19;
+    /// [`Frame::domain`].
+    pub u8, domain, set_domain: 31, 24;
 }
 
 impl FrameWord {
-    /// Whether it is sealed, from the wire, and goes over IPv4.
+    /// Whether it is sealed, in clear, from the wire, and goes over IPv4.
     #[inline(always)]
     pub(crate) fn is_packet(self) -> bool {
         self.0 >> 16 == 1
+    }
+}
+
+impl From<FrameWord> for Frame {
+    fn from(word: FrameWord) -> Self {
+        let all = [Refusal::NoKey, Refusal::Altered, Refusal::Replayed, Refusal::WrongDomain];
+        Self {
+            len_bytes: word.len_bytes() as usize,
+            crc_ok: word.crc_ok(),
+            is_mirrored: word.is_mirrored(),
+            domain: word.domain(),
+            refusal: all.into_iter().find(|&refusal| refusal as u32 == word.refusal()),
+        }
     }
 }
 
@@ -67,6 +101,8 @@ pub struct Egress {
     pub seal: bool,
     /// It is for this port, so it goes to the receive side and not to the wire.
     pub loop_back: bool,
+    /// Unless it is 0: encrypt it in this secure domain, in place of sealing it, or else drop it.
+    pub domain: u8,
 }
 
 /// The start of a frame that is to be sent.
@@ -160,6 +196,11 @@ pub trait Datapath {
     /// The port's settings, read at start-up and when the host configures the firmware.
     fn port(&self) -> PortSettings;
 
+    /// The secure domain of a job that the host has given the datapath keys for; else 0.
+    fn domain_of(&self, _job: u32) -> u8 {
+        0
+    }
+
     /// The IOVA of the admin block, read at the first admin doorbell.
     fn admin_address(&self) -> u64;
 
@@ -196,6 +237,8 @@ pub trait Datapath {
         word.set_len_bytes(frame.len_bytes.min(u16::MAX.into()) as u32);
         word.set_crc_ok(frame.crc_ok);
         word.set_is_mirrored(frame.is_mirrored);
+        word.set_refusal(frame.refusal.map_or(0, |refusal| refusal as u32));
+        word.set_domain(frame.domain);
         let ethertype = buffer[(PADDING_BYTES + ETHERNET_BYTES) / 4 - 1] as u16;
         word.set_is_ipv6(frame.crc_ok && ethertype == ETHERTYPE_IPV6);
         Some((word, buffer))
@@ -236,7 +279,8 @@ pub trait Datapath {
     }
 
     /// While this is on, each frame that goes to the wire also arrives, whole and sealed, as a
-    /// [mirrored](Frame::is_mirrored) one, as far as there is room.
+    /// [mirrored](Frame::is_mirrored) one, as far as there is room. So does each that came
+    /// encrypted, as it came, but with its domain.
     fn set_mirror(&mut self, is_on: bool);
 
     /// The memory that outlasts the firmware, where it keeps its log and its counters.

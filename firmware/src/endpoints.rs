@@ -94,6 +94,10 @@ impl<S: Storage> Firmware<S> {
         check_queue::<Descriptor>(command.send_address.get(), command.send_depth_log2)?;
         check_queue::<Descriptor>(command.receive_address.get(), command.receive_depth_log2)?;
         require(command.not_ready_retries <= admin::RETRY_FOREVER)?;
+        let is_open = flags.is_absolute() || service.is_none() || command.management.get() != 0;
+        if is_open && datapath.domain_of(command.job.get()) != 0 {
+            return Err(AdminStatus::Keyed);
+        }
         require(service == Some(Service::Uet) || !flags.host_matches())?;
         let completion_queue = objects
             .completion_queues

@@ -17,7 +17,8 @@ pub(crate) struct Flow {
 
 impl Flow {
     pub(crate) fn new(peer: HostAddress, from: &Mailbox, endpoint: Id<Endpoint>) -> Self {
-        Self { peer, initiator: from.initiator(), endpoint }
+        // The endpoint has one domain, which its host does not know by number.
+        Self { peer: HostAddress { domain: 0, ..peer }, initiator: from.initiator(), endpoint }
     }
 
     fn key(&self) -> u32 {

@@ -9,7 +9,7 @@ use uenic_transport::wire::net::{self, Content};
 use uenic_transport::wire::pds::Ack;
 use uenic_transport::wire::{ByteOut, Out, ParseError, TRAILER_BYTES};
 
-use crate::datapath::{FrameWord, HEAD_BYTES, HeadWords, HostSpan};
+use crate::datapath::{FrameWord, HEAD_BYTES, HeadWords, HostSpan, Refusal};
 use crate::egress::Wire;
 use crate::inbox::Endpoints;
 use crate::objects::Endpoint;
@@ -31,6 +31,8 @@ pub(crate) enum Unhandled {
     Foreign,
     Stale,
     NoRawBuffer,
+    /// With the code of a [`Refusal`].
+    Refused(u8),
     AwaitingHost,
 }
 
@@ -140,14 +142,17 @@ impl<S: Storage> Firmware<S> {
         frame: FrameWord,
         datapath: &mut impl Datapath,
     ) -> bool {
-        if !self.station.frame_has_waited {
+        // What has been decrypted goes only to its own job.
+        let is_public = frame.domain() == 0 || frame.is_mirrored();
+        if !self.station.frame_has_waited && is_public {
             self.station.taps.capture(now, frame, datapath);
         }
         let outcome = match self.station.objects.raw {
             _ if frame.is_mirrored() => return true,
-            Some(raw) => self.pass_to_host(raw, frame, datapath),
-            None if frame.crc_ok() => self.handle_sealed(now, head, frame, datapath),
-            None => match self.handle_trimmed(head, frame, datapath) {
+            Some(raw) if is_public => self.pass_to_host(raw, frame, datapath),
+            _ if frame.crc_ok() => self.handle_sealed(now, head, frame, datapath),
+            _ if frame.refusal() != 0 => Err(Unhandled::Refused(frame.refusal() as u8)),
+            _ => match self.handle_trimmed(head, frame, datapath) {
                 Some(()) => Ok(()),
                 None => self.handle_unsealed(head, frame, datapath),
             },
@@ -166,6 +171,12 @@ impl<S: Storage> Firmware<S> {
                 Unhandled::Foreign => &mut counters.rx_foreign,
                 Unhandled::Stale => &mut counters.rx_stale,
                 Unhandled::NoRawBuffer => &mut counters.rx_raw_no_buffer,
+                Unhandled::Refused(it) if it == Refusal::NoKey as u8 => &mut counters.rx_no_key,
+                Unhandled::Refused(it) if it == Refusal::Altered as u8 => &mut counters.rx_altered,
+                Unhandled::Refused(it) if it == Refusal::Replayed as u8 => {
+                    &mut counters.rx_replayed
+                }
+                Unhandled::Refused(_) => &mut counters.rx_wrong_domain,
             } += 1;
             counters.rx_drops += 1;
         }
@@ -239,6 +250,8 @@ impl<S: Storage> Firmware<S> {
     ) -> Result<(), Unhandled> {
         let (envelope, words) = Envelope::read(head, frame.is_ipv6());
         let len_bytes = envelope.payload_bytes.saturating_sub(TRAILER_BYTES as u32);
-        self.handle_packet(now, &self.origin_of::<D>(&envelope)?, (words, len_bytes), datapath)
+        let mut origin = self.origin_of::<D>(&envelope)?;
+        origin.peer.domain = frame.domain().into();
+        self.handle_packet(now, &origin, (words, len_bytes), datapath)
     }
 }

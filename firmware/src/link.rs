@@ -105,7 +105,12 @@ impl Packet<'_> {
 
     #[inline(always)]
     pub(crate) fn egress<D: Datapath>(&self) -> Egress {
-        Egress { seal: true, loop_back: !D::ROUTED && self.route.to.ip == self.link.port.ip }
+        let HostAddress { ip, domain, .. } = self.route.to;
+        Egress {
+            seal: true,
+            loop_back: !D::ROUTED && *ip == self.link.port.ip,
+            domain: *domain as u8,
+        }
     }
 }
 
@@ -191,7 +196,7 @@ impl Link {
             || self.is_for_us(envelope.destination_mac, destination.ip)
                 && destination.port == UDP_PORT;
         is_ours.then_some(Origin {
-            peer: HostAddress { ip: source.ip, port: self.listening_port::<D>(source.port) },
+            peer: HostAddress::new(source.ip, self.listening_port::<D>(source.port)),
             mac: envelope.source_mac,
             entropy: source.port,
             congestion_marked: envelope.is_congestion_marked(),

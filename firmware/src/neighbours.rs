@@ -102,7 +102,7 @@ impl<S: Storage> Firmware<S> {
             self.sender.learn_router_mac(|peer| link.router_to(&peer.ip).is_some(), mac);
         }
         if link.router_to(&sender_ip).is_none() {
-            self.sender.learn_mac(HostAddress { ip: sender_ip, port: UDP_PORT }, mac);
+            self.sender.learn_mac(HostAddress::new(sender_ip, UDP_PORT), mac);
         }
         Ok(())
     }

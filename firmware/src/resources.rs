@@ -64,10 +64,15 @@ impl<S: Storage> Firmware<S> {
     pub(crate) fn create_address_handle<D: Datapath>(
         &mut self,
         command: &admin::CreateAddressHandle,
+        datapath: &D,
     ) -> Outcome {
         let mut owner = self.station.jobs.owner(command.job, command.process)?;
         owner.0 |= if command.is_absolute == 0 { 0 } else { ABSOLUTE };
-        let address = HostAddress::from_octets(command.ip, command.port.get());
+        let mut address = HostAddress::from_octets(command.ip, command.port.get());
+        address.domain = datapath.domain_of(command.job.get()).into();
+        if address.domain != 0 && command.is_absolute != 0 {
+            return Err(AdminStatus::Keyed);
+        }
         require(self.station.link.can_reach::<D>(address))?;
         let mailbox = checked_mailbox(command.pid.get(), command.index.get(), command.key)?;
         self.station.objects.address_handles.check_free(command.handle)?;

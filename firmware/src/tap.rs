@@ -120,7 +120,7 @@ impl Taps {
             time_ns: now.0.into(),
             frame_bytes: (frame.len_bytes() as u16).into(),
             kept_bytes: (len_bytes as u16).into(),
-            is_outbound: frame.is_mirrored().into(),
+            is_outbound: (frame.is_mirrored() && frame.domain() == 0).into(),
             reserved: [0; _],
         };
         datapath.publish(address, record.as_bytes());

@@ -50,6 +50,9 @@ impl Hardware {
         if let Some(word) = word_in(offset, retained::OFFSET, retained::BYTES) {
             return self.retained[word];
         }
+        if let Some(value) = self.cipher.as_ref().and_then(|cipher| cipher.read(offset)) {
+            return value;
+        }
         match offset {
             identity::BOARD_OFFSET => self.otp[BOARD_WORD],
             identity::CAPABILITIES_OFFSET => {
@@ -119,6 +122,7 @@ impl Hardware {
                     self.program_otp(field(value, PROGRAM::WORD), bits);
                 }
             }
+            _ if self.cipher.as_mut().is_some_and(|cipher| cipher.write(offset, value)) => {}
             _ => match word_in(offset, flash_page::OFFSET, flash_page::BYTES) {
                 Some(_) if is_shut_out => {}
                 Some(word) => self.flash.write_page(word, value),

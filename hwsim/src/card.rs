@@ -100,6 +100,7 @@ impl Card {
             registers: first_registers.clone(),
             doorbells: Doorbells::new(),
             engine: Engine::default(),
+            cipher: spec.has_cipher.then(Default::default),
             flash: Flash::new(spec.cells.clone(), u128::from(seed) << u64::BITS | id.0 as u128),
             otp: spec.otp,
             trial: Trial::default(),
@@ -156,6 +157,7 @@ impl Card {
         }
         if self.hardware.phase != Phase::Off {
             self.hardware.registers.reset();
+            self.hardware.wipe_keys();
         }
         if self.loaded != Loaded::Nothing {
             self.halt(Phase::Resetting);
@@ -226,6 +228,7 @@ impl Card {
             native.save_counters(&mut self.hardware.retained);
         }
         self.hardware.engine = Engine::default();
+        self.hardware.wipe_keys();
         self.hardware.doorbells = Doorbells::new();
         self.hardware.phase = next;
     }

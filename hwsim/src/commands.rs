@@ -9,6 +9,7 @@ use uenic_regs::local::datapath::{
 use uenic_regs::local::head;
 
 use crate::datapath::{Moment, can_fetch};
+use crate::engine::Received;
 use crate::hardware::Hardware;
 use crate::registers::field;
 
@@ -109,8 +110,10 @@ impl Commands {
         require(payload.len_bytes == 0 || (trim == 0 && !is_set(TRANSMIT::FENCED)))?;
         let end = self.head.len().saturating_sub(trim as usize);
         let head = self.head.get(PADDING_BYTES..end).unwrap_or_default();
-        let egress =
-            Egress { seal: is_set(TRANSMIT::SEAL), loop_back: is_set(TRANSMIT::LOOP_BACK) };
+        let (seal, loop_back) = (is_set(TRANSMIT::SEAL), is_set(TRANSMIT::LOOP_BACK));
+        let may_encrypt = seal && moment.hardware.cipher.is_some();
+        let domain = if may_encrypt { field(value, TRANSMIT::DOMAIN) as u8 } else { 0 };
+        let egress = Egress { seal, loop_back, domain };
         if is_set(TRANSMIT::FENCED) {
             moment.reply(head, egress);
         } else {
@@ -122,11 +125,13 @@ impl Commands {
 
 pub(crate) fn frame(hardware: &Hardware) -> u32 {
     let oldest = hardware.engine.oldest_frame().filter(|_| !hardware.engine.is_busy());
-    oldest.map_or(0, |oldest| {
-        (FRAME::BYTES.val(oldest.frame.len() as u32)
-            + FRAME::SEALED.val(oldest.crc_ok.into())
-            + FRAME::IPV6.val((oldest.crc_ok && is_ipv6(&oldest.frame)).into())
-            + FRAME::MIRRORED.val(oldest.is_mirrored.into()))
+    oldest.map_or(0, |Received { frame, seen }| {
+        (FRAME::BYTES.val(frame.len() as u32)
+            + FRAME::SEALED.val(seen.crc_ok.into())
+            + FRAME::IPV6.val((seen.crc_ok && is_ipv6(frame)).into())
+            + FRAME::MIRRORED.val(seen.is_mirrored.into())
+            + FRAME::REFUSAL.val(seen.refusal.map_or(0, |refusal| refusal as u32))
+            + FRAME::DOMAIN.val(seen.domain.into()))
         .value
     })
 }

@@ -66,6 +66,10 @@ impl Datapath for Moment<'_> {
         self.hardware.registers.port()
     }
 
+    fn domain_of(&self, job: u32) -> u8 {
+        self.hardware.cipher.as_ref().map_or(0, |cipher| cipher.domains.number_of(job))
+    }
+
     fn admin_address(&self) -> u64 {
         self.hardware.registers.admin_address()
     }
@@ -114,11 +118,7 @@ impl Datapath for Moment<'_> {
         let oldest = engine.oldest_frame()?;
         let seen_bytes = oldest.frame.len().min(HEAD_BYTES);
         head[..seen_bytes].copy_from_slice(&oldest.frame[..seen_bytes]);
-        Some(Frame {
-            len_bytes: oldest.frame.len(),
-            crc_ok: oldest.crc_ok,
-            is_mirrored: oldest.is_mirrored,
-        })
+        Some(oldest.seen)
     }
 
     fn place(&mut self, offset_bytes: usize, to: HostSpan) {

@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 
-use uenic_firmware::datapath::{Egress, HostSpan, PUBLISH_BYTES};
-use uenic_firmware::hosted;
+use uenic_firmware::datapath::{Egress, Frame, HostSpan, PUBLISH_BYTES};
 
 use crate::fabric::Fabric;
 use crate::hardware::Hardware;
@@ -63,8 +62,8 @@ impl Job {
 
 pub(crate) struct Received {
     pub(crate) frame: Vec<u8>,
-    pub(crate) crc_ok: bool,
-    pub(crate) is_mirrored: bool,
+    /// What the firmware is told of it.
+    pub(crate) seen: Frame,
 }
 
 /// When the last queued job of each kind is due.
@@ -129,10 +128,10 @@ impl Engine {
         self.received_bytes + buffer_share(frame) <= RECEIVE_BUFFER_BYTES
     }
 
-    pub(crate) fn buffer(&mut self, frame: Vec<u8>, is_mirrored: bool) {
+    pub(crate) fn buffer(&mut self, frame: Vec<u8>, seen: Frame) {
         self.received_bytes += buffer_share(&frame);
-        let crc_ok = hosted::frame_is_sealed(&frame);
-        self.received.push_back(Received { frame, crc_ok, is_mirrored });
+        let seen = Frame { len_bytes: frame.len(), ..seen };
+        self.received.push_back(Received { frame, seen });
         self.has_news = true;
     }
 

@@ -6,6 +6,7 @@ use uenic_firmware::iface::retained;
 use uenic_regs::control;
 use uenic_regs::doorbell::RING;
 
+use crate::cipher::Cipher;
 use crate::engine::Engine;
 use crate::flash::Flash;
 use crate::host::Host;
@@ -73,6 +74,7 @@ pub(crate) struct Hardware {
     pub(crate) registers: Registers,
     pub(crate) doorbells: Doorbells,
     pub(crate) engine: Engine,
+    pub(crate) cipher: Option<Cipher>,
     pub(crate) flash: Flash,
     pub(crate) otp: Otp,
     pub(crate) trial: Trial,
@@ -82,6 +84,10 @@ pub(crate) struct Hardware {
 }
 
 impl Hardware {
+    pub(crate) fn wipe_keys(&mut self) {
+        self.cipher = self.cipher.take().map(|_| Cipher::default());
+    }
+
     pub(crate) fn set_ready(&mut self, interface: u32) {
         if matches!(self.phase, Phase::Starting | Phase::Ready) {
             self.registers.set(control::INTERFACE_OFFSET, interface);

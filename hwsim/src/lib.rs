@@ -6,6 +6,7 @@
 
 mod bar;
 mod card;
+mod cipher;
 pub mod cluster;
 mod commands;
 mod datapath;

@@ -1,9 +1,9 @@
-//! The Ethernet port: the trailer, the VLAN tag and the mirror, and which frames it takes.
+//! The Ethernet port: the trailer or the cipher, the VLAN tag and the mirror, and which frames it takes.
 
-use uenic_firmware::datapath::Egress;
+use uenic_firmware::datapath::{Egress, Frame};
 use uenic_firmware::hosted;
-use uenic_firmware::wire::TRAILER_BYTES;
 use uenic_firmware::wire::net::ETHERNET_BYTES;
+use uenic_firmware::wire::{TRAILER_BYTES, tss};
 use uenic_regs::local::datapath::FRAME;
 use uenic_regs::port::{self, VLAN};
 
@@ -31,8 +31,13 @@ pub(crate) fn past_tag(frame: &[u8]) -> &[u8] {
     if vlan_of(frame).is_some() { &frame[TAG_BYTES..] } else { frame }
 }
 
+/// What the datapath adds to a frame.
 pub(crate) fn trailer_bytes(egress: Egress) -> usize {
-    if egress.seal { TRAILER_BYTES } else { 0 }
+    match egress {
+        Egress { seal: false, .. } => 0,
+        Egress { domain: 0, .. } => TRAILER_BYTES,
+        _ => TRAILER_BYTES + tss::GROWTH_BYTES,
+    }
 }
 
 impl Hardware {
@@ -50,15 +55,18 @@ impl Hardware {
     ) {
         if egress.seal {
             frame.resize(frame.len() + TRAILER_BYTES, 0);
-            hosted::seal_frame(&mut frame);
+            if self.cipher.as_mut().is_some_and(|cipher| !cipher.send(&mut frame, egress)) {
+                return fabric.buffers.recycle(frame);
+            }
+            if egress.domain == 0 {
+                hosted::seal_frame(&mut frame);
+            }
         }
         frame.resize(frame.len().max(MIN_FRAME_BYTES), 0);
         if egress.loop_back {
             return self.accept(frame, fabric);
         }
-        if self.engine.mirrors && self.engine.received_bytes < RECEIVE_BUFFER_BYTES / 2 {
-            self.engine.buffer(fabric.buffers.copy_of(&frame), true);
-        }
+        self.mirror(&frame, 0, fabric);
         if let vlan @ 1.. = self.registers.get(port::VLAN_OFFSET) as u16 {
             frame.splice(TAG_OFFSET..TAG_OFFSET, TAG_TYPE.into_iter().chain(vlan.to_be_bytes()));
         }
@@ -79,12 +87,27 @@ impl Hardware {
         }
     }
 
+    fn mirror(&mut self, frame: &[u8], domain: u8, fabric: &mut Fabric) {
+        if self.engine.mirrors && self.engine.received_bytes < RECEIVE_BUFFER_BYTES / 2 {
+            let crc_ok = hosted::frame_is_sealed(frame);
+            let seen = Frame { crc_ok, is_mirrored: true, domain, ..Frame::default() };
+            self.engine.buffer(fabric.buffers.copy_of(frame), seen);
+        }
+    }
+
     fn accept(&mut self, frame: Vec<u8>, fabric: &mut Fabric) {
-        if self.engine.has_room_for(&frame) {
-            self.engine.buffer(frame, false);
-        } else {
+        if !self.engine.has_room_for(&frame) {
             self.registers.count(port::OVERRUNS_OFFSET);
-            fabric.buffers.recycle(frame);
+            return fabric.buffers.recycle(frame);
+        }
+        let (crc_ok, seen) = (hosted::frame_is_sealed(&frame), Frame::default());
+        match self.cipher.as_mut().map_or(Ok(None), |cipher| cipher.receive(&frame, crc_ok)) {
+            Ok(None) => self.engine.buffer(frame, Frame { crc_ok, ..seen }),
+            Ok(Some((domain, plain))) => {
+                self.mirror(&frame, domain, fabric);
+                self.engine.buffer(plain, Frame { crc_ok: true, domain, ..seen });
+            }
+            Err(refusal) => self.engine.buffer(frame, Frame { refusal: Some(refusal), ..seen }),
         }
     }
 }

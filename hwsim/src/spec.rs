@@ -43,6 +43,7 @@ pub struct CardSpec {
     pub(crate) cells: Cells,
     pub(crate) otp: Otp,
     pub(crate) is_ipv6: bool,
+    pub(crate) has_cipher: bool,
 }
 
 impl Default for CardSpec {
@@ -58,6 +59,7 @@ impl Default for CardSpec {
             cells: FACTORY.clone(),
             otp,
             is_ipv6: false,
+            has_cipher: true,
         }
     }
 }
@@ -73,6 +75,11 @@ impl CardSpec {
     /// With an IPv6 address at power-on, in place of an IPv4 one.
     pub fn with_ipv6(self) -> Self {
         Self { is_ipv6: true, ..self }
+    }
+
+    /// With a datapath that cannot encrypt, as that of the RTL cannot.
+    pub fn without_encryption(self) -> Self {
+        Self { has_cipher: false, ..self }
     }
 
     /// With this RV32 binary as its boot ROM.

@@ -932,6 +932,99 @@ pub mod otp {
     }
 }
 
+/// Encryption. Each job that has keys has a secure domain, which its JobID names on the wire. The datapath drops a request whose JobID is not its domain's, and one in clear whose job has keys, in both directions. A reset wipes every key and ends the lease. A card without encryption reads as zero here.
+pub mod tss {
+    use crate::Bus;
+
+    tock_registers::register_bitfields! {
+        u32,
+        /// How many secure domains the datapath has room for.
+        pub DOMAINS [
+            /// 0 if it cannot encrypt.
+            COUNT OFFSET(0) NUMBITS(8) [],
+        ],
+        /// The state of the cipher.
+        pub STATUS [
+            /// The lease has a number left. Without one, nothing is sent in any domain.
+            HAS_COUNTS OFFSET(0) NUMBITS(1) [],
+            /// The last `COMMAND` found no free domain, and changed nothing.
+            FULL OFFSET(1) NUMBITS(1) [],
+        ],
+        /// The first number of the next lease.
+        pub LEASE_LOW [
+            /// Bits 31 to 0.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// Lets the datapath give its encrypted packets, of all domains, the 2^48 numbers from this one on. It never goes back to a lower one.
+        pub LEASE_HIGH [
+            /// Bits 63 to 32.
+            VALUE OFFSET(0) NUMBITS(32) [],
+        ],
+        /// Gives a job the keys in `tss_keys`, in place of any that it had, and wipes them there. With neither key, its domain ends.
+        pub COMMAND [
+            /// The JobID.
+            JOB OFFSET(0) NUMBITS(24) [],
+            /// It has key 0.
+            HAS_KEY_0 OFFSET(24) NUMBITS(1) [],
+            /// It has key 1.
+            HAS_KEY_1 OFFSET(25) NUMBITS(1) [],
+            /// Which key it sends with.
+            SENDS OFFSET(26) NUMBITS(1) [],
+        ],
+    }
+
+    /// Where [`DOMAINS`] is in the BAR.
+    pub const DOMAINS_OFFSET: u32 = 0x0240;
+    /// [`DOMAINS`] at power-on, with 0 in the fields that the board fills in.
+    pub const DOMAINS_RESET: u32 = 0x0000_0000;
+    /// Where [`STATUS`] is in the BAR.
+    pub const STATUS_OFFSET: u32 = 0x0244;
+    /// [`STATUS`] at power-on, with 0 in the fields that the board fills in.
+    pub const STATUS_RESET: u32 = 0x0000_0000;
+    /// Where [`LEASE_LOW`] is in the BAR.
+    pub const LEASE_LOW_OFFSET: u32 = 0x0248;
+    /// [`LEASE_LOW`] at power-on, with 0 in the fields that the board fills in.
+    pub const LEASE_LOW_RESET: u32 = 0x0000_0000;
+    /// Where [`LEASE_HIGH`] is in the BAR.
+    pub const LEASE_HIGH_OFFSET: u32 = 0x024C;
+    /// [`LEASE_HIGH`] at power-on, with 0 in the fields that the board fills in.
+    pub const LEASE_HIGH_RESET: u32 = 0x0000_0000;
+    /// Where [`COMMAND`] is in the BAR.
+    pub const COMMAND_OFFSET: u32 = 0x0250;
+    /// [`COMMAND`] at power-on, with 0 in the fields that the board fills in.
+    pub const COMMAND_RESET: u32 = 0x0000_0000;
+
+    /// The `tss` registers of one card.
+    pub struct Block<'a, B: ?Sized>(pub(super) &'a B);
+
+    impl<'a, B: Bus + ?Sized> Block<'a, B> {
+        /// How many secure domains the datapath has room for.
+        pub fn domains(&self) -> crate::Ro<'a, B, DOMAINS::Register> {
+            crate::Ro::at(self.0, DOMAINS_OFFSET)
+        }
+
+        /// The state of the cipher.
+        pub fn status(&self) -> crate::Ro<'a, B, STATUS::Register> {
+            crate::Ro::at(self.0, STATUS_OFFSET)
+        }
+
+        /// The first number of the next lease.
+        pub fn lease_low(&self) -> crate::Wo<'a, B, LEASE_LOW::Register> {
+            crate::Wo::at(self.0, LEASE_LOW_OFFSET)
+        }
+
+        /// Lets the datapath give its encrypted packets, of all domains, the 2^48 numbers from this one on. It never goes back to a lower one.
+        pub fn lease_high(&self) -> crate::Wo<'a, B, LEASE_HIGH::Register> {
+            crate::Wo::at(self.0, LEASE_HIGH_OFFSET)
+        }
+
+        /// Gives a job the keys in `tss_keys`, in place of any that it had, and wipes them there. With neither key, its domain ends.
+        pub fn command(&self) -> crate::Wo<'a, B, COMMAND::Register> {
+            crate::Wo::at(self.0, COMMAND_OFFSET)
+        }
+    }
+}
+
 /// On a page of its own, so that it can be mapped alone.
 pub mod doorbell {
     use crate::Bus;
@@ -975,6 +1068,22 @@ pub mod otp_words {
     pub const OFFSET: u32 = 0x0000_0900;
     /// Its size.
     pub const BYTES: u32 = 256;
+}
+
+/// Key 0 and then key 1 for the next `tss.COMMAND`, as little-endian words. It reads as zero, to the core too.
+pub mod tss_keys {
+    /// Where it starts.
+    pub const OFFSET: u32 = 0x0000_0A00;
+    /// Its size.
+    pub const BYTES: u32 = 64;
+}
+
+/// For each secure domain, from number 1 on: its JobID plus one, or 0 while it is free.
+pub mod tss_jobs {
+    /// Where it starts.
+    pub const OFFSET: u32 = 0x0000_0C00;
+    /// Its size.
+    pub const BYTES: u32 = 1024;
 }
 
 /// The core's retained memory: the boot report, the crash record, the counters and the log. It outlasts resets and reboots.
@@ -1029,6 +1138,11 @@ impl<'a, B: Bus + ?Sized> Registers<'a, B> {
     /// Programs the write-once storage, whose bits can only be set. Word 0 is never changed. Once bit 0 of word 1 is set, only the boot ROM and `boot.CONFIRM` can program it.
     pub fn otp(&self) -> otp::Block<'a, B> {
         otp::Block(self.bus)
+    }
+
+    /// Encryption. Each job that has keys has a secure domain, which its JobID names on the wire. The datapath drops a request whose JobID is not its domain's, and one in clear whose job has keys, in both directions. A reset wipes every key and ends the lease. A card without encryption reads as zero here.
+    pub fn tss(&self) -> tss::Block<'a, B> {
+        tss::Block(self.bus)
     }
 
     /// On a page of its own, so that it can be mapped alone.
@@ -1904,6 +2018,84 @@ pub const REGISTERS: &[RegisterInfo] = &[
                 low_bit: 16,
                 bits: 16,
                 description: "Any value but 0xF05E does nothing.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "tss.domains",
+        offset: tss::DOMAINS_OFFSET,
+        reset: tss::DOMAINS_RESET,
+        readable: 0x0000_00FF,
+        writable: 0x0000_0000,
+        sticky: false,
+        description: "How many secure domains the datapath has room for.",
+        fields: &[FieldInfo {
+            name: "count",
+            low_bit: 0,
+            bits: 8,
+            description: "0 if it cannot encrypt.",
+        }],
+    },
+    RegisterInfo {
+        name: "tss.status",
+        offset: tss::STATUS_OFFSET,
+        reset: tss::STATUS_RESET,
+        readable: 0x0000_0003,
+        writable: 0x0000_0000,
+        sticky: false,
+        description: "The state of the cipher.",
+        fields: &[
+            FieldInfo {
+                name: "has_counts",
+                low_bit: 0,
+                bits: 1,
+                description: "The lease has a number left. Without one, nothing is sent in any domain.",
+            },
+            FieldInfo {
+                name: "full",
+                low_bit: 1,
+                bits: 1,
+                description: "The last `COMMAND` found no free domain, and changed nothing.",
+            },
+        ],
+    },
+    RegisterInfo {
+        name: "tss.lease_low",
+        offset: tss::LEASE_LOW_OFFSET,
+        reset: tss::LEASE_LOW_RESET,
+        readable: 0x0000_0000,
+        writable: 0xFFFF_FFFF,
+        sticky: false,
+        description: "The first number of the next lease.",
+        fields: &[FieldInfo { name: "value", low_bit: 0, bits: 32, description: "Bits 31 to 0." }],
+    },
+    RegisterInfo {
+        name: "tss.lease_high",
+        offset: tss::LEASE_HIGH_OFFSET,
+        reset: tss::LEASE_HIGH_RESET,
+        readable: 0x0000_0000,
+        writable: 0xFFFF_FFFF,
+        sticky: false,
+        description: "Lets the datapath give its encrypted packets, of all domains, the 2^48 numbers from this one on. It never goes back to a lower one.",
+        fields: &[FieldInfo { name: "value", low_bit: 0, bits: 32, description: "Bits 63 to 32." }],
+    },
+    RegisterInfo {
+        name: "tss.command",
+        offset: tss::COMMAND_OFFSET,
+        reset: tss::COMMAND_RESET,
+        readable: 0x0000_0000,
+        writable: 0x07FF_FFFF,
+        sticky: false,
+        description: "Gives a job the keys in `tss_keys`, in place of any that it had, and wipes them there. With neither key, its domain ends.",
+        fields: &[
+            FieldInfo { name: "job", low_bit: 0, bits: 24, description: "The JobID." },
+            FieldInfo { name: "has_key_0", low_bit: 24, bits: 1, description: "It has key 0." },
+            FieldInfo { name: "has_key_1", low_bit: 25, bits: 1, description: "It has key 1." },
+            FieldInfo {
+                name: "sends",
+                low_bit: 26,
+                bits: 1,
+                description: "Which key it sends with.",
             },
         ],
     },

@@ -192,6 +192,8 @@ pub mod datapath {
             FENCED OFFSET(18) NUMBITS(1) [],
             /// How many bytes at the end of the head are not sent. It then has no host bytes.
             TRIM OFFSET(20) NUMBITS(2) [],
+            /// With `SEAL`, unless it is 0: encrypt the frame in this secure domain, or else drop it. A TSS header is put in and the ICV replaces the trailer, which adds 24 bytes to the lengths.
+            DOMAIN OFFSET(24) NUMBITS(8) [],
         ],
         /// Adds a word to the next publish, up to 15.
         pub DATA [
@@ -228,6 +230,10 @@ pub mod datapath {
             MIRRORED OFFSET(17) NUMBITS(1) [],
             /// It is sealed, and goes over IPv6.
             IPV6 OFFSET(18) NUMBITS(1) [],
+            /// Unless it is 0, the frame is not sealed, and must be dropped. 1: the datapath lacks its key. 2: its ICV is wrong. 3: it is a replay. 4: it is outside its job's secure domain.
+            REFUSAL OFFSET(19) NUMBITS(3) [],
+            /// Unless it is 0, the frame came in this secure domain, and now looks as it would have come in clear. With `MIRRORED`, it is the copy of such a frame as it came.
+            DOMAIN OFFSET(24) NUMBITS(8) [],
         ],
         /// Writes part of the oldest frame to host memory. The part must lie inside the frame.
         pub PLACE [
@@ -255,7 +261,7 @@ pub mod datapath {
         ],
         /// For a capture. A reset turns it off.
         pub MIRROR [
-            /// Each frame that goes to the wire is also copied to the receive buffer, without its VLAN tag, while that is less than half full.
+            /// Each frame that goes to the wire is also copied to the receive buffer, without its VLAN tag, while that is less than half full. So is each that comes encrypted.
             ENABLE OFFSET(0) NUMBITS(1) [],
         ],
         /// Shortens the next publish, and is then 0 again.

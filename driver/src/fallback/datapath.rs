@@ -13,6 +13,7 @@ use uenic_firmware_iface::queue::CompletionTail;
 use uenic_firmware_iface::retained;
 
 use super::Wire;
+use super::cipher::Cipher;
 use super::memory::{self, Lent};
 use super::mirror::Mirror;
 use crate::clock::{Clock, Tracer};
@@ -22,6 +23,7 @@ const SMALLEST_FULL_PAYLOAD_BYTES: u32 = 1024;
 
 pub(super) struct Inline<W> {
     pub(super) wire: W,
+    pub(super) cipher: Cipher,
     pub(super) admin_address: u64,
     pub(super) doorbells: Vec<u16>,
     pub(super) published: bool,
@@ -41,6 +43,7 @@ pub(super) struct Inline<W> {
 impl<W: Wire> Inline<W> {
     pub(super) fn new(wire: W, vectors: Arc<[OwnedFd]>, clock: Arc<dyn Clock>) -> Self {
         Self {
+            cipher: Cipher::new(wire.settings().port_block),
             wire,
             admin_address: 0,
             doorbells: Vec::new(),
@@ -76,6 +79,10 @@ impl<W: Wire> Datapath for Inline<W> {
 
     fn port(&self) -> PortSettings {
         self.wire.settings()
+    }
+
+    fn domain_of(&self, job: u32) -> u8 {
+        self.cipher.domains.number_of(job)
     }
 
     fn admin_address(&self) -> u64 {
@@ -120,14 +127,19 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
-        match &mut self.mirror {
+        let frame = match &mut self.mirror {
             None => self.wire.peek_frame(head),
             Some(mirror) => mirror.peek_frame(&mut self.wire, head),
+        }?;
+        if frame.crc_ok && self.cipher.domains.is_empty() || frame.is_mirrored {
+            return Some(frame);
         }
+        Some(self.cipher.receive(frame, head, &mut self.wire, self.mirror.as_deref_mut()))
     }
 
     fn place(&mut self, offset_bytes: usize, to: HostSpan) {
-        let bytes = match self.mirror.as_ref().and_then(|mirror| mirror.oldest_copy()) {
+        let copy = self.mirror.as_ref().and_then(|mirror| mirror.oldest_copy());
+        let bytes = match copy.or(self.cipher.decrypted()) {
             None => self.wire.frame_from(offset_bytes),
             Some(copy) => &copy[offset_bytes..],
         };
@@ -140,6 +152,7 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn release_frame(&mut self) {
+        self.cipher.release_frame();
         match &mut self.mirror {
             None => self.wire.release_frame(),
             Some(mirror) => mirror.release_frame(&mut self.wire),
@@ -153,6 +166,13 @@ impl<W: Wire> Datapath for Inline<W> {
 
     fn transmit(&mut self, head: &[u8], payload: HostSpan, egress: Egress) {
         let payload = Lent::new(payload);
+        if egress.domain != 0 {
+            let mirror = self.mirror.as_deref_mut();
+            return self.cipher.transmit((head, &payload), egress, &mut self.wire, mirror);
+        }
+        if !self.cipher.allows_in_clear(head, egress) {
+            return;
+        }
         self.wire.transmit(head, payload, egress);
         if let Some(mirror) = &mut self.mirror {
             mirror.add(&mut self.wire, head, &payload, egress);

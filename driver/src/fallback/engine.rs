@@ -15,6 +15,7 @@ use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use uenic_firmware::hosted::Heap;
 use uenic_firmware::{Datapath, Firmware, Profile};
 use uenic_firmware_iface::{Counters, Doorbell, retained};
+use uenic_tss::Domains;
 
 use super::Wire;
 use super::datapath::Inline;
@@ -69,6 +70,10 @@ impl<W: Wire> Engine<W> {
 
     fn with<R>(&self, act: impl FnOnce(&mut Running<W>) -> R) -> Option<R> {
         self.running.lock().ok()?.as_mut().map(act)
+    }
+
+    pub(super) fn with_domains<R>(&self, act: impl FnOnce(&mut Domains) -> R) -> Option<R> {
+        self.with(|running| act(&mut running.datapath.cipher.domains))
     }
 
     pub(super) fn has_panicked(&self) -> bool {

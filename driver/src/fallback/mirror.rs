@@ -1,4 +1,4 @@
-//! Copies of the frames that were sent, which the firmware receives while it captures.
+//! Copies of the frames that were sent, or came encrypted, which the firmware receives while it captures.
 
 use std::collections::VecDeque;
 
@@ -16,7 +16,8 @@ const MAX_FRAMES: usize = BACKLOG_FRAMES + 4096;
 const SHORTEST_FRAME_BYTES: usize = 60;
 
 pub(super) struct Mirror {
-    copies: VecDeque<Vec<u8>>,
+    /// Each with the secure domain that it came in; 0 if it was sent.
+    copies: VecDeque<(Vec<u8>, u8)>,
     oldest: Oldest,
 }
 
@@ -46,7 +47,7 @@ impl Mirror {
     /// Keeps a copy of the frame that `wire` has just been given.
     #[cold]
     pub(super) fn add<W: Wire>(&mut self, wire: &mut W, head: &[u8], rest: &[u8], egress: Egress) {
-        if egress.loop_back || self.copies.len() >= MAX_FRAMES {
+        if egress.loop_back {
             return;
         }
         let trailer: &[u8] = if egress.seal { &[0; TRAILER_BYTES] } else { &[] };
@@ -58,7 +59,14 @@ impl Mirror {
         if !W::ROUTED {
             frame.resize(frame.len().max(SHORTEST_FRAME_BYTES), 0);
         }
-        self.copies.push_back(frame);
+        self.keep(frame, 0);
+    }
+
+    #[cold]
+    pub(super) fn keep(&mut self, frame: Vec<u8>, domain: u8) {
+        if self.copies.len() < MAX_FRAMES {
+            self.copies.push_back((frame, domain));
+        }
     }
 
     #[cold]
@@ -73,16 +81,22 @@ impl Mirror {
             self.oldest = Oldest::FromWire;
             return Some(frame);
         }
-        let copy = self.copies.front().filter(|_| self.has_frames())?;
+        let &(ref copy, domain) = self.copies.front().filter(|_| self.has_frames())?;
         self.oldest = Oldest::Copy;
         let visible = copy.len().min(HEAD_BYTES);
         head[..visible].copy_from_slice(&copy[..visible]);
-        Some(Frame { len_bytes: copy.len(), crc_ok: true, is_mirrored: true })
+        Some(Frame {
+            len_bytes: copy.len(),
+            crc_ok: true,
+            is_mirrored: true,
+            domain,
+            refusal: None,
+        })
     }
 
     /// The oldest frame, if it is a copy.
     pub(super) fn oldest_copy(&self) -> Option<&[u8]> {
-        self.copies.front().filter(|_| self.oldest == Oldest::Copy).map(Vec::as_slice)
+        self.copies.front().filter(|_| self.oldest == Oldest::Copy).map(|(copy, _)| &copy[..])
     }
 
     #[cold]

@@ -1,6 +1,7 @@
 //! The software fallback: the card's firmware, run on the host, over UDP sockets or over a card's
 //! raw Ethernet queue.
 
+mod cipher;
 mod datapath;
 mod engine;
 mod habits;
@@ -17,6 +18,7 @@ use memory::Lent;
 pub(crate) use raw::over_raw_queue;
 pub(crate) use udp::{over_sockets, udp_window_bytes};
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
+use uenic_firmware::wire::net::{Datagram, Hop};
 use uenic_regs::Bus;
 
 use crate::{HostCounters, Port, Result};
@@ -50,6 +52,9 @@ trait Wire: Send + 'static {
     /// The oldest frame, from `offset_bytes` on.
     fn frame_from(&mut self, offset_bytes: usize) -> &[u8];
 
+    /// The oldest frame has these headers, and has proved genuine although it has no CRC.
+    fn trust(&mut self, _datagram: &Datagram) {}
+
     fn release_frame(&mut self);
 
     fn can_transmit(&mut self) -> bool {
@@ -58,6 +63,22 @@ trait Wire: Send + 'static {
 
     /// The frame may wait for [`flush`](Self::flush).
     fn transmit(&mut self, head: &[u8], payload: Lent, egress: Egress);
+
+    /// Transmits a datagram whose payload `build` appends, given the headers that it really gets.
+    fn transmit_built(
+        &mut self,
+        hop: &Hop,
+        datagram: Datagram,
+        loop_back: bool,
+        build: impl FnOnce(&Datagram, &mut Vec<u8>),
+    ) {
+        let start = datagram.payload_offset();
+        let mut frame = Vec::with_capacity(start + usize::from(datagram.payload_bytes));
+        frame.resize(start, 0);
+        datagram.emit(hop, &mut frame);
+        build(&datagram, &mut frame);
+        self.transmit(&frame, Lent::default(), Egress { loop_back, ..Egress::default() });
+    }
 
     /// Gives the copy of the frame last transmitted the source that it really left from.
     fn address_as_sent(&mut self, _frame: &mut [u8]) {}

@@ -137,7 +137,7 @@ impl Wire for RawQueue {
         let frame = self.oldest().filter(|_| self.has_frames())?;
         let visible = frame.len().min(HEAD_BYTES);
         head[..visible].copy_from_slice(&frame[..visible]);
-        Some(Frame { len_bytes: frame.len(), crc_ok: frame_is_sealed(frame), is_mirrored: false })
+        Some(Frame { len_bytes: frame.len(), crc_ok: frame_is_sealed(frame), ..Frame::default() })
     }
 
     fn frame_from(&mut self, offset_bytes: usize) -> &[u8] {

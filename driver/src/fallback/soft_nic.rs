@@ -15,6 +15,7 @@ use super::{Uplink, Wire, memory};
 use crate::clock::{Clock, HostTask};
 use crate::memfd::SharedPages;
 use crate::nic::Nic;
+use crate::security::Cipher;
 use crate::{Error, HostCounters, Port, Result, lock};
 
 pub(super) struct SoftNic<W: Wire, U> {
@@ -128,6 +129,10 @@ impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
 
     fn registers(&self) -> Option<&dyn Bus> {
         self.uplink.registers()
+    }
+
+    fn cipher(&self) -> Option<&dyn Cipher> {
+        Some(&*self.engine)
     }
 
     fn retained(&self) -> Option<Box<retained::Memory>> {

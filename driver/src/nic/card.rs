@@ -15,6 +15,7 @@ use crate::clock::Clock;
 use crate::dma::Foreign;
 use crate::memfd::SharedPages;
 use crate::pci::Function;
+use crate::security::Cipher;
 use crate::status::{self, Trouble};
 use crate::{HostCounters, Port, Result};
 
@@ -212,6 +213,10 @@ impl Nic for Card {
 
     fn registers(&self) -> Option<&dyn Bus> {
         Some(self)
+    }
+
+    fn cipher(&self) -> Option<&dyn Cipher> {
+        (self.capacity() > 0).then_some(self)
     }
 
     fn port(&self) -> Result<Port> {

@@ -14,6 +14,7 @@ use uenic_regs::Bus;
 use crate::clock::Clock;
 use crate::dma::Foreign;
 use crate::memfd::SharedPages;
+use crate::security::Cipher;
 use crate::{HostCounters, Port, Result};
 
 pub(crate) trait Nic: Send + Sync {
@@ -81,6 +82,11 @@ pub(crate) trait Nic: Send + Sync {
 
     /// The registers of the card that carries the frames, if one does.
     fn registers(&self) -> Option<&dyn Bus> {
+        None
+    }
+
+    /// What encrypts, if anything that this process may give keys to does.
+    fn cipher(&self) -> Option<&dyn Cipher> {
         None
     }
 

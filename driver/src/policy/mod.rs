@@ -30,4 +30,5 @@ pub use partitions::{DEFAULT_PARTITION, Membership, Partition, Partitions};
 pub use reports::{GroupReport, JobReport, JobsReport, LimitsReport, Violations};
 pub(crate) use rules::Policy;
 pub use rules::Settings;
+pub(crate) use store::Store;
 pub use syntax::SyntaxError;

@@ -26,7 +26,7 @@ struct Contents<T> {
     state: T,
 }
 
-pub(super) struct Store(pub(super) PathBuf);
+pub(crate) struct Store(pub(crate) PathBuf);
 
 impl Store {
     fn folder(&self) -> &Path {
@@ -38,7 +38,7 @@ impl Store {
     }
 
     /// Keeps other brokers from changing the file until the result is dropped.
-    pub(super) fn lock(&self) -> Result<File> {
+    pub(crate) fn lock(&self) -> Result<File> {
         let path = self.0.with_added_extension("lock");
         let open = || {
             fs::create_dir_all(self.folder())?;
@@ -63,7 +63,7 @@ impl Store {
     }
 
     /// The default if there is no file.
-    pub(super) fn load<T: DeserializeOwned + Default>(&self) -> Result<T> {
+    pub(crate) fn load<T: DeserializeOwned + Default>(&self) -> Result<T> {
         let mut bytes = Vec::new();
         let read = |file: File| file.take(LONGEST_FILE_BYTES).read_to_end(&mut bytes);
         match File::open(&self.0).and_then(read) {
@@ -87,7 +87,7 @@ impl Store {
     }
 
     /// A crash leaves the old contents or the new. The caller holds the [lock](Self::lock).
-    pub(super) fn save(&self, state: &impl Serialize) -> Result<()> {
+    pub(crate) fn save(&self, state: &impl Serialize) -> Result<()> {
         let draft = self.0.with_added_extension("new");
         let replace = || {
             let mut bytes = serde_json::to_vec_pretty(&Contents { version: VERSION, state })?;

@@ -23,6 +23,7 @@ pub struct FabricBuilder {
     faults: Faults,
     is_live: bool,
     is_ipv6: bool,
+    has_encryption: bool,
     memory_bytes: Option<u32>,
     rom: Option<Vec<u8>>,
     image: Option<Vec<u8>>,
@@ -48,6 +49,7 @@ impl Default for FabricBuilder {
             faults: Faults::default(),
             is_live: false,
             is_ipv6: false,
+            has_encryption: true,
             memory_bytes: None,
             rom: None,
             image: None,
@@ -81,6 +83,11 @@ impl FabricBuilder {
     /// Starts card k as 2001:db8::(k+1)/64, and not as 192.0.2.(k+1)/24.
     pub fn ipv6(self) -> Self {
         Self { is_ipv6: true, ..self }
+    }
+
+    /// Makes cards that cannot encrypt, as the RTL cannot.
+    pub fn without_encryption(self) -> Self {
+        Self { has_encryption: false, ..self }
     }
 
     /// Puts an image, such as the `uenic.img` of `cargo xtask firmware`, in each card's flash as the
@@ -136,6 +143,9 @@ impl FabricBuilder {
         let mut spec = CardSpec::default();
         if self.is_ipv6 {
             spec = spec.with_ipv6();
+        }
+        if !self.has_encryption {
+            spec = spec.without_encryption();
         }
         if let Some(memory_bytes) = self.memory_bytes {
             spec = spec.with_memory(memory_bytes)?;

@@ -14,6 +14,8 @@ mod delivery;
 mod floods;
 mod foreign;
 mod hostile;
+mod key_refusals;
+mod keys;
 mod limits;
 mod long_messages;
 #[path = "../loopback/mod.rs"]
@@ -22,6 +24,7 @@ mod matched;
 mod modes;
 mod node;
 mod one_sided;
+mod onlooker;
 mod payloads;
 mod races;
 mod receives;
@@ -54,8 +57,40 @@ macro_rules! in_brief {
     };
 }
 
+/// What a job with keys must do besides.
+macro_rules! with_keys {
+    ($attributes:tt) => {
+        cases! {
+            $attributes
+            [rud srd] keys::a_capture_shows_no_payload,
+            [uud] keys::replayed_and_altered_packets_are_counted_and_dropped,
+            [rud] keys::nothing_passes_without_the_key_in_either_direction,
+            [rud] keys::keys_change_under_traffic_without_losing_a_packet,
+            [rud srd] keys::keys_change_on_a_faulty_network,
+            [rud] keys::no_key_and_iv_repeat_across_restarts_and_losses_of_power,
+        }
+    };
+}
+
+/// These need frames to replay, or registers.
+macro_rules! with_keys_on_cards {
+    ($attributes:tt) => {
+        cases! {
+            $attributes
+            [rud rod srd] keys::a_recorded_exchange_delivers_nothing_to_a_restarted_target,
+            [rud] keys::no_register_or_retained_word_shows_a_key,
+        }
+    };
+}
+
 backends! {
     {}
+    keyed_sim: KeyedSim => everywhere beyond_sends on_the_host with_keys with_keys_on_cards;
+    keyed_sim_card_to_host: KeyedSimCardToHost => in_brief with_keys with_keys_on_cards;
+    keyed_sim_host_to_card: KeyedSimHostToCard => in_brief with_keys;
+    keyed_sim_ipv6: KeyedSimIpv6 => in_brief with_keys;
+    keyed_udp_standard: KeyedUdpStandard => with_keys;
+    keyed_udp_per_process: KeyedUdpPerProcess => everywhere beyond_sends on_the_host with_keys;
     sim: Sim => everywhere beyond_sends on_the_host on_the_simulator with_offload;
     sim_offload_off: SimOffloadOff => everywhere beyond_sends on_the_host on_the_simulator;
     sim_card_to_host: SimCardToHost => everywhere beyond_sends on_the_host on_the_simulator;
@@ -72,6 +107,7 @@ backends! {
     { #[ignore = "needs the RISC-V image; run by cargo xtask test firmware"] }
     image: Image => everywhere on_the_simulator with_offload;
     image_in_256_kib: SmallImage => everywhere beyond_sends on_the_host on_the_simulator with_offload;
+    keyed_image: KeyedSmallImage => in_brief with_keys with_keys_on_cards;
     image_ipv6: ImageIpv6 => in_brief;
     image_to_host: ImageToHost => everywhere beyond_sends on_the_simulator;
 }

@@ -17,6 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use uenic::sim::{Faults, PacketKind};
 
 use crate::loopback::{self, Subnet};
+use crate::onlooker::Onlooker;
 use crate::rig::{Damage, HOSTS, Seen};
 
 const FIRST_REAL_HOST: u8 = 1;
@@ -32,6 +33,8 @@ pub struct State {
     pub damage: Damage,
     pub filter: Box<dyn FnMut(&Seen<'_>) -> bool + Send>,
     pub dead: HashSet<usize>,
+    /// With one, it encrypts each packet again for its new addresses.
+    pub onlooker: Option<Onlooker>,
     addresses: Addresses,
     random: Rand64,
     started: Instant,
@@ -86,6 +89,7 @@ impl Relay {
             damage: Damage::default(),
             filter: Box::new(|_| false),
             dead: HashSet::new(),
+            onlooker: None,
             addresses: if is_ipv6 {
                 Addresses::in_a_namespace()
             } else {
@@ -162,10 +166,17 @@ impl State {
         let is_sender =
             |&host: &usize| self.address(FIRST_REAL_HOST, host, 0).ip() == real_from.ip();
         let from_host = (0..HOSTS).find(is_sender).unwrap();
-        let (body, trailer) = bytes.split_last_chunk().unwrap();
         let public_to = self.address(FIRST_PUBLIC_HOST, to_host, port);
-        // Sealing again must not repair a trailer that was wrong to begin with.
-        assert_eq!(*trailer, loopback::trailer_between(real_from, public_to, body));
+        let opened = self.onlooker.as_ref().and_then(|it| it.open((real_from, public_to), bytes));
+        let body = opened.as_ref().map_or_else(
+            || {
+                let (body, trailer) = bytes.split_last_chunk().unwrap();
+                // Sealing again must not repair a trailer that was wrong to begin with.
+                assert_eq!(*trailer, loopback::trailer_between(real_from, public_to, body));
+                body
+            },
+            |opened| &opened.body,
+        );
         if self.dead.contains(&from_host) {
             return;
         }
@@ -176,7 +187,10 @@ impl State {
         }
         let from = self.address(FIRST_PUBLIC_HOST, from_host, real_from.port());
         let to = self.address(FIRST_REAL_HOST, to_host, port);
-        let bytes = [body, &loopback::trailer_between(from, to, body)].concat();
+        let bytes = match &opened {
+            Some(opened) => opened.sealed((from, to)),
+            None => [body, &loopback::trailer_between(from, to, body)].concat(),
+        };
         self.damage_and_send(Datagram { from, to, bytes });
     }
 
@@ -210,7 +224,7 @@ impl State {
     }
 }
 
-fn describe(body: &[u8], time: Duration) -> Seen<'_> {
+pub fn describe(body: &[u8], time: Duration) -> Seen<'_> {
     let kind = match body[0] >> 3 {
         2..=4 | 6 => PacketKind::Data,
         // A RUDI response, with data or without.

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 use uenic::sim::{Fabric, FabricBuilder, Faults, PacketKind, Server};
-use uenic::{Device, EndpointConfig, Offload, Options, Transport};
+use uenic::{Device, EndpointConfig, JobKeys, Offload, Options, Transport};
 
 use crate::node::Node;
-use crate::relay::Relay;
+use crate::onlooker::{Onlooker, keys};
+use crate::relay::{Relay, describe};
 
 /// How long anything that must happen may take, on a machine that is busy with other work.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -45,12 +46,33 @@ pub enum Backend {
     UdpPerProcess,
     UdpIpv6Standard,
     UdpIpv6PerProcess,
+    /// These are the same as without `Keyed`, with every job in a secure domain.
+    KeyedSim,
+    KeyedSimCardToHost,
+    KeyedSimHostToCard,
+    KeyedSimIpv6,
+    KeyedSmallImage,
+    KeyedUdpStandard,
+    KeyedUdpPerProcess,
 }
 
 impl Backend {
+    pub fn in_clear(self) -> Self {
+        match self {
+            Self::KeyedSim => Self::Sim,
+            Self::KeyedSimCardToHost => Self::SimCardToHost,
+            Self::KeyedSimHostToCard => Self::SimHostToCard,
+            Self::KeyedSimIpv6 => Self::SimIpv6,
+            Self::KeyedSmallImage => Self::SmallImage,
+            Self::KeyedUdpStandard => Self::UdpStandard,
+            Self::KeyedUdpPerProcess => Self::UdpPerProcess,
+            clear => clear,
+        }
+    }
+
     pub fn has_virtual_time(self) -> bool {
         !matches!(
-            self,
+            self.in_clear(),
             Self::LiveOffloadOff
                 | Self::VfioUser
                 | Self::UdpStandard
@@ -138,12 +160,21 @@ pub struct Rig {
     /// A host with per-process ports keeps them when it is opened again.
     ports: [Cell<u16>; HOSTS],
     started: Instant,
+    onlooker: Option<Onlooker>,
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.onlooker.iter().filter(|_| !thread::panicking()).for_each(Onlooker::assert_content);
+    }
 }
 
 impl Rig {
     pub fn new(setup: Setup) -> Self {
         let seed = std::env::var("UENIC_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
         println!("{setup:?}, seed {seed}");
+        let onlooker = (setup.backend != setup.backend.in_clear()).then(Onlooker::default);
+        let setup = Setup { backend: setup.backend.in_clear(), ..setup };
         let builder = Fabric::builder().seed(seed).cards(HOSTS);
         let network = match setup.backend {
             Backend::UdpStandard | Backend::UdpPerProcess => {
@@ -165,7 +196,19 @@ impl Rig {
             Backend::ImageIpv6 => stepped(builder.firmware(image()).ipv6()),
             _ => stepped(builder),
         };
-        Self { setup, seed, network, ports: Default::default(), started: Instant::now() }
+        let (ports, started) = (Default::default(), Instant::now());
+        let rig = Self { setup, seed, network, ports, started, onlooker };
+        match &rig.network {
+            _ if rig.onlooker.is_none() => {}
+            Network::Relay(relay) => relay.state().onlooker = rig.onlooker.clone(),
+            _ => rig.drop_if(|_| false),
+        }
+        rig
+    }
+
+    /// For the cases that run only with keys.
+    pub fn onlooker(&self) -> &Onlooker {
+        self.onlooker.as_ref().expect("this case needs a keyed back end")
     }
 
     pub fn config(&self) -> EndpointConfig {
@@ -182,9 +225,20 @@ impl Rig {
     }
 
     pub fn node_with(&self, host: usize, options: Options, config: &EndpointConfig) -> Node {
+        self.node_with_keys(host, options, config, self.onlooker.as_ref().map(|_| keys("OLD")))
+    }
+
+    pub fn node_with_keys(
+        &self,
+        host: usize,
+        options: Options,
+        config: &EndpointConfig,
+        keys: Option<JobKeys>,
+    ) -> Node {
         let offload = self.setup.backend.offload(host);
         let device = self.open(host, &options.offload(offload)).unwrap();
         assert_eq!(device.info().offload, offload == Offload::On);
+        keys.inspect(|keys| device.set_keys(keys).unwrap());
         let public_ip = match &self.network {
             Network::Relay(relay) => {
                 self.ports[host].set(device.port().unwrap().udp_port);
@@ -242,9 +296,14 @@ impl Rig {
 
     /// Shows `filter` every packet, and drops those that it picks. It replaces the former filter.
     pub fn drop_if(&self, mut filter: impl FnMut(&Seen<'_>) -> bool + Send + 'static) {
+        let onlooker = self.onlooker.clone();
         match &self.network {
             Network::Relay(relay) => relay.state().filter = Box::new(filter),
             _ => self.fabric().drop_if(move |packet| {
+                if let Some(opened) = onlooker.as_ref().and_then(|it| it.open_frame(packet.frame()))
+                {
+                    return filter(&describe(&opened.body, packet.time()));
+                }
                 filter(&Seen {
                     kind: packet.kind(),
                     is_resend: packet.is_resend(),

@@ -12,7 +12,7 @@ use uenic_firmware::{Datapath, Instant};
 use uenic_firmware_iface::retained;
 use uenic_regs::local::datapath::{DOORBELL, FRAME, PLACE, TRANSMIT};
 use uenic_regs::local::system::EVENTS;
-use uenic_regs::{Bus, Readable, ipv6, port};
+use uenic_regs::{Bus, Readable, ipv6, port, tss_jobs};
 use zerocopy::FromBytes;
 
 use crate::peripherals::{self, Bar, bar, datapath, system};
@@ -43,7 +43,7 @@ fn write_head(head: &(impl Headers + ?Sized), egress: Egress) -> u32 {
         0 => 0,
         len_bytes => (PADDING_BYTES + len_bytes).wrapping_neg() as u32 % 4,
     };
-    let seal = TRANSMIT::SEAL.val(egress.seal.into());
+    let seal = TRANSMIT::SEAL.val(egress.seal.into()) + TRANSMIT::DOMAIN.val(egress.domain.into());
     (seal + TRANSMIT::LOOP_BACK.val(egress.loop_back.into()) + TRANSMIT::TRIM.val(spare_bytes))
         .value
 }
@@ -82,6 +82,12 @@ impl Datapath for Hardware {
             mtu_bytes: link.read(port::LINK::MTU) as u16,
             port_block: None,
         }
+    }
+
+    #[inline(never)]
+    fn domain_of(&self, job: u32) -> u8 {
+        let has_job = |&slot: &u32| Bar.read32(tss_jobs::OFFSET + 4 * slot) == job.wrapping_add(1);
+        (0..bar().tss().domains().get()).find(has_job).map_or(0, |slot| slot as u8 + 1)
     }
 
     fn admin_address(&self) -> u64 {
@@ -141,8 +147,7 @@ impl Datapath for Hardware {
         head.copy_from_slice(
             &words.map(u32::to_be_bytes).as_flattened()[PADDING_BYTES..][..HEAD_BYTES],
         );
-        let (crc_ok, is_mirrored) = (frame.crc_ok(), frame.is_mirrored());
-        Some(Frame { len_bytes: frame.len_bytes() as usize, crc_ok, is_mirrored })
+        Some(frame.into())
     }
 
     #[inline(always)]
@@ -151,7 +156,8 @@ impl Datapath for Hardware {
         const {
             assert!(
                 FRAME::SEALED.shift == 16 && FRAME::MIRRORED.shift == 17 && FRAME::IPV6.shift == 18
-            )
+            );
+            assert!(FRAME::REFUSAL.shift == 19 && FRAME::DOMAIN.shift == 24);
         }
         let word = datapath().frame.read();
         compiler_fence(Ordering::Acquire);

@@ -86,7 +86,7 @@ impl Datapath for Host {
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
         let arrived = self.arrived.as_ref()?;
         head[..arrived.len()].copy_from_slice(arrived);
-        Some(Frame { len_bytes: arrived.len() + TRAILER_BYTES, crc_ok: true, is_mirrored: false })
+        Some(Frame { len_bytes: arrived.len() + TRAILER_BYTES, crc_ok: true, ..Frame::default() })
     }
 
     fn place(&mut self, _offset_bytes: usize, _to: HostSpan) {

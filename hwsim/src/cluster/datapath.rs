@@ -104,7 +104,7 @@ impl Datapath for Socket<'_> {
         let bytes = words.iter().flat_map(|word| word.to_be_bytes()).skip(PADDING_BYTES);
         head.iter_mut().zip(bytes).for_each(|(to, byte)| *to = byte);
         let len_bytes = frame.len_bytes() as usize;
-        Some(Frame { len_bytes, crc_ok: frame.crc_ok(), is_mirrored: false })
+        Some(Frame { len_bytes, crc_ok: frame.crc_ok(), ..Frame::default() })
     }
 
     #[inline(always)]

@@ -37,8 +37,8 @@ const C: CardId = CardId(2);
 /// Where every card sees the bench's memory.
 const BASE: u64 = 0x7_0000_0000;
 const MEMORY_BYTES: usize = 1 << 16;
-const PLAIN: Egress = Egress { seal: false, loop_back: false };
-const SEALED: Egress = Egress { seal: true, loop_back: false };
+const PLAIN: Egress = Egress { seal: false, loop_back: false, domain: 0 };
+const SEALED: Egress = Egress { seal: true, ..PLAIN };
 /// Long enough for any frame to cross the fabric.
 const SETTLE_NS: u64 = 1_000_000;
 

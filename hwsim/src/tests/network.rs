@@ -83,7 +83,7 @@ fn the_switch_follows_addresses_and_floods_broadcasts() {
 fn a_looped_back_frame_never_reaches_the_wire() {
     let mut bench = Bench::new();
     let frame = numbered(&mut bench, 9);
-    bench.on(A, |datapath| datapath.reply(&frame, Egress { seal: true, loop_back: true }));
+    bench.on(A, |datapath| datapath.reply(&frame, Egress { loop_back: true, ..SEALED }));
     bench.run_for(SETTLE_NS);
     let frames = bench.drain(A);
     assert_eq!((frames.len(), number_of(&frames[0]), frames[0].1), (1, 9, true));

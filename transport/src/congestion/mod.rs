@@ -7,7 +7,7 @@ mod nscc;
 mod paths;
 mod scale;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub(crate) use nscc::{Acked, Missed, Nscc};
 pub(crate) use paths::{PathMemory, Verdict};

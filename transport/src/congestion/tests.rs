@@ -7,7 +7,7 @@ use crate::Settings;
 
 const BASE_NS: u32 = 9_352;
 const PACKET: u32 = 4096 + PACKET_COST_BYTES;
-const CONFIG: Config = Config {
+pub(crate) const CONFIG: Config = Config {
     algorithm: Algorithm::Nscc,
     path_selection: PathSelection::Mixed,
     link_mbps: 100_000,

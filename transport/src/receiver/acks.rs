@@ -331,12 +331,14 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         code: NackCode,
         inbox: &mut impl Inbox<B>,
     ) {
-        let expected = context
-            .filter(|_| code == NackCode::OUT_OF_ORDER)
-            .map(|id| self.contexts[id].window.contiguous + 1);
+        let expected = match (code, context) {
+            (NackCode::OUT_OF_ORDER, Some(id)) => self.contexts[id].window.contiguous + 1,
+            (NackCode::NEW_START_PSN, _) => self.assigned_start,
+            _ => Psn(0),
+        };
         let nack = Nack {
             source_id: context.map_or(0, wire_id),
-            payload: expected.map_or(0, |psn| psn.0),
+            payload: expected.0,
             ..origin.refusal(sequence, code)
         };
         self.counters.tx_nacks += 1;

@@ -5,6 +5,9 @@
 //! retired -- no copy of a SYN can still come --> free
 //! ```
 //!
+//! In a secure domain, a SYN opens its context at a first PSN that the target chooses, and is itself
+//! refused. So a recorded one never finds its context again, even after the target has restarted.
+//!
 //! A retired context only turns SYNs away. Without it, a late copy of one would open the context
 //! afresh and be delivered twice. While there is room, a [tombstone](super::crowding) does that for it.
 
@@ -27,6 +30,10 @@ const EVICTION_REQUESTS: u8 = 6;
 const CLOSE_GRACE_NS: u64 = 1_000_000_000;
 /// How often a draining target asks an initiator that already has all its ACKs.
 const COURTESY_REQUESTS: u8 = 3;
+/// For 2^this nanoseconds, all the SYNs of one secure context are assigned the same first PSN. That
+/// is over before a context which has closed meanwhile is forgotten.
+const ASSIGNMENT_NS_LOG2: u32 = 27;
+const _: () = assert!(1 << ASSIGNMENT_NS_LOG2 < PACKET_LIFETIME_NS);
 
 #[derive(Default)]
 pub(super) struct Context {
@@ -95,7 +102,8 @@ pub(super) struct NoContext(pub(super) NackCode);
 
 impl NoContext {
     pub(super) fn rejection(&self) -> Result<(), Rejection> {
-        if self.0.is_shortage() { Ok(()) } else { Err(Rejection::Stale) }
+        let is_expected = self.0.is_shortage() || self.0 == NackCode::NEW_START_PSN;
+        if is_expected { Ok(()) } else { Err(Rejection::Stale) }
     }
 }
 
@@ -111,7 +119,17 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let id = match sequence.target {
             Target::Known(number) => self.known_context(now, origin, sequence, number)?,
             Target::Syn { psn_offset, .. } => {
-                self.context_of_syn(now, origin, sequence, psn_offset.into(), may_open)?
+                let start = sequence.psn - i32::from(psn_offset);
+                let may_open = may_open && i32::from(psn_offset) <= WINDOW_PSNS;
+                let is_secure = origin.peer.domain != 0;
+                match self.context_at(now, origin, sequence, start, may_open && !is_secure) {
+                    Err(NoContext(NackCode::INVALID_SYN)) if may_open => {
+                        self.assigned_start = self.assign_start(now, start);
+                        self.context_at(now, origin, sequence, self.assigned_start, true)?;
+                        return Err(NoContext(NackCode::NEW_START_PSN));
+                    }
+                    found => found?,
+                }
             }
         };
         let context = &mut self.contexts[id];
@@ -140,16 +158,23 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         Ok(id)
     }
 
-    fn context_of_syn(
+    /// Never `proposed` itself. It need not be secret, since only a key's holder can make use of it.
+    fn assign_start(&self, now: Instant, proposed: Psn) -> Psn {
+        let step = self.seed.wrapping_add((now.0 >> ASSIGNMENT_NS_LOG2) as u32);
+        Psn(proposed.0.wrapping_add(step.wrapping_mul(0x9E37_79B9) << 1 | 1))
+    }
+
+    #[inline(never)]
+    fn context_at(
         &mut self,
         now: Instant,
         origin: &Origin,
         sequence: &Sequence,
-        offset: i32,
+        start: Psn,
         may_open: bool,
     ) -> Result<Id<Context>, NoContext> {
         // The first PSN is part of the key, since a restarted initiator uses its old ids again.
-        let (start, initiator_id) = (sequence.psn - offset, sequence.source_id);
+        let initiator_id = sequence.source_id;
         let key = Context::key(origin.peer, initiator_id, start);
         let matches = |id| {
             let context: &Context = &self.contexts[id];
@@ -164,12 +189,12 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             None if self.has_tombstone(now, key) => {
                 return Err(NoContext(NackCode::CLOSED_IN_ERROR));
             }
-            None if !may_open || offset > WINDOW_PSNS => {
-                return Err(NoContext(NackCode::INVALID_SYN));
-            }
+            None if !may_open => return Err(NoContext(NackCode::INVALID_SYN)),
             None => {}
         }
         let context = Context {
+            origin: *origin,
+            heard_at: now,
             initiator_id,
             start,
             ordered: sequence.ordered,

@@ -28,7 +28,7 @@ pub use usual::USUAL_WORDS;
 
 use crate::config::TIMEOUTS_PER_CALL;
 use crate::storage::{Id, Index, List, Pool, Storage, Timers};
-use crate::{Instant, Settings, Tuning};
+use crate::{Instant, Psn, Settings, Tuning};
 
 /// The sizes of a receiver's tables.
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +106,9 @@ pub struct Receiver<B: 'static, S: Storage> {
     hand: usize,
     /// Until then, those who have been refused may be back.
     crowded_until: Instant,
+    seed: u32,
+    /// The first PSN that a secure context was last given, for the NACK that says so.
+    assigned_start: Psn,
 }
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
@@ -137,6 +140,8 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             unconfirmed_contexts: 0,
             hand: 0,
             crowded_until: Instant::AT_ONCE,
+            seed: 0,
+            assigned_start: Psn(0),
         }
     }
 
@@ -144,6 +149,11 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     pub fn configure(&mut self, settings: &Settings) {
         (self.patience_ns, self.payload_mtu) =
             (settings.unresponsive_after_ns, settings.payload_mtu);
+    }
+
+    /// Seeds the first PSNs that it assigns to secure contexts. Each start-up needs another seed.
+    pub fn seed(&mut self, seed: u32) {
+        self.seed = seed;
     }
 
     /// Changes the tuning, at any time.

@@ -15,6 +15,8 @@ use crate::{Instant, Psn, TARGET_ID_FLAG};
 
 /// The most PSNs to have outstanding, whatever the target offers: a SYN's offset has 12 bits.
 const MAX_WINDOW_PSNS: i32 = 4096;
+/// A secure context must close within 2^31 PSNs. This leaves room to finish any message.
+const SECURE_CONTEXT_PSNS: i32 = 1 << 30;
 
 impl Context {
     /// Takes an ACK's cumulative PSN and window. One that is older than the last may not change them.
@@ -107,7 +109,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.handle_selective(now, id, sack, tracer);
         }
         self.after_ack(now, id, ack, &before);
-        if ack.wish == Wish::CLOSE {
+        let context = &self.contexts[id];
+        let is_worn = context.next - context.start >= SECURE_CONTEXT_PSNS
+            && self.peers[context.peer].address.domain != 0;
+        if ack.wish == Wish::CLOSE || is_worn {
             self.handle_close_wish(now, id);
         }
         self.review(now, id);
@@ -233,5 +238,65 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         let message = self.free_packet(id);
         self.settle(now, message, context);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Tuning;
+    use crate::congestion::tests::CONFIG;
+    use crate::sender::Capacity;
+    use crate::storage::Heap;
+    use crate::wire::net::Ip;
+    use crate::wire::pds::NextHeader;
+
+    /// Whether a context still takes messages at an ACK, after it has used this many PSNs.
+    fn stays_open(domain: u16, used_psns: i32) -> bool {
+        let capacity = Capacity {
+            peers: 1,
+            contexts: 1,
+            messages: 1,
+            packets: 1,
+            congested_peers: 1,
+            shares: 1,
+        };
+        let tuning = Tuning {
+            initial_timeout_ns: 1000,
+            min_timeout_ns: 1000,
+            min_probe_ns: 0,
+            min_loss_age_ns: 0,
+            ack_delay_ns: 0,
+            ack_bytes: 4096,
+            paths: 1,
+            burst_bytes: 0,
+            congestion: CONFIG,
+        };
+        let mut sender = Sender::<(), Heap>::new(&mut Heap, &capacity, &tuning);
+        let (now, far) = (Instant(0), HostAddress { ip: Ip::v4(1), port: 4793, domain });
+        let peer = sender.hold_peer(far, None).unwrap();
+        let id = sender.open_context(now, peer, (1, None), Lane::Short).unwrap();
+        let context = &mut sender.contexts[id];
+        context.start = context.next - used_psns;
+        let ack = Ack {
+            next: NextHeader::NONE,
+            congestion_marked: false,
+            retransmitted: false,
+            answers_probe: false,
+            wish: Wish::NONE,
+            answered: context.clear,
+            cumulative: context.clear,
+            source_id: 9,
+            destination_id: id.number(),
+            sack: None,
+        };
+        sender.handle_ack(now, far, &ack, None, &mut ()).unwrap();
+        sender.contexts[id].phase == Phase::Open
+    }
+
+    #[test]
+    fn only_a_secure_context_is_closed_for_the_psns_that_it_has_used() {
+        assert!(stays_open(1, SECURE_CONTEXT_PSNS - 1) && stays_open(0, SECURE_CONTEXT_PSNS));
+        assert!(!stays_open(1, SECURE_CONTEXT_PSNS));
     }
 }

@@ -249,7 +249,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         })?;
         self.peers[id].holders += 1;
         if let Some(mac) = mac {
-            self.learn_mac(address, mac);
+            self.set_mac(id, mac);
         }
         Some(id)
     }
@@ -275,9 +275,20 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.peer_index.find(address.key(), |id| self.peers[id].address == address)
     }
 
-    /// Takes note of a peer's link address, if the peer is held.
+    /// Takes note of a host's link address, in each domain that it is held in.
     pub fn learn_mac(&mut self, address: HostAddress, mac: LinkAddress) {
-        let Some(id) = self.find_peer(address) else { return };
+        while let Some(id) = self.peer_index.find(address.key(), |id| {
+            let peer = &self.peers[id];
+            (peer.address.ip, peer.address.port) == (address.ip, address.port)
+                && !(peer.has_mac && peer.mac == mac)
+        }) {
+            self.set_mac(id, mac);
+        }
+    }
+
+    #[inline(never)]
+    fn set_mac(&mut self, id: Id<Peer>, mac: LinkAddress) {
+        let address = self.peers[id].address;
         if !self.peers[id].has_mac && self.peers[id].contexts > 0 {
             self.wake_unresolved(|other| other == address);
         }

@@ -41,19 +41,38 @@ impl From<LinkAddress> for Mac {
 }
 
 /// An IP address and a UDP port, as numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Eq)]
+#[repr(C)]
 pub struct HostAddress {
     /// The address.
     pub ip: Ip,
     /// The port.
     pub port: u16,
+    /// The datapath's number for the secure domain that the host is met in; 0 in clear. In another
+    /// domain it is another peer, so that no packet can touch a context outside its own.
+    pub domain: u16,
+}
+
+impl PartialEq for HostAddress {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        // One load and one comparison serve for both.
+        let rest = |address: &Self| word(address.domain, address.port);
+        self.ip == other.ip && rest(self) == rest(other)
+    }
 }
 
 impl HostAddress {
+    /// In clear.
+    #[inline(always)]
+    pub const fn new(ip: Ip, port: u16) -> Self {
+        Self { ip, port, domain: 0 }
+    }
+
     /// From an IPv6 address, or an IPv4 address mapped into one.
     #[inline]
     pub fn from_octets(ip: [u8; 16], port: u16) -> Self {
-        Self { ip: Ip::from_octets(&ip), port }
+        Self::new(Ip::from_octets(&ip), port)
     }
 
     /// The inverse of [`from_octets`](Self::from_octets).
@@ -62,7 +81,7 @@ impl HostAddress {
         self.ip.octets()
     }
 
-    /// A key for an [`Index`](crate::storage::Index).
+    /// A key for an [`Index`](crate::storage::Index). It is the same in every domain.
     #[inline(always)]
     pub fn key(&self) -> u32 {
         self.ip.digest() ^ u32::from(self.port) << 16
@@ -72,7 +91,7 @@ impl HostAddress {
 impl From<SocketAddr> for HostAddress {
     #[inline]
     fn from(address: SocketAddr) -> Self {
-        Self { ip: address.ip().into(), port: address.port() }
+        Self::new(address.ip().into(), address.port())
     }
 }
 
@@ -116,8 +135,8 @@ impl Envelope {
         let envelope = Self {
             destination_mac: LinkAddress { high: halves(head[0]).1, low: head[1] },
             source_mac: LinkAddress { high: halves(head[2]).0, low: head[2] << 16 | head[3] >> 16 },
-            source: HostAddress { ip: source, port: source_port },
-            destination: HostAddress { ip: destination, port: destination_port },
+            source: HostAddress::new(source, source_port),
+            destination: HostAddress::new(destination, destination_port),
             traffic_class: traffic_class as u8,
             payload_bytes: (head[end - 1] >> 16).wrapping_sub(UDP_BYTES as u32),
         };

@@ -14,6 +14,7 @@ pub mod envelope;
 pub mod net;
 pub mod pds;
 pub mod ses;
+pub mod tss;
 
 /// The UDP port of Ultra Ethernet.
 pub const UDP_PORT: u16 = 4793;

@@ -23,8 +23,8 @@ pub const MTU: u32 = 1024;
 pub const ONE_WAY_NS: u64 = 5_000;
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1_000_000_000;
-pub const NEAR: HostAddress = HostAddress { ip: Ip::v4(0xC000_0201), port: 4793 };
-pub const FAR: HostAddress = HostAddress { ip: Ip::v4(0xC000_0202), port: 4793 };
+pub const NEAR: HostAddress = HostAddress::new(Ip::v4(0xC000_0201), 4793);
+pub const FAR: HostAddress = HostAddress::new(Ip::v4(0xC000_0202), 4793);
 
 pub const TUNING: Tuning = Tuning {
     initial_timeout_ns: 200_000,

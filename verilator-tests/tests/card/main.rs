@@ -45,6 +45,9 @@ mod node;
 #[path = "../../../driver/tests/conformance/one_sided.rs"]
 mod one_sided;
 #[allow(dead_code)]
+#[path = "../../../driver/tests/conformance/onlooker.rs"]
+mod onlooker;
+#[allow(dead_code)]
 #[path = "../../../driver/tests/conformance/payloads.rs"]
 mod payloads;
 #[path = "../../../driver/tests/conformance/races.rs"]

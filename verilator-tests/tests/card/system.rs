@@ -40,6 +40,14 @@ fn selftest_passes() {
     assert_eq!(passed, Check::ALL);
 }
 
+#[test]
+fn a_job_with_keys_is_refused() {
+    let fabric = Fabric::builder().seed(seed()).cards(1).build().unwrap();
+    Build::booted().plug_into(&fabric, 0);
+    let error = fabric.open(0).unwrap().set_keys(&crate::onlooker::keys("OLD")).unwrap_err();
+    assert!(error.to_string().contains("has no encryption"), "{error}");
+}
+
 fn talks_to_hwsim_over_a_lossy_wire(transport: Transport) {
     const MESSAGES: u64 = 60;
     let rig = Rig::new(Setup { backend: Backend::Sim, transport });

@@ -16,7 +16,7 @@ pub struct Twins {
 
 impl Twins {
     pub fn new(build: &Build) -> Self {
-        let spec = CardSpec::default().with_memory(MEMORY_BYTES).unwrap();
+        let spec = CardSpec::default().without_encryption().with_memory(MEMORY_BYTES).unwrap();
         let mut simulated = World::with_cards(seed(), &[spec.with_rom(&build.rom).unwrap()]);
         simulated.overwrite_flash(CARD, 0, &build.flash);
         simulated.revive(CARD);

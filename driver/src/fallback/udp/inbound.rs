@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use uenic_firmware::hosted::is_sealed;
 use uenic_firmware::wire::net::{CRC_PREFIX_BYTES, Datagram, Hop};
+use uenic_firmware::wire::tss;
 
 use super::calls::{Receiver, Run, SLOTS};
 
@@ -101,6 +102,9 @@ impl Inbound {
             payload_bytes: payload.len() as u16,
             traffic_class,
         };
+        if tss::Header::starts(&self.bytes[payload.clone()]) {
+            return Some((datagram, false));
+        }
         // What lies before it has been released, and one run of bytes is quicker to check than two.
         let covered = &mut self.bytes[payload.start - CRC_PREFIX_BYTES..payload.end];
         let start = datagram.write_crc_prefix(covered.first_chunk_mut()?);

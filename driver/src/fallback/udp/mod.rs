@@ -107,6 +107,20 @@ struct Udp {
     held: Outbound,
 }
 
+impl Udp {
+    /// Gives a datagram its source address. Returns whether it can be sent.
+    #[inline]
+    fn prepare(&mut self, datagram: &mut Datagram) -> bool {
+        self.ends_in_reply = false;
+        if datagram.destination.is_ipv6() != self.is_ipv6 {
+            self.sockets.send_errors.fetch_add(1, Relaxed);
+            return false;
+        }
+        datagram.source.set_ip(self.local_addresses.facing(datagram.destination));
+        true
+    }
+}
+
 impl Wire for Udp {
     const ROUTED: bool = true;
     const HOLDS_BACK: bool = true;
@@ -139,11 +153,12 @@ impl Wire for Udp {
         let at = datagram.emit(&Hop::default(), head);
         let visible = payload.len().min(HEAD_BYTES - at);
         head[at..][..visible].copy_from_slice(&payload[..visible]);
+        let len_bytes = at + payload.len();
         if crc_ok {
-            self.local_addresses.learn(datagram.source.ip(), datagram.destination.ip());
+            self.trust(&datagram);
         }
         self.payload_offset = at;
-        Some(Frame { len_bytes: at + payload.len(), crc_ok, is_mirrored: false })
+        Some(Frame { len_bytes, crc_ok, ..Frame::default() })
     }
 
     fn frame_from(&mut self, offset_bytes: usize) -> &[u8] {
@@ -153,21 +168,34 @@ impl Wire for Udp {
         }
     }
 
+    #[inline]
+    fn trust(&mut self, datagram: &Datagram) {
+        self.local_addresses.learn(datagram.source.ip(), datagram.destination.ip());
+    }
+
     fn release_frame(&mut self) {
         self.inbound.release();
     }
 
     fn transmit(&mut self, head: &[u8], payload: Lent, _egress: Egress) {
-        self.ends_in_reply = false;
         // On a routed datapath the firmware sends nothing but sealed datagrams.
         let Ok(mut datagram) = Datagram::from_own_frame(head) else { return };
-        if datagram.destination.is_ipv6() != self.is_ipv6 {
-            self.sockets.send_errors.fetch_add(1, Relaxed);
-            return;
+        if self.prepare(&mut datagram) {
+            let head = &head[datagram.payload_offset()..];
+            self.outbound.push(&mut self.sockets, datagram, head, payload);
         }
-        datagram.source.set_ip(self.local_addresses.facing(datagram.destination));
-        let head = &head[datagram.payload_offset()..];
-        self.outbound.push(&mut self.sockets, datagram, head, payload);
+    }
+
+    fn transmit_built(
+        &mut self,
+        _hop: &Hop,
+        mut datagram: Datagram,
+        _loop_back: bool,
+        build: impl FnOnce(&Datagram, &mut Vec<u8>),
+    ) {
+        if self.prepare(&mut datagram) {
+            self.outbound.push_built(&mut self.sockets, datagram, build);
+        }
     }
 
     fn address_as_sent(&mut self, frame: &mut [u8]) {

@@ -52,15 +52,7 @@ impl Outbound {
         head: &[u8],
         payload: Lent,
     ) {
-        let Datagram { source: from, destination: to, traffic_class, .. } = datagram;
-        let (path, len_bytes) = (Path { from, to, traffic_class }, datagram.payload_bytes.into());
-        if self.room == 0 || path != self.path || len_bytes > self.segment_bytes {
-            self.flush(sockets);
-            (self.path, self.segment_bytes) = (path, len_bytes);
-            self.source_port = sockets.source_port(from.port());
-            self.room = sockets.max_segments().min(BATCH_BYTES / len_bytes);
-        }
-        datagram.source.set_port(self.source_port);
+        self.begin(sockets, &mut datagram);
         let trailer = trailer(&datagram, head, &payload);
         self.bytes.extend_from_slice(head);
         if payload.len() >= IN_PLACE_BYTES {
@@ -69,8 +61,40 @@ impl Outbound {
             self.bytes.extend_from_slice(&payload);
         }
         self.bytes.extend_from_slice(&trailer);
+        self.end(sockets, &datagram);
+    }
+
+    /// Adds a datagram whose payload `build` appends.
+    pub(super) fn push_built(
+        &mut self,
+        sockets: &mut Sockets,
+        mut datagram: Datagram,
+        build: impl FnOnce(&Datagram, &mut Vec<u8>),
+    ) {
+        self.begin(sockets, &mut datagram);
+        build(&datagram, &mut self.bytes);
+        self.end(sockets, &datagram);
+    }
+
+    /// Makes room for a datagram, and gives it the port that it really leaves from.
+    #[inline(always)]
+    fn begin(&mut self, sockets: &mut Sockets, datagram: &mut Datagram) {
+        let Datagram { source: from, destination: to, traffic_class, .. } = *datagram;
+        let (path, len_bytes) = (Path { from, to, traffic_class }, datagram.payload_bytes.into());
+        if self.room == 0 || path != self.path || len_bytes > self.segment_bytes {
+            self.flush(sockets);
+            (self.path, self.segment_bytes) = (path, len_bytes);
+            self.source_port = sockets.source_port(from.port());
+            self.room = sockets.max_segments().min(BATCH_BYTES / len_bytes);
+        }
+        datagram.source.set_port(self.source_port);
+    }
+
+    #[inline(always)]
+    fn end(&mut self, sockets: &mut Sockets, datagram: &Datagram) {
         // Only the last datagram of a batch may be short.
-        self.room = if len_bytes < self.segment_bytes { 0 } else { self.room - 1 };
+        let is_short = usize::from(datagram.payload_bytes) < self.segment_bytes;
+        self.room = if is_short { 0 } else { self.room - 1 };
         if self.room == 0 {
             self.flush(sockets);
         }

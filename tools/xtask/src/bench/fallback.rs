@@ -1,5 +1,5 @@
-//! The fallback's bulk rate against a bare UDP socket, in alternating rounds of one run, and what
-//! it costs while it does nothing.
+//! The fallback's bulk rate against a bare UDP socket and with encryption, each in alternating rounds
+//! of one run, and what it costs while it does nothing.
 
 use std::process::Command;
 
@@ -10,8 +10,20 @@ use super::{Report, Target, build_release, median, number};
 use crate::command::Run;
 use crate::net::namespace::{self, Namespace, User};
 
+/// One of the two rates that a round measures: its key there, and its name in the report.
+type Rate = (&'static str, &'static str);
+
 pub(super) fn run(report: &mut Report) -> Result<()> {
-    let rounds = Command::new(build_release("--bench", "udp_bulk")?).read()?;
+    compare(report, &[], [("/bare", "bare UDP"), ("/fallback", "fallback")], 0.5)
+}
+
+pub(super) fn encryption(report: &mut Report) -> Result<()> {
+    compare(report, &["encryption"], [("/clear", "clear"), ("/encrypted", "encrypted")], 0.6)
+}
+
+fn compare(report: &mut Report, arguments: &[&str], rates: [Rate; 2], least: f64) -> Result<()> {
+    let [(base, base_name), (rate, rate_name)] = rates;
+    let rounds = Command::new(build_release("--bench", "udp_bulk")?).args(arguments).read()?;
     let rounds: Vec<Value> = rounds.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     println!(
         "Wall-clock time on loopback, each side on its own CPU; medians of alternating rounds"
@@ -29,15 +41,16 @@ pub(super) fn run(report: &mut Report) -> Result<()> {
         let mut row = |what: &str, value, target| {
             report.row(&format!("payload MTU {mtu}: {what}"), value, target)
         };
-        row("bare UDP, MB/s", of(&|round| number(round, "/bare"))?, Target::None);
-        row("fallback, MB/s", of(&|round| number(round, "/fallback"))?, Target::None);
+        for (key, name) in rates {
+            row(&format!("{name}, MB/s"), of(&|round| number(round, key))?, Target::None);
+        }
         row("packets resent, %", 100.0 * of(&|round| number(round, "/resent"))?, Target::None);
-        let ratio = of(&|round| Ok(number(round, "/fallback")? / number(round, "/bare")?))?;
+        let ratio = of(&|round| Ok(number(round, rate)? / number(round, base)?))?;
         // The target is for the default payload MTU.
         row(
-            "fallback over bare UDP",
+            &format!("{rate_name} over {base_name}"),
             ratio,
-            if mtu == 4096 { Target::AtLeast(0.5) } else { Target::None },
+            if mtu == 4096 { Target::AtLeast(least) } else { Target::None },
         );
     }
     Ok(())

@@ -38,6 +38,8 @@ pub enum Name {
     Fairness,
     /// The fallback's bulk rate against a bare UDP socket
     Fallback,
+    /// The fallback's bulk rate with encryption against that without
+    Encryption,
     /// What the fallback takes to open, and while it is idle (needs root)
     Footprint,
     /// Our libfabric provider on the fallback, beside TCP and rxd, with and without loss (needs root)
@@ -68,6 +70,7 @@ pub fn run(names: &[Name], rows: &[String]) -> Result<()> {
                 Name::Firmware => image::run(&mut report),
                 Name::Fairness => fairness::run(&mut report),
                 Name::Fallback => fallback::run(&mut report),
+                Name::Encryption => fallback::encryption(&mut report),
                 Name::Footprint => fallback::footprint(&mut report),
                 Name::Providers => providers::run(&mut report, rows),
                 Name::Sharing => sharing::run(&mut report),
