@@ -93,6 +93,12 @@ fn rules(text: &str) -> Parsed<Vec<Rule<'_>>> {
                 }
             }
             _ if word.is(";") => rules.push(std::mem::take(&mut rule)),
+            (Some(_), Some(colon)) if word.text.parse::<IpAddr>().is_err() => {
+                return Err(word.error(format!(
+                    "is not an IPv6 address; does the rule of line {} lack its \";\"?",
+                    colon.line
+                )));
+            }
             (_, Some(_)) => rule.members.push(word),
             (None, None) => rule.header.push(word),
             (Some((before, after)), None) => {
@@ -231,11 +237,7 @@ fn add_member(partition: &mut Partition, entry: &Entry, default: Membership) -> 
     } else if ABSENT_PORTS.iter().any(|port| word.is(port)) {
         kind()?;
     } else {
-        let hint = match value.and_then(|value| syntax::number(value.text.split(':').next()?)) {
-            Some(_) => "does the rule before it lack its \";\"?",
-            None => "write an IP address, ALL or SELF",
-        };
-        return Err(word.error(format!("is not a port; {hint}")));
+        return Err(word.error("is not a port; write an IP address, ALL or SELF"));
     }
     Ok(())
 }

@@ -80,8 +80,8 @@ fn a_wrong_file_changes_nothing_and_names_the_line_and_the_word() {
         ("A=1, defmember=all : ;", r#"line 2: "all" is not a membership"#),
         ("A=1 ALL;", r#"line 2: "A" starts a rule that has no ":""#),
         ("A=1 : ALL,\nSELF", r#"line 2: "A" starts a rule that does not end with ";""#),
-        ("A=1 : ALL\nB=2 : ALL;", r#"line 3: "B" is not a port; does the rule before it lack"#),
-        ("A=1 : ALL\nB=2:ALL;", r#"line 3: "B" is not a port; does the rule before it lack"#),
+        ("A=1 : ALL\nB=2 : ALL;", r#"line 3: ":" is not an IPv6 address; does the rule of line 2"#),
+        ("A=1 : ALL\nB=2:ALL;", r#"line 3: "2:ALL" is not an IPv6 address; does the rule"#),
         ("A\u{1b}=1 : ;", "line 2: \"A\u{1b}\" is no name"),
     ] {
         assert_refused(policy.load(&format!("Good=9 : ALL ;\r\n{wrong}")), saying);
