@@ -12,6 +12,7 @@ mod manage;
 mod output;
 mod perf;
 mod ping;
+mod sharing;
 mod sim;
 mod station;
 mod transfer;
@@ -37,7 +38,7 @@ struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
 struct Global {
-    /// auto, a PCI address, sim, sim:DIR, vfio-user:SOCKET, udp:IP or udp:IP:PORT
+    /// auto, a PCI address, sim, sim:DIR, vfio-user:SOCKET, udp:IP, udp:IP:PORT or broker:DIR
     #[arg(short, long, global = true, env = "UENIC_DEVICE", default_value = "auto")]
     device: String,
     /// Print the result as JSON
@@ -74,6 +75,8 @@ enum Command {
     Inspect(inspect::Command),
     #[command(flatten)]
     Manage(manage::Command),
+    #[command(flatten)]
+    Sharing(sharing::Command),
 }
 
 /// A mistake on the command line that shows only after parsing.
@@ -102,6 +105,7 @@ fn run(Cli { global, command }: Cli) -> Result<()> {
         Command::Firmware(command) => firmware::run(&global, &command),
         Command::Inspect(command) => inspect::run(&global, &command),
         Command::Manage(command) => manage::run(&global, &command),
+        Command::Sharing(command) => sharing::run(&global, &command),
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use uenic_firmware_iface::management;
 
 use super::Limits;
-use crate::{Error, Result};
+use crate::{Error, JobKeys, Result};
 
 pub(super) const ROOT: u32 = 0;
 /// The broker's own, in the default partition, for managers. It is never listed, made or destroyed.
@@ -22,12 +22,13 @@ pub struct JobSpec {
     pub(super) users: Vec<u32>,
     pub(super) limits: Limits,
     pub(super) partition: Option<String>,
+    pub(crate) keys: Option<JobKeys>,
 }
 
 impl JobSpec {
     /// With this JobID, from 1 to 2^24 - 2. Only its creator and root may ask for it.
     pub fn new(id: u32) -> Self {
-        Self { id, users: Vec::new(), limits: Limits::default(), partition: None }
+        Self { id, users: Vec::new(), limits: Limits::default(), partition: None, keys: None }
     }
 
     /// Lets one more user ask for it.
@@ -45,6 +46,11 @@ impl JobSpec {
     /// equals its id, else in the default partition.
     pub fn partition(self, name_or_key: impl Into<String>) -> Self {
         Self { partition: Some(name_or_key.into()), ..self }
+    }
+
+    /// Encrypts its traffic. A device that cannot do so refuses the job.
+    pub fn keys(self, keys: JobKeys) -> Self {
+        Self { keys: Some(keys), ..self }
     }
 
     pub(super) fn admits(&self, uid: u32) -> bool {
@@ -120,6 +126,15 @@ impl Registry {
         job.users.sort_unstable();
         job.users.dedup();
         self.live.insert(self.live.partition_point(|other| other.id < id), job);
+        Ok(())
+    }
+
+    pub(super) fn rekey(&mut self, id: u32, keys: JobKeys, device: &str) -> Result<()> {
+        let job = self.get_mut(id).ok_or_else(|| no_such_job(device, id))?;
+        // Its processes may have objects that a keyed job cannot have.
+        *job.keys.as_mut().ok_or_else(|| {
+            Error::Unsupported(format!("job {id} was made without keys; make a new one with them"))
+        })? = keys;
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 //! Nothing here touches a device. The broker asks before it grants anything, and makes the device
 //! match after each change.
 
+mod admin;
 mod group;
 mod jobs;
 mod ledger;
@@ -17,6 +18,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+pub use admin::Admin;
 pub(crate) use group::Credentials;
 pub use group::Group;
 pub(crate) use jobs::BROKERS_JOB;

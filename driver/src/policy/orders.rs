@@ -10,12 +10,13 @@ use super::rules::{LimitTree, State};
 use super::syntax::Word;
 use super::{Group, JobSpec, Partitions, Policy, SyntaxError};
 use crate::pci::sysfs::PciAddress;
-use crate::{Error, Result};
+use crate::{Error, JobKeys, Result};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Order {
     CreateJob(JobSpec),
+    RekeyJob(u32, JobKeys),
     DestroyJob(u32),
     SetLimits {
         group: Group,
@@ -62,6 +63,10 @@ impl Policy {
             Order::CreateJob(job) => {
                 self.check_partition_of(&job)?;
                 next.jobs.create(job.user(caller), &self.device, now, self.settings.job_rest)?;
+                self.commit(next, enforce)?;
+            }
+            Order::RekeyJob(id, keys) => {
+                next.jobs.rekey(id, keys, &self.device)?;
                 self.commit(next, enforce)?;
             }
             Order::DestroyJob(id) => {

@@ -29,6 +29,8 @@ pub struct JobReport {
     pub users: Vec<u32>,
     /// The key of its partition; `None` if the one that it names is gone.
     pub partition: Option<u16>,
+    /// Its traffic is encrypted.
+    pub keyed: bool,
     /// Its own limits.
     pub limits: Limits,
     /// What all of its processes hold.
@@ -86,6 +88,7 @@ impl Policy {
             id: job.id,
             users: job.users.clone(),
             partition: self.partition_of(job),
+            keyed: job.keys.is_some(),
             limits: job.limits.clone(),
             held: held(job.id).into(),
             violations: self.violations.get(&job.id).copied().unwrap_or_default(),

@@ -29,7 +29,7 @@ pub struct UnbindArgs {
     force: bool,
 }
 
-fn user_id(user: &str) -> Result<u32, String> {
+pub fn user_id(user: &str) -> Result<u32, String> {
     let id = user.parse().ok().or_else(|| {
         // Unlike getpwnam, this finds a directory service's users from a static build too.
         let output = Command::new("id").args(["-u", "--", user]).output().ok()?;

@@ -7,6 +7,7 @@ mod list;
 use anyhow::Result;
 use clap::Subcommand;
 
+pub use self::binding::user_id;
 use crate::Global;
 
 #[derive(Subcommand)]

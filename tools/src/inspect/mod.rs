@@ -15,7 +15,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use uenic::inspect::Lifetime;
 
-pub use self::spell::time_of_day;
+pub use self::spell::{bytes, time_of_day};
 use crate::Global;
 
 #[derive(Subcommand)]
@@ -28,7 +28,7 @@ pub enum Command {
     Param(param::ParamCommand),
     /// Show the device's counters
     Stats(stats::StatsArgs),
-    /// Show what each job holds, or the delivery contexts
+    /// Show who holds what, or the delivery contexts
     Res(res::ResArgs),
     /// Follow each data packet's sends, ACKs and resends, with the reasons
     Trace(trace::TraceArgs),

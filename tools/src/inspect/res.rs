@@ -4,9 +4,10 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
 use uenic::inspect::{Contexts, Initiator, Job, Target};
+use uenic::policy::Admin;
 
 use super::spell::{bytes, nanoseconds};
-use crate::{Global, device, output};
+use crate::{Global, device, output, sharing};
 
 #[derive(Args)]
 pub struct ResArgs {
@@ -21,6 +22,11 @@ enum What {
 }
 
 pub fn run(global: &Global, args: &ResArgs) -> Result<()> {
+    if args.what.is_none()
+        && let Some(broker) = Admin::find(&global.device)?
+    {
+        return sharing::show_holdings(global, &broker.jobs()?);
+    }
     let manager = device::manage(global)?;
     if manager.application().is_none() {
         output::note(format_args!("no application has {} open", manager.name()));

@@ -10,6 +10,7 @@ mod manage;
 mod perf;
 mod ping;
 mod recv_output;
+mod sharing;
 mod sim_copy;
 mod sim_run;
 mod transfer;
