@@ -22,7 +22,7 @@ const EVERY_DEVICE_FILE: &str = "every-device.json";
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Settings {
-    state: PathBuf,
+    pub(crate) state: PathBuf,
     partitions: Option<PathBuf>,
     pub(super) manager: Option<IpAddr>,
     pub(super) job_rest: Duration,

@@ -84,7 +84,6 @@ impl Device {
     }
 
     /// For a job whose objects have gone.
-    #[allow(dead_code)]
     pub(crate) fn remove_job_keys(&self, job: u32) {
         if let Some(cipher) = self.shared.nic.cipher() {
             // Ending a domain needs no room.

@@ -121,8 +121,8 @@ impl Books {
         relay: Arc<Relay>,
     ) -> Result<Self> {
         let mut policy = Policy::open(settings, &device.info().name)?;
+        let enforcer = Enforcer::start(device.clone(), folder, settings, &mut policy)?;
         let device = Arc::clone(&device.shared);
-        let enforcer = Enforcer::start(Arc::clone(&device), folder, settings, &mut policy)?;
         device.leave_unattended();
         let tenants = Tenants { by_pid: BTreeMap::new(), device, relay };
         let (bounds, last_pid) = (bounds_of_this_host(), *PIDS.end());

@@ -1,8 +1,9 @@
-//! Makes the device's jobs and partitions match the policy, and reads back what it has counted.
+//! Makes the device's jobs, keys and partitions match the policy, and reads back what it has counted.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use uenic_firmware_iface::admin::{CommitRules, DestroyJob, QueryJob, SetJob, StageRule};
@@ -13,18 +14,21 @@ use super::books::Tenants;
 use super::folder::{FileId, Folder};
 use crate::address::ip_to_octets;
 use crate::policy::{BROKERS_JOB, DEFAULT_PARTITION, Partitions, Policy, Settings};
-use crate::shared::Shared;
-use crate::{Error, Result};
+use crate::{Device, Error, JobKeys, Result};
 
 /// No rule has this key, so a job in it reaches nobody.
 const NO_PARTITION: u16 = 0;
+/// Beside the state file.
+const LEASES_FILE: &str = "leases.json";
 
 /// A partition's key, a peer or all the others, and whether that is admitted.
 type Rule = (u16, Option<IpAddr>, bool);
 
 pub(super) struct Enforcer {
-    device: Arc<Shared>,
+    device: Device,
     folder: Arc<Folder>,
+    /// Keeps the packet numbers that have been leased to the device's cipher.
+    leases: PathBuf,
     jobs: BTreeMap<u32, Installed>,
     /// Stored jobs that the device would not take at the start, each with the reason.
     unusable: BTreeMap<u32, String>,
@@ -39,23 +43,25 @@ struct Installed {
     terms: (u32, u16),
     /// Of its descriptor. The broker's own job has none.
     file: Option<FileId>,
+    keys: Option<JobKeys>,
     context_refusals: u64,
 }
 
 impl Enforcer {
     pub(super) fn start(
-        device: Arc<Shared>,
+        device: Device,
         folder: Arc<Folder>,
-        _settings: &Settings,
+        settings: &Settings,
         policy: &mut Policy,
     ) -> Result<Self> {
         folder.remove_jobs_but(|job| policy.job(job).is_ok());
         let (jobs, unusable) = Default::default();
-        let mut enforcer = Self { device, folder, jobs, unusable, rules: None };
+        let leases = settings.state.with_file_name(LEASES_FILE);
+        let mut enforcer = Self { device, folder, leases, jobs, unusable, rules: None };
         enforcer.enforce_partitions(policy)?;
         for job in policy.jobs().map(|job| job.id) {
             if let Err(error) = enforcer.install(job, policy) {
-                enforcer.device.healthy()?;
+                enforcer.device.shared.healthy()?;
                 enforcer.uninstall(job);
                 enforcer.unusable.insert(job, format!("job {job} is out of use: {error}"));
             }
@@ -106,7 +112,7 @@ impl Enforcer {
         let contexts = policy.context_allowance(job).and_then(|most| u32::try_from(most).ok());
         let terms = (contexts.unwrap_or(u32::MAX), partition.unwrap_or(NO_PARTITION));
         let (before, room) =
-            (self.jobs.get(&job).map(|it| it.terms), self.device.limits.jobs.get());
+            (self.jobs.get(&job).map(|it| it.terms), self.device.shared.limits.jobs.get());
         if before.is_none() && self.jobs.len() >= room as usize {
             return Err(Error::Unsupported(format!(
                 "the device's job table is full at {room} entries; destroy a job first"
@@ -114,7 +120,7 @@ impl Enforcer {
         }
         if before != Some(terms) {
             let (contexts, partition) = (terms.0.into(), terms.1.into());
-            self.device.run(&SetJob {
+            self.device.shared.run(&SetJob {
                 job: job.into(),
                 contexts,
                 partition,
@@ -123,6 +129,12 @@ impl Enforcer {
         }
         let installed = self.jobs.entry(job).or_default();
         installed.terms = terms;
+        if let Some(keys) = spec.and_then(|spec| spec.keys.as_ref())
+            && installed.keys.as_ref() != Some(keys)
+        {
+            self.device.set_job_keys(job, keys, Some(&self.leases))?;
+            installed.keys = Some(keys.clone());
+        }
         if spec.is_some() && installed.file.is_none() {
             installed.file = Some(self.folder.keep_job(job)?);
         }
@@ -130,8 +142,10 @@ impl Enforcer {
     }
 
     fn uninstall(&mut self, job: u32) {
-        if self.jobs.remove(&job).is_some() {
-            self.device.insist(&DestroyJob { job: job.into() });
+        let Some(installed) = self.jobs.remove(&job) else { return };
+        self.device.shared.insist(&DestroyJob { job: job.into() });
+        if installed.keys.is_some() {
+            self.device.remove_job_keys(job);
         }
     }
 
@@ -139,7 +153,7 @@ impl Enforcer {
         let rules = match policy.partitions() {
             Partitions::Open => None,
             partitions => {
-                let own = self.device.nic.port()?.ip;
+                let own = self.device.shared.nic.port()?.ip;
                 let rules = partitions.table().iter().flat_map(|partition| {
                     let rules = policy.members(partition.key).rules(own).into_iter();
                     rules.map(|(peer, admits)| (partition.key, peer, admits))
@@ -148,7 +162,8 @@ impl Enforcer {
             }
         };
         if rules != self.rules {
-            let commit = |commit: Commit| self.device.run(&CommitRules { commit: commit as u8 });
+            let commit =
+                |commit: Commit| self.device.shared.run(&CommitRules { commit: commit as u8 });
             let staged = self.stage(rules.as_deref().unwrap_or_default());
             staged.inspect_err(|_| _ = commit(Commit::Discard))?;
             commit(if rules.is_some() { Commit::Enforce } else { Commit::AdmitAll })?;
@@ -158,7 +173,7 @@ impl Enforcer {
     }
 
     fn stage(&self, rules: &[Rule]) -> Result<()> {
-        let (count, room) = (rules.len(), self.device.limits.partition_rules.get());
+        let (count, room) = (rules.len(), self.device.shared.limits.partition_rules.get());
         if count > room as usize {
             return Err(Error::Unsupported(format!(
                 "the partitions need {count} rules on this port, but the device holds {room}; name fewer addresses, and use ALL"
@@ -166,7 +181,7 @@ impl Enforcer {
         }
         rules.iter().try_for_each(|&(partition, peer, admits)| {
             let (ip, admits) = (peer.map_or([0; _], ip_to_octets), u16::from(admits).into());
-            self.device.run(&StageRule { ip, partition: partition.into(), admits })
+            self.device.shared.run(&StageRule { ip, partition: partition.into(), admits })
         })
     }
 
@@ -179,7 +194,7 @@ impl Enforcer {
     /// A device that has failed leaves the counts as they were.
     pub(super) fn observe_job(&mut self, job: u32, policy: &mut Policy) {
         let Some(installed) = self.jobs.get_mut(&job) else { return };
-        let Ok(Ok(body)) = self.device.ask(&QueryJob { job: job.into() }) else { return };
+        let Ok(Ok(body)) = self.device.shared.ask(&QueryJob { job: job.into() }) else { return };
         let (report, _) = JobReport::read_from_prefix(&body).expect("it fits in a reply");
         let refusals = report.context_refusals.get();
         let before = std::mem::replace(&mut installed.context_refusals, refusals);

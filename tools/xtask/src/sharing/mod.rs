@@ -3,6 +3,8 @@
 mod commands;
 mod deaths;
 mod isolation;
+mod limits;
+mod partitions;
 pub mod site;
 
 use std::env;
@@ -44,6 +46,18 @@ pub fn run_as_root(uenic: &Path, tenant: &Path, filter: &str) -> Result<()> {
     case("1,000 killed tenants leave nothing", &deaths::tenants_are_killed);
     case("a dead or stopped broker gives errors", &deaths::the_broker_dies);
     case("the commands work for tenants, who see their own", &commands::run);
+    case("rules: limits refuse, count and last", &limits::refuse_count_and_survive_a_restart);
+    case("rules: file permissions guard orders", &limits::file_permissions_decide_who_gives_orders);
+    for medium in [Medium::Cards, Medium::Sockets] {
+        case(&format!("rules: limited members reach only full ones, on {medium:?}"), &|it| {
+            partitions::limited_members_reach_only_full_ones(it, medium)
+        });
+    }
+    case("rules: partitions reload under traffic", &partitions::reloads_under_traffic);
+    case(
+        "rules: partitions last, or close",
+        &partitions::a_restart_keeps_them_and_a_missing_file_closes_them,
+    );
     anyhow::ensure!(count > 0, "no case has `{filter}` in its name");
     summary.finish()
 }
