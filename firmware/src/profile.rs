@@ -67,6 +67,7 @@ impl Profile {
             min_probe_ns: 0,
             min_loss_age_ns: 0,
             ack_delay_ns: 16_000,
+            ack_awaits_pause: false,
             ack_bytes: 32 << 10,
             paths: 256,
             burst_bytes: 0,
@@ -145,10 +146,11 @@ impl Profile {
             // A peer on a busy host may be a scheduler's time slice away.
             initial_timeout_ns: 10_000_000,
             min_timeout_ns: 1_000_000,
-            min_probe_ns: 100_000,
+            min_probe_ns: 60_000,
             min_loss_age_ns: 0,
             // An ACK costs both ends a system call, and a sender that waits for one says so.
-            ack_delay_ns: 120_000,
+            ack_delay_ns: 30_000,
+            ack_awaits_pause: true,
             ack_bytes: 256 << 10,
             // A socket has one source port, and one GSO send holds at most this much.
             paths: PORT_BLOCK_LEN,

@@ -33,8 +33,11 @@ pub struct Tuning {
     pub min_probe_ns: u32,
     /// The least age at which a packet that others have overtaken counts as lost.
     pub min_loss_age_ns: u32,
-    /// The longest that a receiver holds an ACK back to cover more packets.
+    /// How long a receiver holds an ACK back to cover more packets.
     pub ack_delay_ns: u32,
+    /// Whether that time starts again with each packet, while none is missing. Where an ACK is dear,
+    /// the delay can then be short, and so can the wait before a probe.
+    pub ack_awaits_pause: bool,
     /// A receiver acknowledges at once when this much is unacknowledged. It is also how much a
     /// context sends before the next takes its turn, so that one ACK covers a turn, up to 256 KiB.
     pub ack_bytes: u32,

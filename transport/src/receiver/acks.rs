@@ -244,6 +244,25 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         }
     }
 
+    /// Sends the ACK that is due, unless it waits for a pause that has not come.
+    #[inline(always)]
+    pub(super) fn end_ack_delay(
+        &mut self,
+        now: Instant,
+        id: Id<Context>,
+        inbox: &mut impl Inbox<B>,
+    ) {
+        let context = &mut self.contexts[id];
+        let pause_at = context.heard_at.after(self.tuning.ack_delay_ns);
+        if self.tuning.ack_awaits_pause && now < pause_at && context.window.has_no_gap() {
+            context.delayed.due = pause_at;
+            self.contexts.unlink(&mut self.delaying, id);
+            self.contexts.push_back(&mut self.delaying, id);
+        } else {
+            self.send_delayed_ack(now, id, inbox);
+        }
+    }
+
     #[inline]
     pub(super) fn flush_ack(&mut self, now: Instant, id: Id<Context>, inbox: &mut impl Inbox<B>) {
         if !self.contexts[id].delayed.is_empty() {

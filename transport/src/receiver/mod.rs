@@ -184,7 +184,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         while let Some(id) = self.delaying.first()
             && now >= self.contexts[id].delayed.due
         {
-            self.flush_ack(now, id, inbox);
+            self.end_ack_delay(now, id, inbox);
         }
         for _ in 0..TIMEOUTS_PER_CALL {
             let Some(id) = self.timers.pop_due(now) else { break };

@@ -3,7 +3,7 @@
 use core::num::NonZeroU16;
 
 use super::context::{Context, Lane, Packet, PacketState, Phase};
-use super::round_trip::clamped;
+use super::round_trip::{clamped, held_ns};
 use super::{Sender, Stale};
 use crate::config::WINDOW_PSNS;
 use crate::storage::{Id, Storage};
@@ -150,7 +150,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         let Some(packet) = self.find_packet(id, psn) else { return };
         if self.packets[packet].state != PacketState::Arrived {
-            self.time_answer(now, packet, ack.retransmitted);
+            self.time_answer(now, packet, ack.retransmitted, held_ns(ack, &self.tuning));
         }
         if let Some(response) = response {
             self.messages[self.packets[packet].message].judge(response, guaranteed);
@@ -159,13 +159,19 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// Learns from the one packet that an ACK answers, whose copies can be told apart.
-    pub(super) fn time_answer(&mut self, now: Instant, id: Id<Packet>, answers_resend: bool) {
+    pub(super) fn time_answer(
+        &mut self,
+        now: Instant,
+        id: Id<Packet>,
+        answers_resend: bool,
+        held_ns: u32,
+    ) {
         let packet = &self.packets[id];
         let context = &mut self.contexts[packet.context];
         let peer = &mut self.peers[context.peer];
         let elapsed_ns = packet.age_ns(now);
         if !packet.was_resent() {
-            peer.round_trip.sample(elapsed_ns);
+            peer.round_trip.sample(clamped(elapsed_ns.saturating_sub(held_ns)));
         } else if answers_resend {
             context.saw_arrive(now, packet);
         } else if peer.echoes_resends || !peer.round_trip.is_measured() {

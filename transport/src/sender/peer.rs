@@ -120,6 +120,13 @@ impl Paths {
         self.burst_bytes == 0
     }
 
+    /// Whether the next burst should not go on with this one. A few short messages in turn share a
+    /// path, which keeps its socket in the cache.
+    #[inline(always)]
+    pub(super) fn is_well_into_burst(&self) -> bool {
+        self.burst_bytes >= 4096
+    }
+
     #[cold]
     #[inline(never)]
     pub(super) fn end_burst(&mut self, tuning: &Tuning, watches: &mut [Watch]) {

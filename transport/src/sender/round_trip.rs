@@ -2,6 +2,7 @@
 
 use crate::Tuning;
 use crate::config::{MAX_TIMEOUT_NS, backed_off};
+use crate::wire::pds::{Ack, SERVICE_TIME_UNIT_NS};
 
 /// The first timeouts of a silence are tail-loss probes, which do not wait for the minimum.
 const PROBES: u8 = 2;
@@ -21,6 +22,13 @@ pub(super) struct RoundTrip {
 #[inline(always)]
 pub(super) fn clamped(duration_ns: u32) -> u32 {
     duration_ns.clamp(1, MAX_TIMEOUT_NS)
+}
+
+/// How long `ack` says that it was held back, as far as timeouts allow for that anyway.
+#[inline(always)]
+pub(super) fn held_ns(ack: &Ack, tuning: &Tuning) -> u32 {
+    let units = ack.sack.map_or(0, |sack| sack.service_time);
+    (u32::from(units) * SERVICE_TIME_UNIT_NS).min(tuning.ack_delay_ns)
 }
 
 impl RoundTrip {

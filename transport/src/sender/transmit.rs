@@ -279,7 +279,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let (tenant, sent_packets) = (context.tenant, (context.next - first_psn) as u32);
         self.counters.tx_data_pkts += u64::from(sent_packets);
         context.note_departure(now);
-        if stalls && !peer.paths.is_between_bursts() {
+        if stalls && peer.paths.is_well_into_burst() {
             peer.paths.end_burst(tuning, &mut self.watches);
         }
         if stalls {

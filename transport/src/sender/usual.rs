@@ -5,6 +5,7 @@ use core::hint::cold_path;
 use super::context::{Context, Packet, Phase, Turn};
 use super::message::Place;
 use super::report::View;
+use super::round_trip::{clamped, held_ns};
 use super::{Outbox, Sender};
 use crate::storage::{Id, Storage};
 use crate::trace::Step;
@@ -78,7 +79,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             // The others have overtaken nothing, and their ACK was held back.
             if psn == answered {
                 let age_ns = packet.age_ns(now);
-                peer.round_trip.sample(age_ns);
+                peer.round_trip.sample(clamped(age_ns.saturating_sub(held_ns(ack, &self.tuning))));
                 context.saw_arrive_after(age_ns, packet);
             }
             psn = psn + 1;

@@ -35,6 +35,7 @@ pub const TUNING: Tuning = Tuning {
     ack_bytes: 16 << 10,
     paths: 64,
     burst_bytes: 0,
+    ack_awaits_pause: false,
     congestion: congestion::Config {
         algorithm: congestion::Algorithm::Nscc,
         path_selection: congestion::PathSelection::Mixed,

@@ -33,6 +33,28 @@ fn an_ack_that_is_held_back_goes_when_the_delay_is_changed() {
 }
 
 #[test]
+fn an_ack_awaits_a_pause_only_if_so_tuned_and_while_nothing_is_missing() {
+    // Packets come every 6 µs, and the first has its ACK at once.
+    let acks = |ack_awaits_pause, arrivals: [usize; 7]| {
+        let mut pair = Pair::new();
+        pair.receiver.tune(&Tuning { ack_delay_ns: 10_000, ack_awaits_pause, ..TUNING });
+        pair.drop_if(|_, _| true);
+        pair.send(10 * MTU);
+        pair.run_for(1);
+        for nth in arrivals {
+            pair.deliver(&pair.sent[nth].clone());
+            pair.run_for(6_000);
+        }
+        let before_the_pause = pair.receiver.counters().tx_acks;
+        pair.run_for(5_000);
+        (before_the_pause, pair.receiver.counters().tx_acks)
+    };
+    assert_eq!(acks(true, [0, 1, 2, 3, 4, 5, 6]), (1, 2));
+    assert_eq!(acks(false, [0, 1, 2, 3, 4, 5, 6]), (4, 4));
+    assert_eq!(acks(true, [0, 2, 3, 4, 5, 6, 7]), (4, 4));
+}
+
+#[test]
 fn contexts_that_die_together_are_given_up_a_few_at_a_time() {
     let mut pair = Pair::with_tables(40, 512);
     pair.drop_if(|_, _| true);
