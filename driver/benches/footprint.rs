@@ -12,7 +12,8 @@ use uenic::{Address, CompletionQueue, Device, Endpoint, EndpointConfig, Transpor
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
-const PEERS: u32 = 8192;
+/// As many as the fallback's tables have room for, since those are allocated whole.
+const PEERS: u32 = 16_384;
 const OPENINGS: usize = 21;
 /// Longer than an idle context stays open.
 const SETTLING: Duration = Duration::from_secs(2);

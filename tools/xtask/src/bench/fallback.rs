@@ -63,7 +63,7 @@ pub(super) fn footprint(report: &mut Report) -> Result<()> {
     for (what, pointer, target) in [
         ("opening a device, a queue and an endpoint, ms", "/open_ms", Target::None),
         ("their memory, KiB", "/open_kib", Target::None),
-        ("all memory over 8,192 idle peers, bytes", "/peer_bytes", Target::Under(1024.0)),
+        ("all memory over 16,384 idle peers, bytes", "/peer_bytes", Target::Under(1024.0)),
         ("share of a core while the application sleeps, %", "/sleeping", Target::Under(1.0)),
         ("the same while it waits on its queue, %", "/waiting", Target::Under(1.0)),
     ] {

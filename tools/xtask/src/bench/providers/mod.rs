@@ -90,7 +90,7 @@ const ROWS: [Row; 6] = {
             const { &[mean(Tcp, AtLeast(0.55)), mean(Rxd, AtLeast(4.0))] },
         ),
         row("1MiB-1%", LONG, 0.01, [150, 100, 12], const { &[mean(Tcp, AtLeast(2.0))] }),
-        row("1MiB-5%", LONG, 0.05, [100, 8, 4], const { &[mean(Tcp, AtLeast(10.0))] }),
+        row("1MiB-5%", LONG, 0.05, [100, 64, 4], const { &[mean(Tcp, AtLeast(10.0))] }),
         row(
             "64B-1%",
             (Latency, 64),
