@@ -82,6 +82,11 @@ impl<S: Storage, D: Datapath> Tracer for Wire<'_, S, D> {
 
 impl<S: Storage, D: Datapath> Outbox<Work> for Wire<'_, S, D> {
     #[inline(always)]
+    fn may_batch(&self) -> bool {
+        D::ROUTED
+    }
+
+    #[inline(always)]
     fn has_room(&mut self) -> bool {
         self.frames < D::BATCH && (self.had_room || self.datapath.can_transmit())
     }

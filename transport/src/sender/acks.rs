@@ -3,7 +3,7 @@
 use core::num::NonZeroU16;
 
 use super::context::{Context, Lane, Packet, PacketState, Phase};
-use super::round_trip::{clamped, held_ns};
+use super::round_trip::{clamped, without_pause};
 use super::{Sender, Stale};
 use crate::config::WINDOW_PSNS;
 use crate::storage::{Id, Storage};
@@ -150,7 +150,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         let Some(packet) = self.find_packet(id, psn) else { return };
         if self.packets[packet].state != PacketState::Arrived {
-            self.time_answer(now, packet, ack.retransmitted, held_ns(ack, &self.tuning));
+            self.time_answer(now, packet, ack.retransmitted, ack.sack);
         }
         if let Some(response) = response {
             self.messages[self.packets[packet].message].judge(response, guaranteed);
@@ -164,14 +164,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         now: Instant,
         id: Id<Packet>,
         answers_resend: bool,
-        held_ns: u32,
+        sack: Option<Sack>,
     ) {
         let packet = &self.packets[id];
         let context = &mut self.contexts[packet.context];
         let peer = &mut self.peers[context.peer];
         let elapsed_ns = packet.age_ns(now);
         if !packet.was_resent() {
-            peer.round_trip.sample(clamped(elapsed_ns.saturating_sub(held_ns)));
+            peer.round_trip.sample(without_pause(elapsed_ns, sack, &self.tuning));
         } else if answers_resend {
             context.saw_arrive(now, packet);
         } else if peer.echoes_resends || !peer.round_trip.is_measured() {

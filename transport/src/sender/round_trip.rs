@@ -2,7 +2,7 @@
 
 use crate::Tuning;
 use crate::config::{MAX_TIMEOUT_NS, backed_off};
-use crate::wire::pds::{Ack, SERVICE_TIME_UNIT_NS};
+use crate::wire::pds::{SERVICE_TIME_UNIT_NS, Sack};
 
 /// The first timeouts of a silence are tail-loss probes, which do not wait for the minimum.
 const PROBES: u8 = 2;
@@ -24,11 +24,14 @@ pub(super) fn clamped(duration_ns: u32) -> u32 {
     duration_ns.clamp(1, MAX_TIMEOUT_NS)
 }
 
-/// How long `ack` says that it was held back, as far as timeouts allow for that anyway.
+/// A packet's age at its ACK, without the pause that the ACK awaited. Timeouts allow for that apart.
 #[inline(always)]
-pub(super) fn held_ns(ack: &Ack, tuning: &Tuning) -> u32 {
-    let units = ack.sack.map_or(0, |sack| sack.service_time);
-    (u32::from(units) * SERVICE_TIME_UNIT_NS).min(tuning.ack_delay_ns)
+pub(super) fn without_pause(age_ns: u32, sack: Option<Sack>, tuning: &Tuning) -> u32 {
+    if !tuning.ack_awaits_pause {
+        return age_ns;
+    }
+    let held_ns = sack.map_or(0, |sack| u32::from(sack.service_time) * SERVICE_TIME_UNIT_NS);
+    age_ns.saturating_sub(held_ns.min(tuning.ack_delay_ns)).max(1)
 }
 
 impl RoundTrip {

@@ -92,7 +92,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let peer = &mut self.peers[self.contexts[id].peer];
         (peer.has_answered, peer.echoes_resends) =
             (true, peer.echoes_resends | header.retransmitted);
-        self.time_answer(now, packet, header.retransmitted, 0);
+        self.time_answer(now, packet, header.retransmitted, None);
         self.finish_packet(now, packet, outbox);
         self.finish_through(now, id, self.contexts[id].clear, outbox);
         self.contexts[id].cumulative = self.contexts[id].clear;

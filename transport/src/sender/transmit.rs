@@ -43,6 +43,13 @@ pub struct Bytes<'a, T> {
 
 /// What a sender acts through.
 pub trait Outbox<T>: Tracer {
+    /// Whether the tuning may have bursts, or ACKs that await a pause. A card's short way is spared
+    /// the question.
+    #[inline(always)]
+    fn may_batch(&self) -> bool {
+        true
+    }
+
     /// Whether to give it one more thing to send.
     fn has_room(&mut self) -> bool;
 
@@ -279,7 +286,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let (tenant, sent_packets) = (context.tenant, (context.next - first_psn) as u32);
         self.counters.tx_data_pkts += u64::from(sent_packets);
         context.note_departure(now);
-        if stalls && peer.paths.is_well_into_burst() {
+        if stalls && outbox.may_batch() && peer.paths.is_well_into_burst() {
             peer.paths.end_burst(tuning, &mut self.watches);
         }
         if stalls {

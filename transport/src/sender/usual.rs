@@ -5,7 +5,7 @@ use core::hint::cold_path;
 use super::context::{Context, Packet, Phase, Turn};
 use super::message::Place;
 use super::report::View;
-use super::round_trip::{clamped, held_ns};
+use super::round_trip::without_pause;
 use super::{Outbox, Sender};
 use crate::storage::{Id, Storage};
 use crate::trace::Step;
@@ -79,7 +79,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             // The others have overtaken nothing, and their ACK was held back.
             if psn == answered {
                 let age_ns = packet.age_ns(now);
-                peer.round_trip.sample(clamped(age_ns.saturating_sub(held_ns(ack, &self.tuning))));
+                peer.round_trip.sample(match outbox.may_batch() {
+                    true => without_pause(age_ns, ack.sack, &self.tuning),
+                    false => age_ns,
+                });
                 context.saw_arrive_after(age_ns, packet);
             }
             psn = psn + 1;
