@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
-use uenic::{Access, Request, Transport};
+use uenic::{Access, Matching, Request, Selector, Transport};
 
 use crate::node::content;
 use crate::rig::{FAULTY, Rig, Setup};
@@ -72,7 +72,7 @@ pub fn a_null_pointer_is_memory_only_if_it_has_no_bytes(setup: Setup) {
 
 pub fn peers_and_the_owner_see_each_others_writes_to_a_foreign_window(setup: Setup) {
     let rig = Rig::new(setup);
-    let (mut a, b) = rig.pair();
+    let (mut a, mut b) = rig.pair();
     let (peer, word) = (a.handle_for(&b), AtomicU64::new(0));
     let memory = ptr::slice_from_raw_parts_mut(word.as_ptr().cast(), size_of::<u64>());
     // SAFETY: the word outlives the window, and is an atomic.
@@ -81,11 +81,79 @@ pub fn peers_and_the_owner_see_each_others_writes_to_a_foreign_window(setup: Set
         let bytes = number.to_ne_bytes();
         a.endpoint.post(Request::write(&peer, &bytes, window.key(), 0), 0).unwrap();
         assert_eq!(a.next().result, Ok(()));
+        // A tenant's window is a copy, which each poll brings up to date both ways.
+        let mut catch_up = || {
+            if setup.backend.has_brokers() {
+                b.completions.progress().unwrap();
+            }
+        };
+        catch_up();
         assert_eq!(word.swap(!number, SeqCst), number);
+        catch_up();
 
         let buffer = a.buffer(size_of::<u64>());
         a.endpoint.post(Request::read(&peer, buffer, window.key(), 0), 0).unwrap();
         let read = a.next();
         assert_eq!((read.result, &read.buffer[..]), (Ok(()), &(!number).to_ne_bytes()[..]));
+    }
+}
+
+pub fn writes_and_reads_take_chains_of_foreign_memory(setup: Setup) {
+    const LEN: usize = 20_000;
+    let rig = Rig::new(setup);
+    let (mut a, mut b) = rig.pair();
+    let (peer, _back) = (a.handle_for(&b), b.handle_for(&a));
+    let (mut exposed, message, mut target) =
+        (vec![0; LEN + 1], content(1, LEN), vec![0xEE; LEN + 5]);
+    let (device, (head, tail)) = (a.device.clone(), target.split_at_mut(SKIPPED_BYTES));
+    // SAFETY: the vectors outlive the window and the completions, and are left alone until then.
+    let (window, [mut source, rest], [mut sink, end]) = unsafe {
+        let window = b.device.expose_foreign(&mut exposed[1..], Access::new().read().write());
+        let sources = [&message[..7], &message[7..]].map(|it| device.foreign_source(it).unwrap());
+        (window.unwrap(), sources, [head, tail].map(|it| device.foreign_buffer(it).unwrap()))
+    };
+    source.append(rest);
+    sink.set_len(SKIPPED_BYTES - 5);
+    sink.append(end);
+    for request in [
+        Request::write(&peer, source, window.key(), 0),
+        Request::read(&peer, sink, window.key(), 0),
+    ] {
+        a.endpoint.post(request, 0).unwrap();
+        assert_eq!(a.next().result, Ok(()));
+    }
+    rig.assert_quiet([&mut b]);
+    drop(window);
+    assert!(exposed[0] == 0 && exposed[1..] == message);
+    let (head, tail) = message.split_at(SKIPPED_BYTES - 5);
+    assert!(target == [head, &[0xEE; 5], tail].concat());
+}
+
+pub fn tagged_messages_of_any_length_cross_between_foreign_memory(setup: Setup) {
+    let rig = Rig::new(setup);
+    let config = rig.config().matching(Matching::default().overflow_buffers(4));
+    let [mut a, mut b] = [0, 1].map(|host| rig.node_with(host, Default::default(), &config));
+    let peer = a.handle_for(&b);
+    for (tag, len) in (1..).zip([100, 20_000, (1 << 20) + 9, (1 << 20) + 1]) {
+        let (message, mut target) = (content(tag, len), vec![0xEE; len + 7]);
+        // SAFETY: both vectors outlive the completions, and are left alone until then.
+        let (source, sink) = unsafe {
+            (a.device.foreign_source(&message[..]), b.device.foreign_buffer(&mut target[..]))
+        };
+        b.endpoint.post(Request::receive_matching(sink.unwrap(), Selector::tag(tag)), tag).unwrap();
+        a.endpoint.post(Request::send(&peer, source.unwrap()).tag(tag), tag).unwrap();
+        let mut done = Vec::new();
+        rig.until("both ends have completed", || {
+            done.extend(
+                [&mut a, &mut b]
+                    .map(|node| node.completions.poll().unwrap().next())
+                    .into_iter()
+                    .flatten()
+                    .map(|it| it.result),
+            );
+            done.len() == 2
+        });
+        assert_eq!(done, [Ok(()); 2]);
+        assert!(target == [&message[..], &[0xEE; 7]].concat(), "{len} bytes");
     }
 }

@@ -101,6 +101,10 @@ backends! {
     vfio_user: VfioUser => everywhere beyond_sends on_the_host in_real_time on_live_cards with_offload;
     udp_standard: UdpStandard => everywhere beyond_sends in_real_time;
     udp_per_process: UdpPerProcess => everywhere beyond_sends on_the_host in_real_time;
+    broker_vfio_user: BrokerVfioUser => everywhere beyond_sends on_the_host in_real_time on_live_cards with_offload;
+    broker_udp: BrokerUdp => everywhere beyond_sends in_real_time;
+    broker_sim: BrokerSim => in_brief in_real_time on_live_cards;
+    broker_offload_off: BrokerOffloadOff => in_brief in_real_time on_live_cards;
 }
 
 backends! {

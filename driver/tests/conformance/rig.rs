@@ -1,6 +1,6 @@
 //! Devices of one back end, and the network between them, which a test can break and watch.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,6 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
+use uenic::broker::Broker;
+use uenic::policy::{Admin, JobSpec, Settings};
 use uenic::sim::{Fabric, FabricBuilder, Faults, PacketKind, Server};
 use uenic::{Device, EndpointConfig, JobKeys, Offload, Options, Transport};
 
@@ -46,6 +48,12 @@ pub enum Backend {
     UdpPerProcess,
     UdpIpv6Standard,
     UdpIpv6PerProcess,
+    /// Each host is a tenant of a broker, which holds a card of a live fabric.
+    BrokerSim,
+    /// The same for a broker on `LiveOffloadOff`, on `VfioUser` and on `UdpStandard`.
+    BrokerOffloadOff,
+    BrokerVfioUser,
+    BrokerUdp,
     /// These are the same as without `Keyed`, with every job in a secure domain.
     KeyedSim,
     KeyedSimCardToHost,
@@ -70,22 +78,32 @@ impl Backend {
         }
     }
 
-    pub fn has_virtual_time(self) -> bool {
-        !matches!(
-            self.in_clear(),
-            Self::LiveOffloadOff
-                | Self::VfioUser
-                | Self::UdpStandard
-                | Self::UdpPerProcess
-                | Self::UdpIpv6Standard
-                | Self::UdpIpv6PerProcess
+    pub fn has_brokers(self) -> bool {
+        matches!(
+            self,
+            Self::BrokerSim | Self::BrokerOffloadOff | Self::BrokerVfioUser | Self::BrokerUdp
         )
+    }
+
+    pub fn has_virtual_time(self) -> bool {
+        !self.has_brokers()
+            && !matches!(
+                self.in_clear(),
+                Self::LiveOffloadOff
+                    | Self::VfioUser
+                    | Self::UdpStandard
+                    | Self::UdpPerProcess
+                    | Self::UdpIpv6Standard
+                    | Self::UdpIpv6PerProcess
+            )
     }
 
     fn offload(self, host: usize) -> Offload {
         match (self, host) {
             (Self::Sim | Self::Image | Self::SmallImage | Self::VfioUser, _) => Offload::On,
-            (Self::SimIpv6 | Self::ImageIpv6, _) => Offload::On,
+            (Self::SimIpv6 | Self::ImageIpv6 | Self::BrokerSim | Self::BrokerVfioUser, _) => {
+                Offload::On
+            }
             (Self::SimCardToHost | Self::ImageToHost, 0) | (Self::SimHostToCard, 1..) => {
                 Offload::On
             }
@@ -156,6 +174,7 @@ fn image() -> Vec<u8> {
 pub struct Rig {
     pub setup: Setup,
     pub seed: u64,
+    brokers: [RefCell<Option<(Broker, TempDir)>>; HOSTS],
     network: Network,
     /// A host with per-process ports keeps them when it is opened again.
     ports: [Cell<u16>; HOSTS],
@@ -177,27 +196,29 @@ impl Rig {
         let setup = Setup { backend: setup.backend.in_clear(), ..setup };
         let builder = Fabric::builder().seed(seed).cards(HOSTS);
         let network = match setup.backend {
-            Backend::UdpStandard | Backend::UdpPerProcess => {
+            Backend::UdpStandard | Backend::UdpPerProcess | Backend::BrokerUdp => {
                 Network::Relay(Relay::start(seed, false))
             }
             Backend::UdpIpv6Standard | Backend::UdpIpv6PerProcess => {
                 Network::Relay(Relay::start(seed, true))
             }
-            Backend::VfioUser => {
+            Backend::VfioUser | Backend::BrokerVfioUser => {
                 let (fabric, sockets) = (builder.live().build().unwrap(), TempDir::new().unwrap());
                 let serve = |card| fabric.serve(card, sockets.path().join(format!("{card}")));
                 let _servers = (0..HOSTS).map(|card| serve(card).unwrap()).collect();
                 Network::Served { _servers, sockets, fabric }
             }
-            Backend::LiveOffloadOff => Network::Fabric(builder.live().build().unwrap()),
+            Backend::LiveOffloadOff | Backend::BrokerSim | Backend::BrokerOffloadOff => {
+                Network::Fabric(builder.live().build().unwrap())
+            }
             Backend::Image | Backend::ImageToHost => stepped(builder.firmware(image())),
             Backend::SmallImage => stepped(builder.firmware(image()).memory_bytes(256 << 10)),
             Backend::SimIpv6 | Backend::SimIpv6OffloadOff => stepped(builder.ipv6()),
             Backend::ImageIpv6 => stepped(builder.firmware(image()).ipv6()),
             _ => stepped(builder),
         };
-        let (ports, started) = (Default::default(), Instant::now());
-        let rig = Self { setup, seed, network, ports, started, onlooker };
+        let ((brokers, ports), started) = (Default::default(), Instant::now());
+        let rig = Self { setup, seed, brokers, network, ports, started, onlooker };
         match &rig.network {
             _ if rig.onlooker.is_none() => {}
             Network::Relay(relay) => relay.state().onlooker = rig.onlooker.clone(),
@@ -236,7 +257,11 @@ impl Rig {
         keys: Option<JobKeys>,
     ) -> Node {
         let offload = self.setup.backend.offload(host);
-        let device = self.open(host, &options.offload(offload)).unwrap();
+        let options = options.offload(offload);
+        let device = match self.setup.backend.has_brokers() {
+            true => self.open_as_tenant(host, &options).unwrap(),
+            false => self.open(host, &options).unwrap(),
+        };
         assert_eq!(device.info().offload, offload == Offload::On);
         keys.inspect(|keys| device.set_keys(keys).unwrap());
         let public_ip = match &self.network {
@@ -249,6 +274,18 @@ impl Rig {
         Node::new(device, public_ip, config)
     }
 
+    /// The host gets a new broker each time, since most options are the broker's.
+    fn open_as_tenant(&self, host: usize, options: &Options) -> uenic::Result<Device> {
+        drop(self.brokers[host].take());
+        let (device, folder) = (self.open(host, options)?, TempDir::new().unwrap());
+        let (job, settings) = (device.info().job, Settings::new(folder.path().join("state.json")));
+        let broker = Broker::start(device, folder.path(), &settings)?;
+        Admin::open(&broker.name())?.create_job(JobSpec::new(job))?;
+        let tenant = Device::open_with(&broker.name(), options);
+        self.brokers[host].replace(Some((broker, folder)));
+        tenant
+    }
+
     fn open(&self, host: usize, options: &Options) -> uenic::Result<Device> {
         let name = match &self.network {
             Network::Fabric(fabric) => return fabric.open_with(host, options),
@@ -258,7 +295,7 @@ impl Rig {
             Network::Relay(relay)
                 if matches!(
                     self.setup.backend,
-                    Backend::UdpStandard | Backend::UdpIpv6Standard
+                    Backend::UdpStandard | Backend::UdpIpv6Standard | Backend::BrokerUdp
                 ) =>
             {
                 format!("udp:{}", relay.real_ip(host))
