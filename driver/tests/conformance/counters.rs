@@ -51,7 +51,8 @@ pub fn counters_add_up_on_a_faulty_network(setup: Setup) {
         assert!(end.retrans_pkts > packets / 20 && end.retrans_bytes >= 8 * end.retrans_pkts);
         let drops =
             [end.rx_malformed, end.rx_bad_crc, end.rx_foreign, end.rx_stale, end.rx_raw_no_buffer];
-        assert_eq!(end.rx_drops, drops.iter().sum::<u64>());
+        let refusals = [end.rx_no_key, end.rx_altered, end.rx_replayed, end.rx_wrong_domain];
+        assert_eq!(end.rx_drops, drops.iter().chain(&refusals).sum::<u64>());
         let kinds = [end.tx_data_pkts, end.retrans_pkts, end.tx_acks, end.tx_nacks, end.tx_control];
         // The rest is ARP.
         assert!((0..20).contains(&(end.tx_pkts - kinds.iter().sum::<u64>())));
@@ -59,7 +60,7 @@ pub fn counters_add_up_on_a_faulty_network(setup: Setup) {
         assert!(end.rx_pkts >= packets + end.rx_acks + end.rx_bad_crc);
         assert!(end.rx_duplicate > 0 && end.rx_out_of_order > 0);
     }
-    let bad_crcs = ends[0].rx_bad_crc + ends[1].rx_bad_crc;
+    let bad_crcs = ends.iter().map(|end| end.rx_bad_crc + end.rx_altered).sum();
     // A corrupted packet may also be duplicated.
     assert!((1..=2 * rig.damage().corrupted).contains(&bad_crcs));
 }

@@ -1,5 +1,6 @@
 //! A job with keys. The rig's [onlooker](crate::onlooker) checks every packet of each case besides.
 
+use std::collections::HashSet;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -29,20 +30,21 @@ fn all(mut tap: Tap<CapturedFrame>) -> Vec<CapturedFrame> {
 
 pub fn a_capture_shows_no_payload(setup: Setup) {
     const BYTES: usize = 4000;
+    // No header holds this by chance.
+    const NUMBER: u64 = 0x5EC2_E7C0_FFEE_D00D;
     // How many of its words each end's capture shows, of the message that goes each way.
     let shown_words = |rig: Rig| {
         let (mut a, mut b) = rig.pair();
         let taps = [&a, &b].map(|node| node.device.manager().capture(None).unwrap());
-        a.deliver(&mut b, 1, BYTES);
-        b.deliver(&mut a, 1, BYTES);
+        a.deliver(&mut b, NUMBER, BYTES);
+        b.deliver(&mut a, NUMBER, BYTES);
         rig.pause(Duration::from_millis(1));
-        let message = content(1, BYTES);
+        let message = content(NUMBER, BYTES);
         taps.map(all).map(|frames| {
             [true, false].map(|is_outbound| {
                 let going = || frames.iter().filter(|frame| frame.is_outbound == is_outbound);
                 assert!(going().any(|frame| frame.bytes.len() > BYTES), "the message is missing");
-                let words: std::collections::HashSet<_> =
-                    going().flat_map(|frame| frame.bytes.windows(8)).collect();
+                let words: HashSet<_> = going().flat_map(|frame| frame.bytes.windows(8)).collect();
                 message.chunks(8).filter(|word| words.contains(word)).count()
             })
         })
@@ -184,7 +186,11 @@ pub fn no_register_or_retained_word_shows_a_key(setup: Setup) {
     a.device.set_keys(&keys(ROTATION[0])).unwrap();
     a.deliver(&mut b, 1, 100);
     let mut bar = vec![0; BAR_BYTES as usize / 4];
-    a.device.manager().read_registers(0, &mut bar).unwrap();
+    // The pages for MSI-X are the kernel's.
+    for part in [0..0x2000, 0x4000..BAR_BYTES as usize] {
+        let words = &mut bar[part.start / 4..part.end / 4];
+        a.device.manager().read_registers(part.start as u32, words).unwrap();
+    }
     assert_eq!(bar[uenic_regs::tss_jobs::OFFSET as usize / 4], a.device.info().job + 1);
     for &word in KEYS.as_flattened().as_chunks().0 {
         assert!(

@@ -57,6 +57,27 @@ macro_rules! in_brief {
     };
 }
 
+/// With `in_brief`, these send every kind of packet, each of which must stay in its secure domain.
+macro_rules! each_kind_of_packet {
+    ($attributes:tt) => {
+        cases! {
+            $attributes
+            [rud srd] counters::counters_add_up_on_a_faulty_network,
+            [rud srd] races::a_lost_first_ack_causes_a_resend_but_one_delivery,
+            [srd] receives::a_send_waits_for_a_receive_to_be_posted,
+            [rud] teardown::dropping_the_sender_midway_aborts_the_receive,
+            [rud] teardown::dropping_the_receiver_midway_fails_the_send,
+            [rud] floods::a_sender_that_is_held_back_still_delivers_an_earlier_long_message,
+            [rud] long_messages::long_messages_wait_at_the_sender_and_land_in_any_order,
+            [rod srd] one_sided::ends_with_different_mtus_read_from_each_other,
+            [rud rudi] one_sided::a_path_that_drops_full_packets_says_so_and_carries_short_ones,
+            [rud rod] atomics::fetch_and_adds_from_two_hosts_return_each_value_once_on_a_faulty_network,
+            [rod] modes::messages_arrive_in_order_on_a_faulty_network_while_receives_run_out,
+            [rud rod srd] modes::a_restarted_peer_gets_nothing_of_its_predecessors_and_is_reachable_again,
+        }
+    };
+}
+
 /// What a job with keys must do besides.
 macro_rules! with_keys {
     ($attributes:tt) => {
@@ -85,12 +106,12 @@ macro_rules! with_keys_on_cards {
 
 backends! {
     {}
-    keyed_sim: KeyedSim => everywhere beyond_sends on_the_host with_keys with_keys_on_cards;
+    keyed_sim: KeyedSim => in_brief each_kind_of_packet with_keys with_keys_on_cards;
     keyed_sim_card_to_host: KeyedSimCardToHost => in_brief with_keys with_keys_on_cards;
     keyed_sim_host_to_card: KeyedSimHostToCard => in_brief with_keys;
     keyed_sim_ipv6: KeyedSimIpv6 => in_brief with_keys;
     keyed_udp_standard: KeyedUdpStandard => with_keys;
-    keyed_udp_per_process: KeyedUdpPerProcess => everywhere beyond_sends on_the_host with_keys;
+    keyed_udp_per_process: KeyedUdpPerProcess => in_brief each_kind_of_packet with_keys;
     sim: Sim => everywhere beyond_sends on_the_host on_the_simulator with_offload;
     sim_offload_off: SimOffloadOff => everywhere beyond_sends on_the_host on_the_simulator;
     sim_card_to_host: SimCardToHost => everywhere beyond_sends on_the_host on_the_simulator;

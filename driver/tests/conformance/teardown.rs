@@ -161,10 +161,13 @@ pub fn dropping_an_endpoint_flushes_its_work(setup: Setup) {
 /// Starts a long message, and lets no more than its first packets through. Returns its length.
 fn send_part_of_a_message(rig: &Rig, a: &mut Node, to_b: &AddressHandle, b: &mut Node) -> usize {
     let len = 600 * a.mtu();
-    let ((acks, count_acks), (_, data)) = (shared_tally(), shared_tally());
+    let ((acks, count_acks), mut first) = (shared_tally(), Vec::new());
     rig.drop_if(move |packet| {
         count_acks.count_if(packet.kind == PacketKind::Ack);
-        data.count_if(!packet.payload.is_empty()) && data.get() > 40
+        // They are known by their bytes, since a secure context has them all sent twice.
+        let Some(&start) = packet.payload.first_chunk::<8>() else { return false };
+        first.extend((first.len() < 40).then_some(start));
+        !first.contains(&start)
     });
     b.receive(5, len);
     a.send(to_b, 1, len);

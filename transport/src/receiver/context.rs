@@ -30,6 +30,8 @@ const EVICTION_REQUESTS: u8 = 6;
 const CLOSE_GRACE_NS: u64 = 1_000_000_000;
 /// How often a draining target asks an initiator that already has all its ACKs.
 const COURTESY_REQUESTS: u8 = 3;
+/// How long a secure context waits for its first packet: two of the longest round trips.
+const PENDING_NS: u64 = 4 * PACKET_LIFETIME_NS;
 /// For 2^this nanoseconds, all the SYNs of one secure context are assigned the same first PSN. That
 /// is over before a context which has closed meanwhile is forgotten.
 const ASSIGNMENT_NS_LOG2: u32 = 27;
@@ -43,6 +45,8 @@ pub(super) struct Context {
     pub(super) start: Psn,
     pub(super) ordered: bool,
     pub(super) retired: bool,
+    /// It is secure, and no packet has come with the PSNs that it has assigned.
+    is_pending: bool,
     /// It is open and unordered, has had a packet without SYN, and holds no refusal. This may be
     /// clear although all that is so.
     pub(super) is_usual: bool,
@@ -88,7 +92,8 @@ impl Context {
     }
 
     pub(super) fn free_at(&self) -> Instant {
-        self.last_syn_by.unwrap_or(self.heard_at + (OPENING_LIMIT_NS + PACKET_LIFETIME_NS))
+        let syns_last_ns = if self.is_pending { 0 } else { OPENING_LIMIT_NS + PACKET_LIFETIME_NS };
+        self.last_syn_by.unwrap_or(self.heard_at + syns_last_ns)
     }
 }
 
@@ -134,6 +139,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         };
         let context = &mut self.contexts[id];
         (context.origin, context.heard_at, context.is_usual) = (*origin, now, false);
+        context.is_pending = false;
         Ok(id)
     }
 
@@ -192,7 +198,9 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             None if !may_open => return Err(NoContext(NackCode::INVALID_SYN)),
             None => {}
         }
+        let is_pending = origin.peer.domain != 0;
         let context = Context {
+            is_pending,
             origin: *origin,
             heard_at: now,
             initiator_id,
@@ -206,7 +214,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let id = self.contexts.insert(context).ok_or(NoContext(NackCode::NO_CONTEXT))?;
         self.unconfirmed_contexts += 1;
         self.context_index.insert(key, id);
-        self.wake_by(id, if self.draining { now } else { now + self.patience_ns });
+        self.wake_by(id, if self.draining || is_pending { now } else { now + self.patience_ns });
         self.open_contexts += 1;
         self.counters.contexts_opened += 1;
         Ok(id)
@@ -221,6 +229,13 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let context = &mut self.contexts[id];
         if context.retired {
             return self.free_when_safe(now, id);
+        }
+        if context.is_pending {
+            let expiry = context.heard_at + PENDING_NS;
+            return match now < expiry && !self.draining {
+                true => self.wake_by(id, expiry),
+                false => self.retire(now, id, inbox),
+            };
         }
         let ask_from = context.heard_at + self.patience_ns;
         if now < ask_from && !self.draining && !context.is_unwanted {

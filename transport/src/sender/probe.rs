@@ -58,7 +58,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             return outbox.send(
                 route,
                 &header,
-                Semantic::Request(&Heading::default(), whole),
+                Semantic::Request(&Heading::no_op(context.job), whole),
                 None,
             );
         }

@@ -58,6 +58,14 @@ impl Heading {
         }
     }
 
+    /// That of a no-op for no endpoint in particular, which names a job only to stay in its domain.
+    #[inline(always)]
+    pub fn no_op(job: u32) -> Self {
+        let mut flags = RequestFlags(0);
+        flags.set_relative(true);
+        Self { flags_and_id: word(flags.0, 0), job: JobWord::pack(0, job), ..Self::default() }
+    }
+
     /// The length of the whole message.
     #[inline(always)]
     pub fn message_bytes(&self) -> u32 {
