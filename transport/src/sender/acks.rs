@@ -273,6 +273,7 @@ mod tests {
             min_probe_ns: 0,
             min_loss_age_ns: 0,
             ack_delay_ns: 0,
+            ack_awaits_pause: false,
             ack_bytes: 4096,
             paths: 1,
             burst_bytes: 0,
