@@ -112,10 +112,14 @@ impl ServiceArgs {
 
     /// Hands the timeout to the device, which can tell why a peer is silent.
     pub fn with_deadlines(&self, options: Options) -> Options {
-        match self.timeout {
-            Some(timeout) => options.unreachable_after(timeout).unresponsive_after(timeout),
-            None => options,
-        }
+        with_deadlines(options, self.timeout)
+    }
+}
+
+pub fn with_deadlines(options: Options, timeout: Option<Duration>) -> Options {
+    match timeout {
+        Some(timeout) => options.unreachable_after(timeout).unresponsive_after(timeout),
+        None => options,
     }
 }
 

@@ -29,11 +29,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Twice as long as a peer goes on resending by default.
+    pub const JOB_REST: Duration = Duration::from_secs(120);
+
     /// Keeps jobs, limits and partitions in the file `state`. Brokers whose files are in one folder
     /// share the limits for every device, in `every-device.json` there.
     pub fn new(state: impl Into<PathBuf>) -> Self {
-        let job_rest = Duration::from_secs(120);
-        Self { state: state.into(), partitions: None, manager: None, job_rest }
+        Self { state: state.into(), partitions: None, manager: None, job_rest: Self::JOB_REST }
     }
 
     /// Reads the partitions from `file` at the start. If it is missing, all are closed.
@@ -46,8 +48,7 @@ impl Settings {
         Self { manager: Some(ip), ..self }
     }
 
-    /// How long the id of a destroyed job is refused. By default two minutes, which is twice as
-    /// long as a peer goes on resending.
+    /// How long the id of a destroyed job is refused. By default [`JOB_REST`](Self::JOB_REST).
     pub fn job_rest(self, job_rest: Duration) -> Self {
         Self { job_rest, ..self }
     }

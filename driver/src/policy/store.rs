@@ -2,12 +2,13 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::jobs::ROOT;
 use crate::{Error, Result};
 
 /// Rises with any change that an older broker would misread.
@@ -65,11 +66,18 @@ impl Store {
     /// The default if there is no file.
     pub(crate) fn load<T: DeserializeOwned + Default>(&self) -> Result<T> {
         let mut bytes = Vec::new();
-        let read = |file: File| file.take(LONGEST_FILE_BYTES).read_to_end(&mut bytes);
-        match File::open(&self.0).and_then(read) {
+        let read = |file: File| {
+            (&file).take(LONGEST_FILE_BYTES).read_to_end(&mut bytes).and_then(|_| file.metadata())
+        };
+        let file = match File::open(&self.0).and_then(read) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(T::default()),
             read => read.map_err(Error::os(format!("read {}", self.0.display())))?,
         };
+        let is_ours = [ROOT, rustix::process::geteuid().as_raw()].contains(&file.uid());
+        if !is_ours || file.mode() & 0o002 != 0 {
+            let remedy = "check what it holds, then chown it to the broker's user, with mode 0600";
+            return Err(self.unusable("another user can write to this file".into(), remedy));
+        }
         // Not serde's own text, which can quote a key.
         let damaged = |error: serde_json::Error| {
             let (line, column) = (error.line(), error.column());

@@ -145,6 +145,11 @@ impl Pinger {
                 (None, Some((at, len))) if has_timed_out || waited >= at + WAIT_AFTER_MISMATCH => {
                     bail!("{peer} echoed {len} bytes that differ from the {} sent", expected.len())
                 }
+                // A broker's device has deadlines of its own, which may be longer.
+                _ if has_timed_out && returned.is_none() => bail!(
+                    "timed out: {peer} has not taken the message within {:?}",
+                    service.patience()
+                ),
                 _ => ensure!(
                     !has_timed_out,
                     "timed out: {peer} answers, but sent no echo within {:?}; is it running \

@@ -13,10 +13,11 @@ use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use uenic::broker::Broker;
 use uenic::policy::Settings;
 
-use crate::device::{self, DeviceArgs};
+use crate::device::{self, DeviceArgs, with_deadlines};
 use crate::{Global, interrupt, output, units};
 
 #[derive(Args)]
+#[command(mut_arg("job", |job| job.hide(true)))]
 pub struct ServeArgs {
     /// Where its sockets appear; made if missing. Clients name it as broker:DIR
     dir: PathBuf,
@@ -30,7 +31,12 @@ pub struct ServeArgs {
     /// The port that SELF stands for in a partition file
     #[arg(long, value_name = "IP")]
     manager: Option<IpAddr>,
-    /// How long the id of a destroyed job is refused [default: 2m]
+    /// The longest silence of a peer to bear, for all tenants [default: 10s until it has answered,
+    /// then 60s]
+    #[arg(long, value_name = "TIME", value_parser = units::positive_duration)]
+    timeout: Option<Duration>,
+    /// How long the id of a destroyed job is refused [default: 2m, or twice the timeout if that is
+    /// longer]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     job_rest: Option<Duration>,
     #[command(flatten)]
@@ -46,7 +52,8 @@ impl ServeArgs {
         if let Some(ip) = self.manager {
             settings = settings.manager(ip);
         }
-        if let Some(rest) = self.job_rest {
+        let twice_timeout = self.timeout.map(|timeout| Settings::JOB_REST.max(2 * timeout));
+        if let Some(rest) = self.job_rest.or(twice_timeout) {
             settings = settings.job_rest(rest);
         }
         settings
@@ -61,7 +68,7 @@ pub fn run(global: &Global, args: &ServeArgs) -> Result<()> {
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
         .context("could not raise the limit on open files")?;
 
-    let device = device::open(global, &args.device.options())?;
+    let device = device::open(global, &with_deadlines(args.device.options(), args.timeout))?;
     let name = device.info().name;
     let broker = Broker::start(device, &args.dir, &args.settings())?;
     if let Some(warning) = broker.warning() {

@@ -94,6 +94,14 @@ fn the_file_is_whole_at_every_moment() {
 }
 
 #[test]
+fn a_file_that_anyone_can_write_is_not_believed() {
+    let host = Host::new();
+    drop(host.start(CARD));
+    fs::set_permissions(host.path("0000:03:00.0.json"), fs::Permissions::from_mode(0o666)).unwrap();
+    assert_refused(Policy::open(&host.settings(CARD), CARD), "another user can write to this file");
+}
+
+#[test]
 fn two_brokers_cannot_have_one_file() {
     let host = Host::new();
     let _first = host.start(CARD);

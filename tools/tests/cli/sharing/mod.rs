@@ -118,6 +118,18 @@ fn the_units_command_starts_a_broker_that_tells_systemd_and_stops_cleanly() {
 }
 
 #[test]
+fn the_brokers_timeout_is_its_tenants_and_a_long_one_lengthens_an_ids_rest() {
+    let folder = Folder::new();
+    let (hasty, patient) =
+        (Node::new(&folder, "--timeout 50ms"), Node::new(&folder, "--timeout 1h"));
+    hasty.run("job create 1").succeeds();
+    hasty.run(&format!("ping {} --timeout 5", loopback())).fails("never answered");
+    patient.run("job create 1").succeeds();
+    patient.run("job destroy 1").succeeds();
+    assert!(patient.json("job list")["resting"][0]["seconds"].as_u64() > Some(3600));
+}
+
+#[test]
 fn with_no_broker_the_commands_say_so() {
     let folder = Folder::new();
     for args in ["job list", "job create 1", "job run 1 -- true", "limit show", "partition list"] {
