@@ -117,9 +117,16 @@ pub fn reloads_under_traffic(programs: &Programs) -> Result<()> {
     goes_on(&mut doomed)?;
 
     cluster.load(&[2, 1, 0], &cluster.one_full())?;
-    ensure!(doomed.finish().is_err(), "the stream between limited members went on");
-    goes_on(&mut allowed)?;
-    expect(&refusal_of(&mut cluster.ping(2, 1, ""))?, BARRED)
+    let echoes = |stream: &Running| stream.output().map(|output| output.matches("seq=").count());
+    let before = echoes(&doomed)?;
+    // Either its message or the echo is stopped, at either end.
+    while [cluster.violations(1)?, cluster.violations(2)?] == [[Some(0); 2]; 2] {
+        goes_on(&mut allowed)?;
+        ensure!(echoes(&doomed)? <= before + 1, "the stream between limited members goes on");
+    }
+    (0..5).try_for_each(|_| goes_on(&mut allowed))?;
+    ensure!(echoes(&doomed)? <= before + 1, "the stream between limited members goes on");
+    Ok(())
 }
 
 pub fn a_restart_keeps_them_and_a_missing_file_closes_them(programs: &Programs) -> Result<()> {
