@@ -103,14 +103,15 @@ impl Device {
         self.shared.check();
         self.shared.healthy()?;
         self.shared.nic.cipher().ok_or_else(|| {
-            let remedy = match self.shared.nic.registers() {
-                Some(_) => "with offload off, the host encrypts for it",
-                None => "under a broker, give the keys to `uenic job create`",
-            };
-            Error::Unsupported(format!(
-                "{} has no encryption, and a job with keys is never sent in clear; {remedy}",
-                self.info().name
-            ))
+            let name = self.info().name;
+            Error::Unsupported(match self.shared.nic.registers() {
+                Some(_) => format!(
+                    "{name} has no encryption, and a job with keys is never sent in clear; with offload off, the host encrypts for it"
+                ),
+                None => format!(
+                    "{name}: a tenant cannot set its job's keys; give them to `uenic job create` or `uenic job rekey`"
+                ),
+            })
         })
     }
 }

@@ -1,7 +1,9 @@
 //! What cannot have keys says so, and sends nothing.
 
+use uenic::broker::Broker;
+use uenic::policy::{Admin, JobSpec, Settings};
 use uenic::sim::{Fabric, FabricBuilder};
-use uenic::{EndpointConfig, Error, Offload, Options, Transport};
+use uenic::{Device, EndpointConfig, Error, Offload, Options, Transport};
 use uenic_regs::tss_jobs;
 
 use crate::node::Node;
@@ -24,6 +26,32 @@ fn a_card_without_encryption_refuses_keys_unless_its_host_does_the_work() {
         Node::new(device, fabric.ip(card), &EndpointConfig::new(Transport::Rud))
     });
     a.deliver(&mut b, 1, 10_000);
+}
+
+#[test]
+fn a_broker_of_a_card_without_encryption_neither_makes_nor_revives_a_keyed_job() {
+    let folder = tempfile::tempdir().unwrap();
+    let serve = |builder: FabricBuilder| {
+        let (device, settings) = (built(builder.live()).open(0), folder.path().join("state.json"));
+        let broker =
+            Broker::start(device.unwrap(), folder.path(), &Settings::new(settings)).unwrap();
+        (Admin::open(&broker.name()).unwrap(), broker)
+    };
+    let open =
+        |broker: &Broker, job| Device::open_with(&broker.name(), &Options::default().job(job));
+    let (admin, broker) = serve(Fabric::builder());
+    admin.create_job(JobSpec::new(7).keys(keys("OLD"))).unwrap();
+    let error = open(&broker, 7).unwrap().set_keys(&keys("NEW")).unwrap_err().to_string();
+    assert!(error.contains("uenic job"), "{error}");
+    drop(broker);
+
+    let (admin, broker) = serve(Fabric::builder().without_encryption());
+    let made = admin.create_job(JobSpec::new(8).keys(keys("OLD")));
+    for error in [made.unwrap_err(), open(&broker, 7).unwrap_err()] {
+        assert!(error.to_string().contains("has no encryption"), "{error}");
+    }
+    assert_eq!(admin.jobs().unwrap().jobs.len(), 1);
+    assert!(open(&broker, 8).is_err());
 }
 
 #[test]
@@ -74,8 +102,7 @@ fn keys_come_before_endpoints_and_rule_out_absolute_addresses() {
 #[test]
 fn a_cards_next_owner_finds_no_domain() {
     let fabric = built(Fabric::builder());
-    let first_job =
-        |device: uenic::Device| device.manager().read_register(tss_jobs::OFFSET).unwrap();
+    let first_job = |device: Device| device.manager().read_register(tss_jobs::OFFSET).unwrap();
     let device = fabric.open(0).unwrap();
     device.set_keys(&keys("OLD")).unwrap();
     assert_ne!(first_job(device), 0);

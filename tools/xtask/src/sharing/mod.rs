@@ -3,6 +3,7 @@
 mod commands;
 mod deaths;
 mod isolation;
+mod keys;
 mod limits;
 mod partitions;
 pub mod site;
@@ -42,6 +43,11 @@ pub fn run_as_root(uenic: &Path, tenant: &Path, filter: &str) -> Result<()> {
     };
     for medium in [Medium::Cards, Medium::RawQueues, Medium::Sockets] {
         case(&format!("an intruder gets nowhere, on {medium:?}"), &|it| isolation::run(it, medium));
+    }
+    for medium in [Medium::Cards, Medium::Sockets] {
+        case(&format!("keys change and outlast a broker, on {medium:?}"), &|it| {
+            keys::change_and_outlast_a_broker(it, medium)
+        });
     }
     case("1,000 killed tenants leave nothing", &deaths::tenants_are_killed);
     case("a dead or stopped broker gives errors", &deaths::the_broker_dies);
