@@ -19,7 +19,7 @@ impl Admin {
     pub fn open(device: &str) -> Result<Self> {
         Self::find(device)?.ok_or_else(|| Error::NotFound {
             device: device.into(),
-            cause: "no broker serves it".into(),
+            cause: "this name leads to no broker".into(),
             remedy: "start one with `uenic serve DIR`, and name it as broker:DIR".into(),
         })
     }

@@ -86,7 +86,7 @@ impl Policy {
         Ok(Value::Null)
     }
 
-    /// Answers a user who is no administrator: he changes nothing, and sees only his own.
+    /// Answers a user who is no administrator: nothing changes, and nothing of others is shown.
     pub(crate) fn tell(&mut self, order: &Order, user: u32, now: Duration) -> Result<Value> {
         self.refresh();
         let mut jobs = self.jobs_report(now);
@@ -120,7 +120,8 @@ impl Policy {
     }
 
     fn commit(&mut self, next: State, enforce: Enforce) -> Result<()> {
-        self.store.save(&next)?;
+        // It may have failed after the new file took its place.
+        self.store.save(&next).inspect_err(|_| _ = self.store.save(&self.rules.own))?;
         let former = std::mem::replace(&mut self.rules.own, next);
         enforce(self).inspect_err(|_| self.restore(former, enforce))
     }

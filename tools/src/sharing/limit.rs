@@ -52,7 +52,7 @@ pub fn run(global: &Global, command: &Command) -> Result<()> {
     let device = &report.device;
     let mut lines: Vec<_> = report.groups.iter().flat_map(|group| lines(device, group)).collect();
     if let Some(group) = only.filter(|_| lines.is_empty()) {
-        lines.push(format!("{group} has no limit, and holds nothing"));
+        lines.push(format!("{group} has no limit and no process, or is not yours to see"));
     }
     let groups: Vec<_> = report.groups.iter().map(to_json).collect();
     global.report(&json!({ "device": device, "groups": groups }), &lines)

@@ -19,7 +19,7 @@ fn a_job_is_open_to_its_users_its_creator_and_root() {
 }
 
 #[test]
-fn a_tenant_changes_nothing_and_sees_only_his_own() {
+fn a_tenant_changes_nothing_and_sees_nothing_of_others() {
     let host = Host::new();
     let mut policy = host.start(CARD);
     policy.load("Mine=1 : ALL ; Other=2 : ALL ;").unwrap();

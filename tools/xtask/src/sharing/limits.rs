@@ -41,7 +41,7 @@ pub fn refuse_count_and_survive_a_restart(programs: &Programs) -> Result<()> {
             refusal_of(&mut site.uenic(0, user, &format!("ping 192.0.2.1 --job {job}")))
         };
         let _first = listen(&site, user, "--job 3")?;
-        // A user's limit holds across his jobs, and binds nobody else.
+        // A user's limit holds across jobs, and binds nobody else.
         expect(
             &refusal(user, 4)?,
             &format!("hca_handle=1 of group {own_group} is in the way: it holds 1"),
@@ -60,7 +60,7 @@ pub fn refuse_count_and_survive_a_restart(programs: &Programs) -> Result<()> {
             Ok(listeners.map(|it| json!([it["user"], it["job"]])).collect())
         };
         ensure!(holders(ROOT)? == [json!([user, 3]), json!([other, 4])], "root misses a holder");
-        ensure!(holders(other)? == [json!([other, 4])], "a user does not see just his own");
+        ensure!(holders(other)? == [json!([other, 4])], "a user sees another's, or not their own");
 
         // The cgroup that the kernel gave for them holds both.
         let cgroup = json_of(&site, ROOT, "res")?["processes"][0]["cgroup"].take();
