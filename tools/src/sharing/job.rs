@@ -36,7 +36,7 @@ pub enum Command {
         /// Its JobID
         id: u32,
     },
-    /// Become a command that inherits the job's descriptor, and a UENIC_DEVICE that names it
+    /// Become a command that inherits the job's descriptor, and has that as its default device
     Run {
         /// Its JobID
         id: u32,
