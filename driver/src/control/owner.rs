@@ -1,6 +1,6 @@
 //! Whoever holds a device, as all of its visits see it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use uenic_regs::pci::MSIX_TABLE_OFFSET;
@@ -24,6 +24,8 @@ pub(crate) struct Owner {
     /// How a manager starts one.
     options: Options,
     pub(crate) claims: Claims,
+    /// The name of the broker that the application is.
+    pub(crate) broker: OnceLock<String>,
 }
 
 /// # The device
@@ -51,6 +53,7 @@ impl Owner {
             device: Mutex::new(device),
             options,
             claims: Claims::default(),
+            broker: OnceLock::new(),
         }
     }
 
@@ -61,6 +64,7 @@ impl Owner {
             backend: self.backend,
             is_application: self.is_application,
             program: program.as_deref().map_or("a program", str::trim_end).into(),
+            broker: self.broker.get().cloned(),
         }
     }
 

@@ -33,6 +33,7 @@ pub(crate) struct Welcome {
     /// Else the owner is only a manager.
     pub(crate) is_application: bool,
     pub(crate) program: String,
+    pub(crate) broker: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -56,6 +56,8 @@ pub struct Application {
     pub pid: u32,
     /// What it calls itself.
     pub program: String,
+    /// If it is a broker, its name: `broker:DIR`. Ask that what each job holds.
+    pub broker: Option<String>,
 }
 
 /// What a device's owner has made on it.

@@ -213,8 +213,9 @@ impl Link {
     }
 
     pub(super) fn application(&self) -> Option<Application> {
-        let (Welcome { is_application, program, .. }, pid) = lock(&self.state).route.welcome()?;
-        is_application.then_some(Application { pid, program })
+        let (Welcome { is_application, program, broker, .. }, pid) =
+            lock(&self.state).route.welcome()?;
+        is_application.then_some(Application { pid, program, broker })
     }
 
     /// Changes whenever the owner does.

@@ -31,9 +31,10 @@ pub fn run(global: &Global, args: &ResArgs) -> Result<()> {
     if manager.application().is_none() {
         output::note(format_args!("no application has {} open", manager.name()));
     }
-    match args.what {
-        None => jobs(global, &manager.jobs()?),
-        Some(What::Contexts) => contexts(global, &manager.contexts()?),
+    match (&args.what, manager.application().and_then(|owner| owner.broker)) {
+        (None, Some(broker)) => sharing::show_holdings(global, &Admin::open(&broker)?.jobs()?),
+        (None, None) => jobs(global, &manager.jobs()?),
+        (Some(What::Contexts), _) => contexts(global, &manager.contexts()?),
     }
 }
 

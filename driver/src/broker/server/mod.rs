@@ -67,6 +67,7 @@ impl Broker {
         let stop = eventfd(0, EventfdFlags::CLOEXEC).map_err(Error::os("make an eventfd"))?;
         let interrupts = Signal::on(&*device.shared.nic, admin::VECTOR.into())?;
         let managers = (device.shared.owner())
+            .inspect(|owner| _ = owner.broker.set(BrokerName::of(&folder.path).to_string()))
             .map(|owner| Server::start(&owner, &Place::of_broker(&folder.path)))
             .transpose()
             .map_err(Error::os(format!("listen in {}", folder.path.display())))?;

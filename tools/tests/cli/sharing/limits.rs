@@ -66,6 +66,8 @@ fn res_shows_who_holds_what_until_it_goes() {
     assert_eq!(process["user"], rustix::process::geteuid().as_raw());
     // Each listener has 32 buffers of 1 MiB.
     assert!(job["pinned_bytes"].as_u64() >= Some(64 << 20), "{job}");
+    let by_its_own_name = folder.run(&format!("-d udp:{} res --json", node.ip)).json();
+    assert_eq!(by_its_own_name["processes"], res["processes"]);
     assert!(node.run("res").text().contains(&format!(" {} ", process["process"])));
     assert!(node.run("limit show job:5").text().contains("hca_handle=2\n"));
 
