@@ -81,6 +81,16 @@ fn an_incast_is_survived_by_each_service_with_and_without_trimming() {
 }
 
 #[test]
+fn an_ordered_flow_resends_its_first_missing_packet_though_later_ones_fill_its_window() {
+    let (mut spec, traffic) = (leaf_spine(), Traffic::incast(HOSTS, 16, FLOW_BYTES / 2));
+    (spec.service, spec.trims) = (Service::Rod, false);
+    for seed in 0..8 {
+        spec.seed = seed;
+        assert_within(&run(&spec, &traffic), 1.25, 0.5);
+    }
+}
+
+#[test]
 fn without_congestion_control_an_incast_is_mostly_resends() {
     let mut spec = leaf_spine();
     spec.algorithm = Algorithm::None;

@@ -36,6 +36,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.packets[missing].has_led_round = true;
             self.go_back(id, expected);
             self.heed_loss(now, missing);
+        } else if matches!(packet.state, PacketState::Lost(_))
+            && !self.contexts[id].in_flight.is_empty()
+        {
+            // What left ahead of it will be dropped, and would keep it out of the window for ever.
+            self.go_back(id, expected);
         }
     }
 
