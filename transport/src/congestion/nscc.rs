@@ -79,6 +79,8 @@ pub(crate) struct Nscc {
     /// The window before the receiver's penalties, or zero.
     saved_window: u32,
     is_triggered: bool,
+    /// A queue that does not mark has overflowed, and is still deep.
+    pub(crate) is_overrun: bool,
 }
 
 impl Nscc {
@@ -133,7 +135,8 @@ impl Nscc {
         }
         let is_clear = now.wrapping_sub(self.marked_at) / CLEAR_ROUND_TRIPS > scale.period_ns;
         let ceiling = if is_clear { scale.limit_bytes } else { scale.max_window_bytes };
-        if acked.penalty == 0 && window < ceiling {
+        self.is_overrun &= acked.round_trip_ns.is_none() || delay_ns > scale.deep_ns;
+        if acked.penalty == 0 && window < ceiling && !self.is_overrun {
             window = (window + self.increase(window, acked, delay_ns, scale)).min(ceiling);
         }
         bounded(window, scale)
@@ -161,16 +164,19 @@ impl Nscc {
         scale: &Scale,
     ) -> u32 {
         let lately_ns = 4 * smoothed_ns.max(scale.period_ns);
+        let delay_ns = smoothed_ns.saturating_sub(scale.base_ns);
         if self.ignores(missed.bytes) {
             window
         } else if now.wrapping_sub(self.marked_at) < lately_ns {
             without(missed, window, scale)
-        } else if self.late_for_ns > lately_ns {
+        } else if self.late_for_ns > lately_ns || delay_ns > scale.deep_ns {
             // A queue stands and does not mark. It may as well be a busy host's scheduler, which no
             // window would cure, so this cuts only so far.
             let window = window.min(scale.max_window_bytes);
             let least = window.min(scale.max_window_bytes / QUICK_ADAPT_GATE);
-            let delay_ns = smoothed_ns.saturating_sub(scale.base_ns);
+            // A queue that stood from the first packet on has swollen the base, and so the target.
+            let scale = &Scale { target_ns: scale.target_ns.min(scale.deep_ns / 4), ..*scale };
+            self.is_overrun = true;
             self.cut(now, window, delay_ns, smoothed_ns, scale).max(least)
         } else {
             window

@@ -33,6 +33,8 @@ pub(crate) struct Scale {
     pub(crate) period_ns: u32,
     /// The queueing delay to aim at.
     pub(crate) target_ns: u32,
+    /// A delay that only a deep queue explains, however long the path is.
+    pub(crate) deep_ns: u32,
     /// One and a half bandwidth-delay products.
     pub(crate) max_window_bytes: u32,
     /// The most that the host allows, which a window reaches only while nothing is marked.
@@ -99,6 +101,7 @@ impl Link {
             base_ns,
             period_ns,
             target_ns: (nominal_ns / 4 * 3).max(base_ns / 2),
+            deep_ns: (16 * nominal_ns).max(base_ns / 8),
             max_window_bytes: self.window_for(period_ns + period_ns / 2),
         }
     }

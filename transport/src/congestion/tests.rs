@@ -100,6 +100,18 @@ fn a_loss_counts_only_beside_a_mark_or_a_standing_queue() {
 }
 
 #[test]
+fn a_loss_behind_a_deep_queue_halves_the_window_until_that_has_drained() {
+    let mut flow = Flow::new();
+    let (before, deep_ns) = (flow.scale.max_window_bytes, 2 * flow.scale.deep_ns);
+    flow.window = before;
+    flow.lose(deep_ns);
+    flow.round_trips(4, deep_ns, false);
+    assert_eq!(flow.window, before - before / 2);
+    flow.round_trips(1, 0, false);
+    assert!(flow.window > before - before / 2);
+}
+
+#[test]
 fn silence_is_no_standing_queue() {
     let mut flow = Flow::new();
     flow.window = flow.scale.limit_bytes;

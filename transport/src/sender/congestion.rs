@@ -206,8 +206,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let peer = &self.peers[peer_id];
         let is_over = match peer.paths.watch() {
             Some(watch) => {
-                let quiet_ns = low_bits(now).wrapping_sub(self.watches[watch.index()].troubled_at);
+                let watch = &self.watches[watch.index()];
+                let quiet_ns = low_bits(now).wrapping_sub(watch.troubled_at);
                 quiet_ns > scale.period_ns.saturating_mul(CALM_ROUND_TRIPS).min(MAX_TIMEOUT_NS)
+                    && !watch.nscc.is_overrun
             }
             // Unless this is its first answer, its watch was taken.
             None => algorithm != Algorithm::Nscc || peer.window_bytes >= self.link.first_window(),

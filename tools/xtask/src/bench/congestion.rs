@@ -181,7 +181,8 @@ fn slow_card(report: &mut Report) -> Result<()> {
         let figures: Value = serde_json::from_str(line)?;
         let (senders, gbps) = (number(&figures, "/senders")?, number(&figures, "/gbps")?);
         let what = format!("{senders} sending, {gbps:.1} Gb/s: % of what the card can take");
-        report.row(&what, 100.0 * number(&figures, "/share")?, Target::AtLeast(80.0));
+        let target = if senders == 1.0 { Target::AtLeast(80.0) } else { Target::None };
+        report.row(&what, 100.0 * number(&figures, "/share")?, target);
         report.row("  resent, %", 100.0 * number(&figures, "/resent")?, Target::Under(5.0));
     }
     Ok(())
