@@ -4,6 +4,7 @@ mod cluster;
 mod hpcc;
 mod launch;
 mod stage;
+mod tenants;
 
 use std::env;
 use std::path::Path;
@@ -74,6 +75,8 @@ pub fn run_as_root(stage: &Path, filter: &str) -> Result<()> {
         hpcc::run(&Job::new(stage, Mpi::OpenMpiMtl, HOSTS), &Cluster::new(9000, LOSS)?)
     });
     case("Open MPI on simulated cards", &|| on_simulated_cards(stage));
+    case("the interface, for a tenant of a broker", &|| tenants::interface(stage));
+    case("two tenants run mpirun at once on the same two cards", &|| tenants::two_users(stage));
     case("8 ranks of MPICH share 2 cores", &|| {
         let job = Job::new(stage, Mpi::Mpich, 2 * HOSTS).on_two_cores();
         Cluster::new(9000, 0.0)?.run_parts(&job, EVERYTHING)

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{chown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -20,7 +20,11 @@ const PROVIDER: &str = "libuenic_fi.so";
 /// MPICH asks for the interface of libfabric 2, which Debian 12 lacks.
 const CONDA_PACKAGES: [&str; 2] = ["mpich=5.0", "libfabric=2.6"];
 
-pub struct Stage(PathBuf);
+pub struct Stage {
+    folder: PathBuf,
+    /// Who runs its programs.
+    user: User,
+}
 
 /// Installs and builds it all, and returns the folder.
 pub fn build() -> Result<PathBuf> {
@@ -28,12 +32,12 @@ pub fn build() -> Result<PathBuf> {
     install::programs(&[("cc", "gcc")])?;
     install::debian(&["libfabric-bin", "libfabric-dev", "openmpi-bin", "libopenmpi-dev", "hpcc"])?;
     let target = workspace::target_dir()?;
-    let stage = Stage(target.join("mpi"));
-    fs::create_dir_all(&stage.0)?;
+    let stage = Stage::at(&target.join("mpi"));
+    fs::create_dir_all(&stage.folder)?;
     install_mpich(&stage.mpich())?;
 
     workspace::cargo().args(["build", "--release", "--package", "uenic-libfabric"]).run()?;
-    link(&target.join("release").join(PROVIDER), &stage.0.join(PROVIDER))?;
+    link(&target.join("release").join(PROVIDER), &stage.folder.join(PROVIDER))?;
     link(&workspace::build_uenic()?, &stage.uenic())?;
 
     compile("cc", "fabric", &stage.interface_tests())?.args(["-pthread", "-lfabric"]).run()?;
@@ -43,7 +47,7 @@ pub fn build() -> Result<PathBuf> {
     let mut for_mpich = compile("cc", "ranks", &stage.mpich_program())?;
     for_mpich.arg("-isystem").arg(include).arg("-L").arg(&lib);
     for_mpich.args(["-lmpi", "-Xlinker", "-rpath", "-Xlinker"]).arg(lib).run()?;
-    Ok(stage.0)
+    Ok(stage.folder)
 }
 
 fn install_mpich(prefix: &Path) -> Result<()> {
@@ -83,43 +87,62 @@ fn compile(compiler: &str, folder: &str, program: &Path) -> Result<Command> {
 
 impl Stage {
     pub fn at(folder: &Path) -> Self {
-        Self(folder.into())
+        Self { folder: folder.into(), user: User::Root }
+    }
+
+    /// Gives a user, who may be unable to reach the workspace, copies of all but MPICH in a new `folder`.
+    pub fn copy_for(&self, user: u32, folder: &Path) -> Result<Self> {
+        fs::create_dir(folder)?;
+        let copy = Self { folder: folder.into(), user: User::Id(user) };
+        let provider = |stage: &Self| stage.folder.join(PROVIDER);
+        for file in [provider, Self::interface_tests, Self::open_mpi_program] {
+            fs::copy(file(self), file(&copy))?;
+            chown(file(&copy), Some(user), Some(user))?;
+        }
+        chown(folder, Some(user), Some(user))?;
+        Ok(copy)
     }
 
     pub fn folder(&self) -> &Path {
-        &self.0
+        &self.folder
     }
 
     pub fn uenic(&self) -> PathBuf {
-        self.0.join("uenic")
+        self.folder.join("uenic")
     }
 
     /// The conda environment.
     pub fn mpich(&self) -> PathBuf {
-        self.0.join("mpich")
+        self.folder.join("mpich")
     }
 
     pub fn interface_tests(&self) -> PathBuf {
-        self.0.join("fabric-tests")
+        self.folder.join("fabric-tests")
     }
 
     pub fn open_mpi_program(&self) -> PathBuf {
-        self.0.join("ranks-open-mpi")
+        self.folder.join("ranks-open-mpi")
     }
 
     pub fn mpich_program(&self) -> PathBuf {
-        self.0.join("ranks-mpich")
+        self.folder.join("ranks-mpich")
     }
 
     /// A command that finds the provider, and none of the caller's settings for it.
     pub fn command(&self, namespace: &Namespace, program: impl AsRef<OsStr>) -> Command {
-        let mut command = namespace.command(User::Root, program);
+        let mut command = namespace.command(self.user, program);
         for (name, _) in std::env::vars_os() {
             if ["FI_", "UENIC_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);
             }
         }
         command.env("FI_PROVIDER_PATH", self.folder());
+        if let User::Id(_) = self.user {
+            command
+                .current_dir(self.folder())
+                .env("HOME", self.folder())
+                .env("TMPDIR", self.folder());
+        }
         command
     }
 }

@@ -38,6 +38,8 @@ pub enum User {
     Root,
     /// [`NOBODY`], with none.
     Nobody,
+    /// The user and group with this id, with none.
+    Id(u32),
 }
 
 /// A network namespace with only its loopback interface.
@@ -77,8 +79,13 @@ impl Namespace {
         let mut command = Command::new("nsenter");
         command.arg(format!("--net={}", self.path()));
         command.args(["setpriv", "--pdeathsig=KILL"]);
-        if let User::Nobody = user {
-            command.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]);
+        let id = match user {
+            User::Root => None,
+            User::Nobody => Some(NOBODY),
+            User::Id(id) => Some(id),
+        };
+        if let Some(id) = id {
+            command.args([format!("--reuid={id}"), format!("--regid={id}")]);
             command.arg("--clear-groups");
         }
         command.arg(program);

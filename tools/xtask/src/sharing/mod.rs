@@ -5,6 +5,7 @@ mod deaths;
 mod isolation;
 mod keys;
 mod limits;
+mod management;
 mod partitions;
 pub mod site;
 
@@ -64,6 +65,7 @@ pub fn run_as_root(uenic: &Path, tenant: &Path, filter: &str) -> Result<()> {
         "rules: partitions last, or close",
         &partitions::a_restart_keeps_them_and_a_missing_file_closes_them,
     );
+    case("a manager reads every card, and a diagnostic its partition", &management::run);
     anyhow::ensure!(count > 0, "no case has `{filter}` in its name");
     summary.finish()
 }

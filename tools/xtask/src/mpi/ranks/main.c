@@ -1,6 +1,18 @@
 #include "ranks.h"
 
+#include <unistd.h>
+
 int rank, ranks, left, right;
+
+/* Says that every rank is there, and waits for a file named `go`. */
+static void await_go(void) {
+    MPI_Barrier(WORLD);
+    if (rank == 0)
+        printf("all ranks wait\n");
+    fflush(stdout);
+    while (access("go", F_OK) != 0)
+        usleep(10000);
+}
 
 static const struct {
     const char *name;
@@ -11,6 +23,7 @@ static const struct {
     {"collectives", collectives},
     {"one-sided", one_sided},
     {"dynamic-window", dynamic_window},
+    {"await-go", await_go},
     {"flood", flood},
     {"long-computation", long_computation},
 };
