@@ -6,6 +6,7 @@
 
 enum { TEST_LIMIT_S = 30 };
 
+enum device device;
 struct node a, b;
 
 static struct test {
@@ -197,7 +198,7 @@ static bool passes(const struct test *test) {
 int main(int argc, char **argv) {
     int passed = 0, failed = 0;
     const char *name = getenv("UENIC_DEVICE");
-    enum device device = !name ? FALLBACK : strstr(name, "broker:") == name ? BROKER : OWNED_CARD;
+    device = !name ? FALLBACK : strstr(name, "broker:") == name ? BROKER : OWNED_CARD;
     for (const struct test *test = tests; test < tests + test_count; test++) {
         if (argc > 1 && !strstr(test->name, argv[1]))
             continue;

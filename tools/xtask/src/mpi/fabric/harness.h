@@ -19,7 +19,7 @@
 #define LONG_BYTES 300000
 
 /* Each of these can do all that those before it can. */
-enum device { OWNED_CARD, BROKER, FALLBACK };
+extern enum device { OWNED_CARD, BROKER, FALLBACK } device;
 
 #define TEST(name) DECLARE(name, OWNED_CARD)
 /* It has domains of several jobs. */

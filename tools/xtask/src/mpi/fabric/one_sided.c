@@ -24,7 +24,9 @@ TEST(writes_and_reads_use_a_chosen_key_and_an_offset) {
 
 FALLBACK_TEST(peers_with_different_mtus_read_and_write_each_other) {
     setenv("FI_UENIC_IFACE", "lo", 1);
-    setenv("FI_UENIC_MTU", "1024", 1);
+    /* A tenant has its broker's MTU. */
+    if (device != BROKER)
+        setenv("FI_UENIC_MTU", "1024", 1);
     prepare(&a, first_info(hints_for(FI_RMA)));
     setenv("FI_UENIC_MTU", "8192", 1);
     prepare(&b, first_info(hints_for(FI_RMA)));
