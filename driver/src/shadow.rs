@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, fence};
 use std::sync::{Arc, Mutex};
 
+use rustix::io::Errno;
+use rustix::mm::{MsyncFlags, msync};
 use slab::Slab;
 
 use crate::dma::{Claim, Foreign};
@@ -31,6 +33,8 @@ struct Copies {
     original: Foreign,
     devices: Foreign,
     merged: Box<[AtomicU64]>,
+    /// The original has been unmapped, so what is at its address now is something else.
+    is_orphaned: AtomicBool,
 }
 
 /// Keeps a window's copies alike until it is dropped.
@@ -51,7 +55,7 @@ impl Shadow {
         // SAFETY: `_mapping` keeps it, and it is used only until the shadow is dropped.
         let devices = unsafe { Foreign::new(memory, true) };
         let merged = (0..(skew + len_bytes).div_ceil(8)).map(|_| AtomicU64::new(0)).collect();
-        let copies = Copies { original, devices, merged };
+        let copies = Copies { original, devices, merged, is_orphaned: false.into() };
         copies.merge();
         let mut all = lock(&device.shadows.all);
         device.shadows.any.store(true, SeqCst);
@@ -92,7 +96,20 @@ impl Copies {
         unsafe { std::slice::from_raw_parts(start.cast::<AtomicU8>(), len_bytes).align_to() }
     }
 
+    /// Open MPI's cache unmaps memory before it closes the window, which a card's pinned pages forgive.
+    fn has_original(&self) -> bool {
+        let skew = self.original.start().addr() % rustix::param::page_size();
+        let pages = self.original.start().wrapping_sub(skew).cast();
+        // SAFETY: with this flag it only checks that the range is mapped.
+        let checked = unsafe { msync(pages, skew + self.original.len_bytes(), MsyncFlags::ASYNC) };
+        let is_unmapped = checked == Err(Errno::NOMEM);
+        !(self.is_orphaned.fetch_or(is_unmapped, Relaxed) || is_unmapped)
+    }
+
     fn merge(&self) {
+        if !self.has_original() {
+            return;
+        }
         fence(SeqCst);
         let skew = self.original.start().addr() % ALIGN;
         let (own, theirs) = (self.cells(self.original.start()), self.cells(self.devices.start()));

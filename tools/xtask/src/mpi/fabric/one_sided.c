@@ -1,6 +1,8 @@
 /* Memory regions, reads, writes and atomics. */
 #include "harness.h"
 
+#include <sys/mman.h>
+
 #define EVERY_RIGHT (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
 TEST(writes_and_reads_use_a_chosen_key_and_an_offset) {
@@ -24,9 +26,7 @@ TEST(writes_and_reads_use_a_chosen_key_and_an_offset) {
 
 FALLBACK_TEST(peers_with_different_mtus_read_and_write_each_other) {
     setenv("FI_UENIC_IFACE", "lo", 1);
-    /* A tenant has its broker's MTU. */
-    if (device != BROKER)
-        setenv("FI_UENIC_MTU", "1024", 1);
+    setenv("FI_UENIC_MTU", "1024", 1);
     prepare(&a, first_info(hints_for(FI_RMA)));
     setenv("FI_UENIC_MTU", "8192", 1);
     prepare(&b, first_info(hints_for(FI_RMA)));
@@ -161,7 +161,9 @@ TEST(every_atomic_that_is_called_valid_does_its_work) {
 }
 
 TEST(an_atomic_takes_a_vector_up_to_its_stated_count) {
-    setenv("FI_UENIC_MTU", "1024", 1);
+    /* A tenant has its broker's MTU. */
+    if (device != BROKER)
+        setenv("FI_UENIC_MTU", "1024", 1);
     open_pair(hints_for(FI_ATOMIC));
     size_t count, fetched;
     OK(fi_atomicvalid(a.ep, FI_UINT32, FI_SUM, &count));
@@ -191,4 +193,17 @@ TEST(an_atomic_read_needs_only_the_right_to_read) {
                        NULL));
     next_entry(a.tx);
     EQUAL(old, 41);
+}
+
+/* As the registration cache of Open MPI's BTL does. */
+TEST(a_region_may_be_unmapped_before_it_is_closed) {
+    open_pair(hints_for(FI_MSG | FI_RMA));
+    void *memory =
+        mmap(NULL, LONG_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct fid_mr *mr = expose(&b, memory, LONG_BYTES, FI_REMOTE_READ | FI_REMOTE_WRITE, 1);
+    OK(munmap(memory, LONG_BYTES));
+    OK(fi_recv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+    OK(fi_inject(a.ep, NULL, 0, PEER));
+    next_entry(b.rx);
+    OK(fi_close(&mr->fid));
 }
