@@ -134,7 +134,10 @@ fn sweep(global: &Global, targets: &[Target], asking: &Asking) -> Result<()> {
 
 /// What is to be expected of most addresses in a subnet.
 fn is_absence(cause: &QueryError) -> bool {
-    matches!(cause, QueryError::TimedOut | QueryError::NotSent(Failure::Unreachable | Failure::Partitioned))
+    matches!(
+        cause,
+        QueryError::TimedOut | QueryError::NotSent(Failure::Unreachable | Failure::Partitioned)
+    )
 }
 
 /// With its port only if that is not the standard one.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::launch::{Job, Mpi};
 use super::stage::{LIMIT, Stage};
-use super::{EVERYTHING, FOR_THE_BTL, expect};
+use super::{EVERYTHING, expect};
 use crate::command::Run;
 use crate::net::namespace::Namespace;
 use crate::sharing::site::{Medium, Programs, ROOT, Site, USERS, output_of, refusal_of};
@@ -61,14 +61,12 @@ pub fn two_users(stage: &Stage) -> Result<()> {
     let by_variable = format!("env UENIC_JOB={}", JOBS[0]);
     let by_descriptor = format!("{} job run {} --", programs.uenic().display(), JOBS[1]);
     let ranks = CARDS * RANKS_PER_CARD;
-    let runs = [
-        (Job::new(&stages[0], Mpi::OpenMpiMtl, ranks), &by_variable, EVERYTHING),
-        (Job::new(&stages[1], Mpi::OpenMpiBtl, ranks), &by_descriptor, FOR_THE_BTL),
-    ];
+    let jobs = stages.each_ref().map(|stage| Job::new(stage, Mpi::OpenMpiMtl, ranks));
+    let parts = [&["await-go"], EVERYTHING].concat();
 
     let mut launchers = Vec::new();
-    for (job, way_in, parts) in &runs {
-        launchers.push(launcher(job, way_in, &[&["await-go"], *parts].concat()).start(LIMIT)?);
+    for (job, way_in) in jobs.iter().zip([&by_variable, &by_descriptor]) {
+        launchers.push(launcher(job, way_in, &parts).start(LIMIT)?);
     }
     launchers.iter_mut().try_for_each(|launcher| launcher.wait_for("all ranks wait"))?;
     for card in 0..CARDS {
@@ -76,9 +74,9 @@ pub fn two_users(stage: &Stage) -> Result<()> {
         ensure!(processes == [RANKS_PER_CARD as u64; 2], "card {card} has {processes:?} ranks");
     }
     stages.iter().try_for_each(|stage| fs::write(stage.folder().join("go"), ""))?;
-    for ((launcher, (job, _, parts)), id) in launchers.iter_mut().zip(&runs).zip(JOBS) {
+    for ((launcher, job), id) in launchers.iter_mut().zip(&jobs).zip(JOBS) {
         let output = launcher.finish()?;
-        job.check_parts(&output, parts)?;
+        job.check_parts(&output, &parts)?;
         let in_job = output.matches(&format!(", in job {id},")).count();
         ensure!(in_job == ranks, "{in_job} ranks were in job {id}:\n{output}");
     }
