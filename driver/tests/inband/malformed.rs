@@ -28,6 +28,7 @@ const LENGTH: usize = SES + 43;
 const PAYLOAD: usize = SES + 44;
 
 type Change = fn(&mut Vec<u8>);
+type Count = fn(Counters) -> u64;
 
 /// Two cards whose datagrams all come to the test, and go on only if it sends them.
 struct Wire {
@@ -85,8 +86,7 @@ fn the_firmware_counts_a_bad_datagram_and_does_not_answer_it() {
     wire.send(&query, |_| {});
     assert_eq!(wire.take().len(), 1);
 
-    let (malformed, refused): (fn(Counters) -> u64, fn(Counters) -> u64) =
-        (|it| it.rx_malformed, |it| it.rx_refused);
+    let (malformed, refused): (Count, Count) = (|it| it.rx_malformed, |it| it.rx_refused);
     let cases: [(&str, Change, _); 9] = [
         ("cut short", |frame| frame.truncate(PAYLOAD - 4), malformed),
         ("a write", |frame| frame[SES] = 1, malformed),
