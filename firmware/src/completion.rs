@@ -7,7 +7,7 @@ use uenic_firmware_iface::queue::{
     CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, Source,
 };
 use uenic_firmware_iface::{Doorbell, Status};
-use uenic_transport::Service;
+use uenic_transport::{Instant, Service};
 use uenic_transport::sender::Failure;
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::ses::ReturnCode;
@@ -32,6 +32,8 @@ pub(crate) struct CompletionQueue {
     /// Notices that are written or promised, and those that the host is known to have read.
     notices_given: u32,
     pub(crate) notices_taken: u32,
+    /// Until then, it is taken to have no room for a notice, without another look.
+    pub(crate) full_until: Instant,
     pub(crate) owner: Owner,
 }
 

@@ -19,6 +19,9 @@ use crate::{Datapath, Station};
 pub(crate) const CHUNK_BYTES: usize = PUBLISH_BYTES;
 /// The most fetches that an errand has under way. Queues leave it as many slots.
 pub(crate) const FETCHES: usize = 2;
+/// How long one look at a tenant's full completion queue answers for later frames too. Otherwise
+/// each of a flood would keep its neighbours' frames waiting for the bus.
+const FULL_LASTS_NS: u32 = 20_000;
 
 /// How far the oldest frame has got.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -191,11 +194,20 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         if queue.promise_notice() {
             return Ok(());
         }
+        if self.datapath.now() < queue.full_until {
+            return Err(ReturnCode::NO_MATCH.into());
+        }
         let address = queue.address + NOTICES_TAKEN_OFFSET as u64;
         let taken = self.look(address, size_of::<u32>(), false)?;
         let taken = taken.first_chunk().map_or(0, |&bytes| u32::from_le_bytes(bytes));
         let queue = self.station.objects.queue_of(id);
         queue.notices_taken = taken;
-        queue.promise_notice().then_some(()).ok_or(ReturnCode::NO_MATCH.into())
+        if queue.promise_notice() {
+            return Ok(());
+        }
+        if queue.owner.tenant().is_some() {
+            queue.full_until = self.datapath.now().after(FULL_LASTS_NS);
+        }
+        Err(ReturnCode::NO_MATCH.into())
     }
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use uenic_firmware::iface::admin::{self, AdminStatus, EndpointState, Hold, Service};
 use uenic_firmware::iface::queue::{Descriptor, MAX_DEPTH_LOG2, Operation};
 use uenic_firmware::iface::{Handle, Status};
+use uenic_firmware::wire::ses::{AtomicOpcode, DataType};
 use zerocopy::FromZeros;
 
 use crate::rig::{Build, FAR, MICROSECOND, MILLISECOND, NEAR, Rig, THIRD};
@@ -133,6 +134,25 @@ fn leaves_its_notices(build: Build) -> f64 {
     rate
 }
 
+fn floods_an_empty_queue(build: Build) -> f64 {
+    let mut scene = Scene::new(build, &[Service::Uud]);
+    let to = scene.rig.address(scene.hog, scene.accomplice, 0);
+    let entries = scene.rig.processes[scene.hog].entries(Operation::Send, to, 1024);
+    scene.rig.keep_posted((scene.hog, 0), entries, 500);
+    scene.neighbours_rate(MILLISECOND, |_| {})
+}
+
+fn floods_with_atomics(build: Build, len_bytes: u32) -> f64 {
+    let mut scene = Scene::new(build, &[Service::Rud]);
+    let to = scene.rig.address(scene.hog, scene.accomplice, 0);
+    let mut sum = scene.rig.processes[scene.hog].entries(Operation::Atomic, to, len_bytes);
+    (sum[1].atomic, sum[1].data_type) = (AtomicOpcode::SUM.0, DataType::UINT64.0);
+    scene.rig.keep_posted((scene.hog, 0), sum, 500);
+    let rate = scene.neighbours_rate(MILLISECOND, |_| {});
+    assert!(scene.rig.processes[scene.hog].streamed_bytes > 0);
+    rate
+}
+
 fn assert_neighbour_goes_on(build: Build) {
     let alone = Scene::new(build, &[]).neighbours_rate(MILLISECOND, |_| {});
     let mut slowed = Vec::new();
@@ -143,6 +163,9 @@ fn assert_neighbour_goes_on(build: Build) {
         ("posts garbage for ever", posts_garbage_for_ever),
         ("rings for ever", rings_for_ever),
         ("leaves its notices", leaves_its_notices),
+        ("floods an empty queue", floods_an_empty_queue),
+        ("floods with short atomics", |build| floods_with_atomics(build, 8)),
+        ("floods with long atomics", |build| floods_with_atomics(build, 4096)),
     ] {
         let part = mischief(build) / alone;
         println!("neighbour: {:.1} {alone:.1} {build:?}: {name}", 100.0 * part);

@@ -268,7 +268,7 @@ impl Rig {
         self.try_entries(process, &self.processes[process].entries(operation, to, 64))
     }
 
-    fn keep_posted(
+    pub fn keep_posted(
         &mut self,
         (process, index): (usize, usize),
         mut entries: Vec<Descriptor>,
