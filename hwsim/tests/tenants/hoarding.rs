@@ -146,7 +146,7 @@ fn floods_with_atomics(build: Build, len_bytes: u32) -> f64 {
     let mut scene = Scene::new(build, &[Service::Rud]);
     let to = scene.rig.address(scene.hog, scene.accomplice, 0);
     let mut sum = scene.rig.processes[scene.hog].entries(Operation::Atomic, to, len_bytes);
-    (sum[1].atomic, sum[1].data_type) = (AtomicOpcode::SUM.0, DataType::UINT64.0);
+    (sum[1].atomic, sum[1].data_type) = (AtomicOpcode::SUM.0, DataType::U64.0);
     scene.rig.keep_posted((scene.hog, 0), sum, 500);
     let rate = scene.neighbours_rate(MILLISECOND, |_| {});
     assert!(scene.rig.processes[scene.hog].streamed_bytes > 0);
