@@ -7,10 +7,10 @@ use uenic_firmware_iface::queue::{
     CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, Source,
 };
 use uenic_firmware_iface::{Doorbell, Status};
-use uenic_transport::{Instant, Service};
 use uenic_transport::sender::Failure;
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::ses::ReturnCode;
+use uenic_transport::{Instant, Service};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::jobs::Owner;

@@ -149,6 +149,7 @@ impl<S: Storage> Firmware<S> {
         }
         objects.completion_queues[completion_queue].endpoints += 1;
         objects.set_listed(id, true);
+        self.station.jobs.count_endpoint(owner.tenant(), true);
         let (slot, pid, index) = (id.index() as u32, mailbox.pid.into(), mailbox.index.into());
         log(Event::EndpointCreated, [slot, job, pid, index], datapath);
         Ok(())
@@ -170,6 +171,7 @@ impl<S: Storage> Firmware<S> {
         let objects = &mut self.station.objects;
         objects.holds.release_all(id);
         objects.set_listed(id, false);
+        self.station.jobs.count_endpoint(objects.endpoints[id].tenant, false);
         objects.queue_of(id).endpoints -= 1;
         objects.endpoints.remove(id);
         log(Event::EndpointDestroyed, [id.index() as u32, 0, 0, 0], datapath);

@@ -171,11 +171,13 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
     /// Some bytes of host memory, read after the frame arrived; if `is_fenced`, after earlier DMA too.
     pub(crate) fn look(
         &mut self,
+        id: Id<Endpoint>,
         address: u64,
         len_bytes: usize,
         is_fenced: bool,
     ) -> Result<&[u8], Denial> {
         let station = &mut *self.station;
+        station.may_wait(id, self.datapath)?;
         station.await_errand()?;
         if station.errand.is_at(Stage::Looking, address) {
             return Ok(&station.errand.memory.0[..len_bytes]);
@@ -198,7 +200,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
             return Err(ReturnCode::NO_MATCH.into());
         }
         let address = queue.address + NOTICES_TAKEN_OFFSET as u64;
-        let taken = self.look(address, size_of::<u32>(), false)?;
+        let taken = self.look(id, address, size_of::<u32>(), false)?;
         let taken = taken.first_chunk().map_or(0, |&bytes| u32::from_le_bytes(bytes));
         let queue = self.station.objects.queue_of(id);
         queue.notices_taken = taken;

@@ -55,7 +55,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
                 Err(ReturnCode::TOO_LONG.into())
             }
             None if self.is_surely_empty(id) => Err(ReturnCode::NO_MATCH.into()),
-            None => Err(Denial::Undecided),
+            None => self.station.may_wait(id, self.datapath).and(Err(Denial::Undecided)),
         }
     }
 

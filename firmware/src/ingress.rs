@@ -159,7 +159,7 @@ impl<S: Storage> Firmware<S> {
         };
         self.station.frame_has_waited = matches!(outcome, Err(Unhandled::AwaitingHost));
         if !self.station.frame_has_waited {
-            self.station.errand.end();
+            self.station.end_wait(now);
         }
         self.review_ingress();
         let counters = &mut self.station.counters;
@@ -208,7 +208,7 @@ impl<S: Storage> Firmware<S> {
                 self.station.objects.complete_raw_receive(&work, len_bytes, datapath);
                 Ok(())
             }
-            Err(Denial::Refused { .. }) => Err(Unhandled::NoRawBuffer),
+            Err(Denial::Refused { .. } | Denial::Busy) => Err(Unhandled::NoRawBuffer),
             Err(Denial::Undecided) => Err(Unhandled::AwaitingHost),
         }
     }

@@ -43,35 +43,56 @@ pub(crate) struct Job {
     /// `None` while its place is free.
     id: Option<u32>,
     pub(crate) partition: u16,
+    endpoints: u16,
+    /// When it will have made up for the time that its frames [held others up](crate::patience).
+    pub(crate) paid_up_at: Instant,
     /// By [`Direction`](crate::partitions::Direction).
     pub(crate) violations: [u64; 2],
 }
 
 /// Each job has the place of its share of the sender. The first stands for the device's owner.
-pub(crate) struct Jobs<S: Storage>(S::Array<Job>);
+pub(crate) struct Jobs<S: Storage> {
+    jobs: S::Array<Job>,
+    /// How many have endpoints.
+    active: u16,
+}
 
 impl<S: Storage> Jobs<S> {
     pub(crate) fn new(storage: &mut S, profile: &Profile) -> Self {
         let job = Job { partition: DEFAULT_PARTITION, ..Job::default() };
-        Self(storage.array(usize::from(profile.sender.shares) + 1, |_| job))
+        Self { jobs: storage.array(usize::from(profile.sender.shares) + 1, |_| job), active: 0 }
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        self.0.len() - 1
+        self.jobs.len() - 1
     }
 
     #[inline(always)]
     pub(crate) fn of(&self, tenant: Tenant) -> &Job {
-        tenant.unwrap_or_default().of(&self.0)
+        tenant.unwrap_or_default().of(&self.jobs)
     }
 
     pub(crate) fn of_mut(&mut self, tenant: Tenant) -> &mut Job {
-        tenant.unwrap_or_default().of_mut(&mut self.0)
+        tenant.unwrap_or_default().of_mut(&mut self.jobs)
+    }
+
+    /// Whether more than one has endpoints.
+    pub(crate) fn are_several(&self) -> bool {
+        self.active > 1
+    }
+
+    /// Counts an endpoint that has been made, or else destroyed.
+    pub(crate) fn count_endpoint(&mut self, tenant: Tenant, is_made: bool) {
+        let (step, endpoints) = (if is_made { 1 } else { -1 }, &mut self.of_mut(tenant).endpoints);
+        *endpoints = endpoints.wrapping_add_signed(step);
+        if *endpoints == is_made.into() {
+            self.active = self.active.wrapping_add_signed(step);
+        }
     }
 
     #[inline(never)]
     fn find(&self, job: U32) -> Result<Id<Share>, AdminStatus> {
-        let place = self.0.iter().position(|it| it.id == Some(job.get()));
+        let place = self.jobs.iter().position(|it| it.id == Some(job.get()));
         place.map(|place| Id::at(place as u16)).ok_or(AdminStatus::IllegalParameter)
     }
 
@@ -135,12 +156,9 @@ impl<S: Storage> Firmware<S> {
         let leaving = Owner::of_tenant(share, process.unwrap_or(0));
         let mask = Owner::JOB_MASK | process.map_or(0, |_| Owner::PROCESS_MASK);
         let leaves = |owner: Owner| owner.0 & mask == leaving.0;
-        let mut has_endpoints = false;
         for id in self.station.objects.endpoints.ids() {
-            match self.station.objects.endpoints.get(id) {
-                Some(endpoint) if leaves(endpoint.owner) => self.remove_endpoint(id, datapath),
-                Some(endpoint) => has_endpoints |= endpoint.tenant == Some(share),
-                None => {}
+            if self.station.objects.endpoints.get(id).is_some_and(|it| leaves(it.owner)) {
+                self.remove_endpoint(id, datapath);
             }
         }
         // Only those endpoints could use the rest.
@@ -159,7 +177,7 @@ impl<S: Storage> Firmware<S> {
                 self.remove_address_handle(id);
             }
         }
-        if !has_endpoints {
+        if self.station.jobs.of(Some(share)).endpoints == 0 {
             self.sender.close_contexts_of(now, share);
         }
         if process.is_none() {

@@ -27,6 +27,7 @@ mod objects;
 mod one_sided;
 mod packets;
 mod partitions;
+mod patience;
 mod posted;
 mod profile;
 mod resources;
@@ -46,7 +47,7 @@ use objects::{Objects, Work};
 pub use profile::Profile;
 pub use uenic_firmware_iface as iface;
 use uenic_transport::receiver::Receiver;
-use uenic_transport::sender::Sender;
+use uenic_transport::sender::{Sender, Tenant};
 use uenic_transport::storage::{Fifo, Storage};
 pub use uenic_transport::{Instant, atomic, congestion, storage, trace, wire};
 use work_queue::{Attention, BURST};
@@ -102,6 +103,8 @@ struct Station<S: Storage> {
     counters: Counters,
     fetches: Fifo<host::Fetch, FETCH_SLOTS>,
     errand: errand::Errand,
+    /// Whose frame holds the others up, and since when.
+    waiting: Option<(Tenant, Instant)>,
     /// The admin block's IOVA. No endpoint exists before that does.
     admin_address: u64,
     /// How many have been raised.
@@ -151,6 +154,7 @@ impl<S: Storage> Firmware<S> {
                 counters,
                 fetches: Fifo::default(),
                 errand: errand::Errand::default(),
+                waiting: None,
                 admin_address: 0,
                 events: 0,
                 attention: Attention::new(storage, profile),

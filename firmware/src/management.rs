@@ -113,7 +113,7 @@ impl<S: Storage> Firmware<S> {
                     inbox.finish(&work, incoming, request.header_data(), payload.len_bytes);
                 }
                 Err(Denial::Undecided) => return Err(Unhandled::AwaitingHost),
-                Err(Denial::Refused { code: ReturnCode::NO_MATCH, .. }) => {
+                Err(Denial::Refused { code: ReturnCode::NO_MATCH, .. } | Denial::Busy) => {
                     self.station.counters.rx_not_ready += 1;
                 }
                 Err(Denial::Refused { .. }) => self.station.counters.rx_refused += 1,

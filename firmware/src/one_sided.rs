@@ -115,6 +115,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
             // Sending is not fenced, so it could pass an earlier write of the same flow.
             Mode::Rod if incoming.request.is_first() => {
                 self.look(
+                    id,
                     self.station.admin_address + FENCE_OFFSET as u64,
                     size_of::<u32>(),
                     true,
@@ -138,6 +139,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         let (mut data, len) = (SmallData::default(), len_bytes as usize);
         if len > 0 {
             data.bytes[..len].copy_from_slice(self.look(
+                id,
                 address,
                 len,
                 incoming.mode == Mode::Rod,
@@ -178,6 +180,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         let len_bytes = if is_single { element_bytes } else { incoming.payload.len_bytes as usize };
 
         let (station, datapath) = (&mut *self.station, &mut *self.datapath);
+        station.may_wait(id, datapath)?;
         let scratch = station.admin_address + SCRATCH_OFFSET as u64;
         if station.errand.is_at(Stage::Working, address) {
             station.errand.change_chunk(arithmetic, len_bytes, datapath);

@@ -122,6 +122,8 @@ pub enum Denial {
     },
     /// The inbox must first hear from the host, and wants the same packet again.
     Undecided,
+    /// It has no time for this one now. The packet counts as not received, and its source pauses.
+    Busy,
 }
 
 impl From<ReturnCode> for Denial {

@@ -228,8 +228,10 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         psn: Psn,
         denial: Denial,
     ) -> Result<Refusal, Obstacle> {
-        let Denial::Refused { code, generation } = denial else {
-            return Err(Obstacle::Reject(Rejection::Undecided));
+        let (code, generation) = match denial {
+            Denial::Refused { code, generation } => (code, generation),
+            Denial::Undecided => return Err(Obstacle::Reject(Rejection::Undecided)),
+            Denial::Busy => return Err(Obstacle::Nack(NackCode::NO_MESSAGE_SLOT)),
         };
         // Sent again under new PSNs, an ordered message would lose its place.
         if code == ReturnCode::NO_MATCH && self.contexts[id].ordered {

@@ -42,6 +42,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let response = match done {
             Ok(()) => incoming.success(),
             Err(Denial::Undecided) => return Err(Rejection::Undecided),
+            Err(Denial::Busy) => return Ok(()),
             Err(Denial::Refused { code, generation }) => {
                 self.count_refusal(code);
                 incoming.refused(Refusal { code, generation, told: false })
@@ -99,6 +100,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             }
             Ok(Claim::Discarded) => {}
             Err(Denial::Undecided) => return Err(Rejection::Undecided),
+            Err(Denial::Busy) => self.count_refusal(ReturnCode::NO_MATCH),
             Err(Denial::Refused { code, .. }) => self.count_refusal(code),
         }
         Ok(())
