@@ -1,7 +1,7 @@
 /* A program, as the boot ROM loads it. build.rs defines RAM_ADDRESS. */
 
 /* `cargo xtask firmware` checks that the firmware's deepest chain of calls fits. */
-STACK_BYTES = 8K;
+STACK_BYTES = 7424;
 /* The unit in which code is write-protected. */
 PAGE_BYTES = 256;
 

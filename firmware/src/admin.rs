@@ -10,7 +10,7 @@ use uenic_transport::wire::data_overhead_bytes;
 use uenic_transport::wire::ses::MAX_PID_OR_INDEX;
 use uenic_transport::{Instant, Mailbox, Settings};
 use zerocopy::little_endian::U32;
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::link::Link;
 use crate::work_queue::WorkQueue;
@@ -26,6 +26,11 @@ pub(crate) struct Admin {
     replies: u32,
     heartbeats: u32,
 }
+
+/// A request whose fields a core can load by whole words.
+#[derive(FromBytes)]
+#[repr(C, align(4))]
+pub(crate) struct AlignedRequest(Request);
 
 pub(crate) fn require(condition: bool) -> Outcome {
     if condition { Ok(()) } else { Err(AdminStatus::IllegalParameter) }
@@ -48,10 +53,9 @@ pub(crate) fn checked_mailbox(pid: u16, index: u16, key: U32) -> Result<Mailbox,
     Ok(Mailbox { pid, index, key: key.get() })
 }
 
-fn arguments<C: Command>(request: &Request) -> Result<C, AdminStatus> {
-    C::read_from_prefix(&request.body)
-        .map(|(command, _)| command)
-        .map_err(|_| AdminStatus::IllegalParameter)
+#[inline(always)]
+fn arguments<C: Command + KnownLayout>(request: &Request) -> Result<&C, AdminStatus> {
+    C::ref_from_bytes(&request.body[..size_of::<C>()]).map_err(|_| AdminStatus::IllegalParameter)
 }
 
 fn answer(results: &mut [u8; BODY_BYTES], value: impl IntoBytes + Immutable) -> Outcome {
@@ -100,7 +104,7 @@ impl<S: Storage> Firmware<S> {
     pub(crate) fn handle_command(
         &mut self,
         now: Instant,
-        request: &Request,
+        AlignedRequest(request): &AlignedRequest,
         datapath: &mut impl Datapath,
     ) {
         let Some(Admin { address, .. }) = self.admin else { return };
@@ -134,7 +138,7 @@ impl<S: Storage> Firmware<S> {
     ) -> Outcome {
         match Opcode::from_code(request.opcode).ok_or(AdminStatus::BadOpcode)? {
             Opcode::QueryDevice => answer(results, self.limits()),
-            Opcode::Configure => self.configure(&arguments(request)?, datapath),
+            Opcode::Configure => self.configure(arguments(request)?, datapath),
             Opcode::ReadCounters => {
                 self.publish_counters(report_area, datapath);
                 self.retain_counters(datapath);
@@ -151,35 +155,35 @@ impl<S: Storage> Firmware<S> {
                 self.set_parameters(&arguments::<admin::SetParameters>(request)?.parameters)
             }
             Opcode::ReadTable => {
-                let page = self.publish_table(now, report_area, &arguments(request)?, datapath)?;
+                let page = self.publish_table(now, report_area, arguments(request)?, datapath)?;
                 answer(results, page)
             }
             Opcode::StartTap => {
-                self.station.taps.start(&arguments(request)?)?;
+                self.station.taps.start(arguments(request)?)?;
                 datapath.set_mirror(self.station.taps.is_capturing());
                 Ok(())
             }
-            Opcode::PollTap => answer(results, self.station.taps.poll(now, &arguments(request)?)?),
+            Opcode::PollTap => answer(results, self.station.taps.poll(now, arguments(request)?)?),
             Opcode::StopTap => {
                 let tap = arguments::<admin::StopTap>(request)?.tap;
                 let progress = self.station.taps.stop(now, tap)?;
                 datapath.set_mirror(self.station.taps.is_capturing());
                 answer(results, progress)
             }
-            Opcode::CreateCompletionQueue => self.create_completion_queue(&arguments(request)?),
+            Opcode::CreateCompletionQueue => self.create_completion_queue(arguments(request)?),
             Opcode::DestroyCompletionQueue => self.destroy_completion_queue(
                 arguments::<admin::DestroyCompletionQueue>(request)?.handle,
             ),
-            Opcode::CreateEndpoint => self.create_endpoint(&arguments(request)?, datapath),
+            Opcode::CreateEndpoint => self.create_endpoint(arguments(request)?, datapath),
             Opcode::DestroyEndpoint => self
                 .destroy_endpoint(arguments::<admin::DestroyEndpoint>(request)?.handle, datapath),
-            Opcode::ModifyEndpoint => self.modify_endpoint(&arguments(request)?, datapath),
+            Opcode::ModifyEndpoint => self.modify_endpoint(arguments(request)?, datapath),
             Opcode::QueryEndpoint => {
                 let id = self.find_endpoint(arguments::<admin::QueryEndpoint>(request)?.handle)?;
                 answer(results, self.station.objects.endpoints[id].state as u8)
             }
-            Opcode::HoldBack => self.hold_back(&arguments(request)?),
-            Opcode::RegisterRegion => self.register_region(&arguments(request)?),
+            Opcode::HoldBack => self.hold_back(arguments(request)?),
+            Opcode::RegisterRegion => self.register_region(arguments(request)?),
             Opcode::DeregisterRegion => self
                 .deregister_region(arguments::<admin::DeregisterRegion>(request)?.handle, datapath),
             Opcode::QueryRegion => {
@@ -188,24 +192,24 @@ impl<S: Storage> Firmware<S> {
                 answer(results, U32::new(regions[id.ok_or(AdminStatus::IllegalParameter)?].changes))
             }
             Opcode::CreateAddressHandle => {
-                self.create_address_handle(&arguments(request)?, datapath)
+                self.create_address_handle(arguments(request)?, datapath)
             }
             Opcode::DestroyAddressHandle => self.destroy_address_handle(
                 arguments::<admin::DestroyAddressHandle>(request)?.handle,
                 datapath,
             ),
-            Opcode::SetJob => self.set_job(now, &arguments(request)?, datapath),
+            Opcode::SetJob => self.set_job(now, arguments(request)?, datapath),
             Opcode::DestroyJob => {
                 self.evict(now, (arguments::<admin::DestroyJob>(request)?.job, None), datapath)
             }
             Opcode::DestroyProcess => {
-                let admin::DestroyProcess { job, process } = arguments(request)?;
+                let admin::DestroyProcess { job, process } = *arguments(request)?;
                 self.evict(now, (job, Some(process.get())), datapath)
             }
             Opcode::QueryJob => {
                 answer(results, self.report_job(arguments::<admin::QueryJob>(request)?.job)?)
             }
-            Opcode::StageRule => self.station.partitions.stage(&arguments(request)?),
+            Opcode::StageRule => self.station.partitions.stage(arguments(request)?),
             Opcode::CommitRules => {
                 self.commit_rules(arguments::<admin::CommitRules>(request)?.commit, datapath)
             }

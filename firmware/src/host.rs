@@ -8,6 +8,7 @@ use uenic_transport::storage::Storage;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::admin::AlignedRequest;
 use crate::datapath::FETCH_SLOTS;
 use crate::errand::{self, Purpose};
 use crate::objects::Endpoint;
@@ -214,7 +215,7 @@ impl<S: Storage> Firmware<S> {
                 }
             }
             Doorbell::Admin => {
-                let (request, _) = Request::read_from_prefix(fetched).ok()?;
+                let (request, _) = AlignedRequest::read_from_prefix(fetched).ok()?;
                 self.work_queue(doorbell)?.entries_arrived();
                 self.handle_command(datapath.now(), &request, datapath);
             }

@@ -163,8 +163,11 @@ impl<S: Storage> Firmware<S> {
         Ok(())
     }
 
+    #[inline(never)]
     pub(crate) fn publish_counters(&self, area: u64, datapath: &mut impl Datapath) {
-        let words: [u64; Counters::COUNT] = self.counters().values().map(u64::to_le);
+        let mut counters = self.counters();
+        let words: &mut [u64; Counters::COUNT] = zerocopy::transmute_mut!(&mut counters);
+        words.iter_mut().for_each(|word| *word = word.to_le());
         publish_all(area, words.as_bytes(), datapath);
     }
 

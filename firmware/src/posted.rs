@@ -4,7 +4,7 @@ use uenic_transport::storage::{Id, Storage};
 
 use crate::Profile;
 use crate::objects::{Endpoint, Work};
-use crate::work_queue::BURST;
+use crate::work_queue::{BURST, power_of_two_from};
 
 /// One endpoint's part of [`Posted`].
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub(crate) struct Posted<S: Storage> {
 
 impl<S: Storage> Posted<S> {
     pub(crate) fn new(storage: &mut S, profile: &Profile) -> Self {
-        let each = usize::from(profile.receives_ahead).next_power_of_two().min(BURST);
+        let each = power_of_two_from(profile.receives_ahead.into()).min(BURST);
         Self {
             works: storage.array(usize::from(profile.endpoints) * each, |_| Work::default()),
             each,

@@ -42,6 +42,15 @@ pub(crate) struct WorkQueue {
 /// The host's index is further ahead than the queue is deep.
 pub(crate) struct ImpossibleIndex;
 
+/// `next_power_of_two`, which is long on a core that cannot count leading zeros.
+pub(crate) fn power_of_two_from(least: usize) -> usize {
+    let mut power = 1;
+    while power < least {
+        power *= 2;
+    }
+    power
+}
+
 /// Where a queue at `address` has the host's index.
 pub(crate) fn host_index_span(address: u64) -> HostSpan {
     HostSpan { address: address + HOST_INDEX_OFFSET as u64, len_bytes: size_of::<u32>() as u32 }
@@ -182,7 +191,7 @@ impl<S: Storage> Attention<S> {
     pub(crate) fn new(storage: &mut S, profile: &Profile) -> Self {
         let queues =
             1 + 2 * usize::from(profile.endpoints) + usize::from(profile.completion_queues);
-        let order = storage.array(queues.next_power_of_two(), |_| 0);
+        let order = storage.array(power_of_two_from(queues), |_| 0);
         Self { listed: [0; _], order, first: 0, len: 0 }
     }
 

@@ -6,6 +6,7 @@
 
 use core::cmp::Ordering;
 
+use crate::float::{order, product, sum};
 use crate::wire::ses::{Atomic, AtomicOpcode as Op, DataType, MAX_ACK_DATA_BYTES, ReturnCode};
 
 /// The payload of an atomic with two operands. Each ends its half.
@@ -111,9 +112,9 @@ impl Arithmetic {
     fn calculate(self, old: u64, operand: u64) -> u64 {
         let is_float = matches!(self.number, Number::Float { .. });
         match self.opcode {
-            Op::SUM if is_float => self.narrow(self.widen(old) + self.widen(operand)),
-            Op::DIFFERENCE if is_float => self.narrow(self.widen(old) - self.widen(operand)),
-            _ if is_float => self.narrow(self.widen(old) * self.widen(operand)),
+            Op::SUM if is_float => self.narrow(sum(self.widen(old), self.widen(operand))),
+            Op::DIFFERENCE if is_float => self.narrow(sum(self.widen(old), -self.widen(operand))),
+            _ if is_float => self.narrow(product(self.widen(old), self.widen(operand))),
             Op::SUM => old.wrapping_add(operand),
             Op::DIFFERENCE => old.wrapping_sub(operand),
             _ => old.wrapping_mul(operand),
@@ -139,7 +140,7 @@ impl Arithmetic {
         match self.number {
             Number::Unsigned => Some(left.cmp(&right)),
             Number::Signed => Some((left ^ self.sign_bit()).cmp(&(right ^ self.sign_bit()))),
-            Number::Float { .. } => self.widen(left).partial_cmp(&self.widen(right)),
+            Number::Float { .. } => order(self.widen(left), self.widen(right)),
         }
     }
 
@@ -168,7 +169,7 @@ impl Arithmetic {
         let rebiased = |exponent| u64::from(exponent + F64_BIAS as u32 - max_exponent / 2);
         let magnitude = match exponent {
             // A subnormal lacks the leading one that the least normal number has.
-            0 => build(rebiased(1), fraction) - build(rebiased(1), 0),
+            0 => sum(build(rebiased(1), fraction), -build(rebiased(1), 0)),
             _ if exponent == max_exponent => build(F64_MAX_EXPONENT, fraction),
             _ => build(rebiased(exponent), fraction),
         };

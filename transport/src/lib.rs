@@ -17,6 +17,7 @@ extern crate alloc;
 pub mod atomic;
 mod config;
 pub mod congestion;
+mod float;
 mod operation;
 mod psn;
 pub mod receiver;

@@ -4,6 +4,8 @@ use core::ops::Add;
 
 /// Nanoseconds since a moment that the caller chose. Durations are plain `u64`s named `*_ns`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+// A 32-bit core gains nothing from more alignment, and each record would be padded for it.
+#[repr(C, packed(4))]
 pub struct Instant(pub u64);
 
 impl Instant {

@@ -28,6 +28,11 @@ impl Refusal {
     }
 }
 
+/// With a `u64`'s own alignment, a record would be a quarter larger.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+pub(super) struct HeaderData(pub(super) u64);
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Assembly {
     context: Id<Context>,
@@ -36,7 +41,7 @@ pub(super) struct Assembly {
     pub(super) has_extension: bool,
     /// Its buffer was claimed the short way.
     pub(super) is_plain: bool,
-    pub(super) header_data: Option<u64>,
+    pub(super) header_data: Option<HeaderData>,
     pub(super) carried_bytes: u32,
     missing_bytes: u32,
     /// The newest packet so far.
@@ -146,7 +151,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             refusal: claim.err(),
         })?;
         self.assembly_index.insert(sequence_key(context_id, request.message_id.into()), id);
-        self.buffers[id.index()] = claim.unwrap_or_default();
+        self.buffers[id] = claim.unwrap_or_default();
         let context = &mut self.contexts[context_id];
         context.assemblies += 1;
         if takes_reserve {
@@ -196,14 +201,14 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         if let Some(id) = filling.first()
             && window.contiguous - self.assemblies[id].top_psn > WINDOW_PSNS
         {
-            inbox.abort(&self.buffers[id.index()]);
+            inbox.abort(&self.buffers[id]);
             self.free_assembly(id);
         }
     }
 
     pub(super) fn drop_assemblies(&mut self, context: Id<Context>, inbox: &mut impl Inbox<B>) {
         while let Some(id) = self.contexts[context].filling.first() {
-            inbox.abort(&self.buffers[id.index()]);
+            inbox.abort(&self.buffers[id]);
             self.free_assembly(id);
         }
         while let Some(id) = self.contexts[context].refused.first() {
@@ -216,7 +221,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     pub fn revoke(&mut self, code: ReturnCode, mut withdraw: impl FnMut(B) -> bool) {
         let mut cursor = self.assemblies.next_in_use(None);
         while let Some(id) = cursor {
-            if self.assemblies[id].refusal.is_none() && withdraw(self.buffers[id.index()]) {
+            if self.assemblies[id].refusal.is_none() && withdraw(self.buffers[id]) {
                 self.refuse_assembly(id, Refusal::new(code));
             }
             cursor = self.assemblies.next_in_use(cursor);

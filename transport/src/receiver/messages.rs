@@ -1,6 +1,6 @@
 //! The packets of sends and writes, on their way into a buffer.
 
-use super::assembly::{Assembly, Refusal};
+use super::assembly::{Assembly, HeaderData, Refusal};
 use super::context::Context;
 use super::request::{Obstacle, Outcome, is_given_up};
 use super::{Claim, Denial, Inbox, Incoming, Receiver, Rejection};
@@ -112,12 +112,10 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             {
                 return Err(Obstacle::Reject(Rejection::Malformed));
             }
-            None if incoming.is_write_with_data() => {
-                inbox.expect_data(&mut self.buffers[id.index()]).err()
-            }
+            None if incoming.is_write_with_data() => inbox.expect_data(&mut self.buffers[id]).err(),
             None => None,
         };
-        let buffer = self.buffers[id.index()];
+        let buffer = self.buffers[id];
         if let Some(denial) = denial {
             let refusal = self.refuse(context, psn, denial)?;
             self.refuse_assembly(id, refusal);
@@ -126,10 +124,15 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let assembly = &mut self.assemblies[id];
         if assembly.refusal.is_none() {
             inbox.place(&buffer, request.offset_bytes(), incoming.payload);
-            assembly.header_data = assembly.header_data.or(request.header_data());
+            assembly.header_data = assembly.header_data.or(request.header_data().map(HeaderData));
         }
         if assembly.add(psn, request, incoming.payload.len_bytes) {
-            inbox.finish(&buffer, incoming, assembly.header_data, assembly.carried_bytes);
+            inbox.finish(
+                &buffer,
+                incoming,
+                assembly.header_data.map(|it| it.0),
+                assembly.carried_bytes,
+            );
             self.free_assembly(id);
             return Ok(Outcome::Success);
         }

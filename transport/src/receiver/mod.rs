@@ -27,7 +27,7 @@ use responses::Stored;
 pub use usual::USUAL_WORDS;
 
 use crate::config::TIMEOUTS_PER_CALL;
-use crate::storage::{Id, Index, List, Pool, Storage, Timers};
+use crate::storage::{Column, Id, Index, List, Pool, Storage, Timers};
 use crate::{Instant, Psn, Settings, Tuning};
 
 /// The sizes of a receiver's tables.
@@ -90,7 +90,7 @@ pub struct Receiver<B: 'static, S: Storage> {
     delaying: List<Context>,
     assemblies: Pool<Assembly, S>,
     assembly_index: Index<Assembly, S>,
-    buffers: S::Array<B>,
+    buffers: Column<B, S>,
     responses: Pool<Stored, S>,
     response_index: Index<Stored, S>,
     waiting: credit::Waiting<S>,
@@ -128,7 +128,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             delaying: List::default(),
             assemblies: Pool::new(storage, assemblies),
             assembly_index: Index::new(storage, assemblies),
-            buffers: storage.array(assemblies.into(), |_| B::default()),
+            buffers: Column::new(storage, assemblies),
             responses: Pool::new(storage, responses),
             response_index: Index::new(storage, responses),
             waiting: credit::Waiting::new(storage, capacity.contexts),

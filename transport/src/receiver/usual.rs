@@ -80,7 +80,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             && let Some(is_whole) = self.assemblies[newest].continue_with(headers, payload_bytes)
         {
             let offset_bytes = headers.ses()?.offset_bytes();
-            inbox.place(&self.buffers[newest.index()], offset_bytes, extent(payload_bytes));
+            inbox.place(&self.buffers[newest], offset_bytes, extent(payload_bytes));
             if is_whole {
                 self.finish_message(id, newest, headers, inbox);
                 context = &mut self.contexts[id];
@@ -118,14 +118,14 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     ) {
         let Assembly { is_plain, header_data, carried_bytes, .. } = self.assemblies[id];
         self.free_assembly(id);
-        let (Some(request), buffer) = (headers.ses(), &self.buffers[id.index()]) else { return };
+        let (Some(request), buffer) = (headers.ses(), &self.buffers[id]) else { return };
         if is_plain && header_data.is_none() {
             return self.deliver(context, buffer, &request, inbox);
         }
         let (origin, extension) = (self.contexts[context].origin, Extension::None);
         let payload = extent(carried_bytes - request.offset_bytes());
         let last = Incoming { origin, mode: Mode::Rud, request, extension, payload };
-        inbox.finish(buffer, &last, header_data, carried_bytes);
+        inbox.finish(buffer, &last, header_data.map(|it| it.0), carried_bytes);
     }
 
     #[inline(always)]
@@ -182,7 +182,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             _ => return None,
         };
         let is_whole = self.assemblies[id].add(psn, &request, payload_bytes);
-        inbox.place(&self.buffers[id.index()], request.offset_bytes(), extent(payload_bytes));
+        inbox.place(&self.buffers[id], request.offset_bytes(), extent(payload_bytes));
         if is_whole {
             self.finish_message(context, id, headers, inbox);
         }

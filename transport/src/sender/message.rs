@@ -152,7 +152,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub fn submit(&mut self, now: Instant, send: Send, token: T) -> bool {
         let message = Message::new(&send, self.lane_of(&send), Place::Loose);
         let Some(id) = self.messages.insert(message) else { return false };
-        *id.of_mut(&mut self.tokens) = token;
+        self.tokens[id] = token;
         self.count_messages(send.tenant, 1);
         self.route(now, id);
         true
@@ -180,7 +180,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             }
             _ => Ok(message.heading.message_bytes()),
         };
-        Some((self.tokens[id.index()], result))
+        Some((self.tokens[id], result))
     }
 
     /// Withdraws each message for which `withdraw`, shown its token and its peer, returns true. It gets
@@ -191,7 +191,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         while let Some(id) = cursor {
             cursor = self.messages.next_in_use(cursor);
             let message = &mut self.messages[id];
-            let (token, peer) = (id.of(&self.tokens), &self.peers[message.peer].address.ip);
+            let (token, peer) = (&self.tokens[id], &self.peers[message.peer].address.ip);
             if message.cancelled || !withdraw(token, peer) {
                 continue;
             }
@@ -302,7 +302,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             return;
         }
         if message.form.expects_data() {
-            if message.verdict == Verdict::Good && self.details[id.index()].missing_bytes > 0 {
+            if message.verdict == Verdict::Good && self.details[id].missing_bytes > 0 {
                 return;
             }
             self.stop_awaiting(id);

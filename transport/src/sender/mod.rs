@@ -47,7 +47,7 @@ pub use verdict::Failure;
 
 use crate::config::{LONGEST_TURN_BYTES, TIMEOUTS_PER_CALL};
 use crate::congestion::Link;
-use crate::storage::{Id, Index, List, Pool, Storage, Timers};
+use crate::storage::{Column, Id, Index, List, Pool, Storage, Timers};
 use crate::wire::envelope::{HostAddress, LinkAddress};
 use crate::{Instant, Psn, Settings, Tuning};
 
@@ -119,7 +119,7 @@ pub struct Sender<T: 'static, S: Storage> {
     /// Contexts with nothing to do, least recently used first.
     idle: List<Context>,
     messages: Pool<Message, S>,
-    tokens: S::Array<T>,
+    tokens: Column<T, S>,
     /// Messages for which no context is free, and when the last of them got one.
     homeless: List<Message>,
     homeless_since: Instant,
@@ -136,7 +136,7 @@ pub struct Sender<T: 'static, S: Storage> {
     draining: bool,
     counters: Counters,
     /// What `messages` has no room for. Plain sends have none.
-    details: S::Array<Detail>,
+    details: Column<Detail, S>,
     /// Reads whose data may still come, by context and message id.
     read_index: Index<Message, S>,
     /// How many more contexts may be opened for our own messages.
@@ -177,7 +177,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             turn_limit_bytes: tuning.ack_bytes.min(LONGEST_TURN_BYTES),
             idle: List::default(),
             messages: Pool::new(storage, messages),
-            tokens: storage.array(messages.into(), |_| T::default()),
+            tokens: Column::new(storage, messages),
             homeless: List::default(),
             homeless_since: Instant::default(),
             rotate_at: Instant::default(),
@@ -191,7 +191,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             chosen_start: None,
             draining: false,
             counters: Counters::default(),
-            details: storage.array(messages.into(), |_| Detail::default()),
+            details: Column::new(storage, messages),
             read_index: Index::new(storage, messages),
             forward_room: capacity.contexts,
             return_room: return_quota,

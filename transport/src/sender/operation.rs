@@ -207,8 +207,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let Some(id) = (self.room() > 0).then(|| self.messages.insert(message)).flatten() else {
             return false;
         };
-        self.tokens[id.index()] = token;
-        self.details[id.index()] = Detail { supplement, end_bytes, ..Detail::default() };
+        self.tokens[id] = token;
+        self.details[id] = Detail { supplement, end_bytes, ..Detail::default() };
         self.count_messages(send.tenant, 1);
         self.route(now, id);
         true
@@ -219,8 +219,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             context: &self.contexts[packet.context],
             packet,
             message: &self.messages[packet.message],
-            detail: &self.details[packet.message.index()],
-            token: &self.tokens[packet.message.index()],
+            detail: &self.details[packet.message],
+            token: &self.tokens[packet.message],
             mtu: self.settings.payload_mtu,
         }
     }

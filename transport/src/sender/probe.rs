@@ -98,7 +98,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let mut cursor = self.contexts[id].queue.first();
         while let Some(queued) = cursor {
             cursor = self.messages.after(queued);
-            let (message, detail) = (&mut self.messages[queued], &self.details[queued.index()]);
+            let (message, detail) = (&mut self.messages[queued], &self.details[queued]);
             let piece = message.piece(detail, message.sent_bytes, self.settings.payload_mtu);
             if piece.len_bytes < too_long.into() {
                 continue;

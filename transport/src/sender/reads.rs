@@ -125,7 +125,7 @@ pub(super) fn summary(data: &DataResponse) -> Response {
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// From now on, data for this message is acknowledged and dropped.
     pub(super) fn stop_awaiting(&mut self, id: Id<Message>) {
-        let Detail { context, missing_bytes, .. } = &mut self.details[id.index()];
+        let Detail { context, missing_bytes, .. } = &mut self.details[id];
         let (context, missing_bytes) = (*context, core::mem::take(missing_bytes));
         let key = sequence_key(context, self.messages[id].heading.message_id().into());
         self.read_index.remove(key, id);
@@ -138,7 +138,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// The messages of a context that wait for data. This scans the table.
     pub(super) fn next_awaiting(&self, context: Id<Context>, from: usize) -> Option<Id<Message>> {
         self.messages.in_use_from(from).find(|&id| {
-            let detail = &self.details[id.index()];
+            let detail = &self.details[id];
             self.messages[id].form.expects_data()
                 && (detail.context == context && detail.missing_bytes > 0)
         })
@@ -153,7 +153,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         payload: Extent,
         outbox: &mut impl Outbox<T>,
     ) {
-        let (message, detail) = (&mut self.messages[id], &mut self.details[id.index()]);
+        let (message, detail) = (&mut self.messages[id], &mut self.details[id]);
         if message.verdict != Verdict::Good {
             return;
         }
@@ -167,7 +167,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if !fits {
             return message.fail(Failure::Refused(ReturnCode::NULL));
         }
-        let token = &self.tokens[id.index()];
+        let token = &self.tokens[id];
         outbox.place(Bytes { token, offset_bytes, len_bytes }, payload.header_bytes);
         detail.missing_bytes -= len_bytes;
         self.contexts[detail.context].awaited_bytes -= len_bytes;
@@ -263,7 +263,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let Asker::Message(message_id) = data.asker else { return };
         let matches = |id: Id<Message>| {
             self.messages[id].heading.message_id() == message_id
-                && self.details[id.index()].context == context
+                && self.details[id].context == context
         };
         if let Some(id) = self.read_index.find(sequence_key(context, message_id.into()), matches) {
             self.take_data(id, data.offset_bytes, data, payload, outbox);

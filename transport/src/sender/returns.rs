@@ -33,14 +33,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let (start, end_bytes) = (order.offset_bytes, order.offset_bytes + order.len_bytes);
         let (context, packets) = (&self.contexts[id], order.len_bytes.div_ceil(mtu).max(1));
         if let Some(last) = context.queue.last()
-            && let (message, detail) = (&self.messages[last], &mut self.details[last.index()])
+            && let (message, detail) = (&self.messages[last], &mut self.details[last])
             && order.asker == Asker::Message(message.heading.message_id())
             && (message.verdict, detail.end_bytes) == (Verdict::Good, start)
             && (detail.end_bytes - message.sent_bytes).is_multiple_of(mtu)
             && order.len_bytes > 0
-            && is_same(&self.tokens[last.index()])
+            && is_same(&self.tokens[last])
         {
-            (detail.end_bytes, self.tokens[last.index()]) = (end_bytes, token);
+            (detail.end_bytes, self.tokens[last]) = (end_bytes, token);
             return Some(packets);
         }
         // The last quarter is for contexts that have nothing, so that dead peers cannot take it all.
@@ -62,8 +62,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         let message = self.messages.insert(message)?;
         self.return_room -= 1;
-        self.tokens[message.index()] = token;
-        self.details[message.index()] = Detail { supplement, end_bytes, ..Detail::default() };
+        self.tokens[message] = token;
+        self.details[message] = Detail { supplement, end_bytes, ..Detail::default() };
         self.enqueue(now, message, id);
         Some(packets)
     }

@@ -58,7 +58,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.change_list(id, former, Turn::Ready);
         Some(Run {
             messages: &mut self.messages,
-            tokens: &mut self.tokens,
+            tokens: self.tokens.as_mut_slice(),
             queue: &mut self.contexts[id].queue,
             context: id,
             send,

@@ -83,7 +83,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 RudiAnswer::Data(data, payload)
                     if data.payload_bytes == len_bytes && payload.len_bytes >= len_bytes.into() =>
                 {
-                    let (token, len_bytes) = (&self.tokens[message_id.index()], len_bytes.into());
+                    let (token, len_bytes) = (&self.tokens[message_id], len_bytes.into());
                     outbox.place(Bytes { token, offset_bytes, len_bytes }, payload.header_bytes);
                 }
                 _ => message.fail(Failure::Refused(ReturnCode::NULL)),

@@ -196,11 +196,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             let (psn, offset_bytes) = (context.next, message.sent_bytes);
             let piece = match PLAIN {
                 true => message.plain_piece(offset_bytes, settings.payload_mtu),
-                false => message.piece(
-                    &self.details[message_id.index()],
-                    offset_bytes,
-                    settings.payload_mtu,
-                ),
+                false => {
+                    message.piece(&self.details[message_id], offset_bytes, settings.payload_mtu)
+                }
             };
             let (len_bytes, last) = (piece.len_bytes, piece.last);
             let entropy =
@@ -228,7 +226,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 context.next_message_id = context.next_message_id.wrapping_add(1);
             }
             if !PLAIN && message.form.expects_data() {
-                let records = (&*message, &mut self.details[message_id.index()]);
+                let records = (&*message, &mut self.details[message_id]);
                 context.start_awaiting(
                     (id, message_id),
                     records,
@@ -247,7 +245,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             turn_ends = self.turn_bytes >= self.turn_limit_bytes && peer.paths.is_between_bursts();
             // With nothing to follow soon, the target should not hold its ACK back.
             let wants_ack = stalls || turn_ends && !is_alone;
-            let token = &self.tokens[message_id.index()];
+            let token = &self.tokens[message_id];
             if PLAIN {
                 let sequence = context.sequence(id, psn, false, wants_ack);
                 let (next, clear) = (NextHeader::STANDARD_REQUEST, context.clear);
@@ -258,7 +256,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 let route = Route { to: &peer.address, mac: peer.mac, entropy };
                 outbox.send_request(route, header, &message.heading, part, token);
             } else {
-                let (detail, mtu) = (&self.details[message_id.index()], settings.payload_mtu);
+                let (detail, mtu) = (&self.details[message_id], settings.payload_mtu);
                 let outgoing = Outgoing { context, packet: &packet, message, detail, token, mtu };
                 outgoing.send(
                     Route { to: peer.address, mac: peer.mac, entropy },

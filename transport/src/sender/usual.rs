@@ -100,7 +100,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                     self.shares[share].usage.messages -= 1;
                 }
                 self.messages.release(message_id);
-                outbox.complete(&self.tokens[message_id.index()], len_bytes);
+                outbox.complete(&self.tokens[message_id], len_bytes);
             }
         }
         if psn == first {

@@ -1,5 +1,6 @@
 //! Bounded tables, built once from memory that the caller gives.
 
+mod column;
 mod fifo;
 mod index;
 mod pool;
@@ -7,6 +8,7 @@ mod timers;
 
 use core::ops::DerefMut;
 
+pub(crate) use column::Column;
 pub use fifo::Fifo;
 pub use index::Index;
 pub use pool::{Id, List, Pool};

@@ -112,12 +112,21 @@ impl<T> List<T> {
 
 struct Slot<T> {
     record: T,
+    /// [`Self::FREE`] while it is. A flag would take four more bytes.
     previous: Option<Id<T>>,
     next: Option<Id<T>>,
-    in_use: bool,
 }
 
-/// Up to 65,535 records. Taking one, giving it back and moving it between lists take constant time.
+impl<T> Slot<T> {
+    const FREE: Option<Id<T>> = Some(Id(NonZeroU16::MAX, PhantomData));
+
+    #[inline(always)]
+    fn is_in_use(&self) -> bool {
+        self.previous != Self::FREE
+    }
+}
+
+/// Up to 65,534 records. Taking one, giving it back and moving it between lists take constant time.
 pub struct Pool<T: 'static, S: Storage> {
     slots: S::Array<Slot<T>>,
     /// Linked only forwards.
@@ -129,12 +138,7 @@ impl<T: Default, S: Storage> Pool<T, S> {
     /// A pool of `capacity` free records.
     pub fn new(storage: &mut S, capacity: u16) -> Self {
         let id = |index: usize| (index < capacity.into()).then(|| Id::at(index as u16));
-        let slot = |index| Slot {
-            record: T::default(),
-            previous: None,
-            next: id(index + 1),
-            in_use: false,
-        };
+        let slot = |index| Slot { record: T::default(), previous: Slot::FREE, next: id(index + 1) };
         let free =
             List { first: id(0), last: NonZeroU16::new(capacity).map(|n| Id(n, PhantomData)) };
         Self { slots: storage.array(capacity.into(), slot), free, free_count: capacity.into() }
@@ -165,7 +169,7 @@ impl<T, S: Storage> Pool<T, S> {
     pub fn take(&mut self) -> Option<Id<T>> {
         let id = self.free.first?;
         let slot = id.of_mut(&mut self.slots);
-        slot.in_use = true;
+        slot.previous = None;
         self.free.first = slot.next;
         self.free_count -= 1;
         Some(id)
@@ -176,7 +180,7 @@ impl<T, S: Storage> Pool<T, S> {
     pub fn insert(&mut self, record: T) -> Option<Id<T>> {
         let id = self.free.first?;
         let slot = id.of_mut(&mut self.slots);
-        (slot.record, slot.in_use) = (record, true);
+        (slot.record, slot.previous) = (record, None);
         self.free.first = slot.next;
         self.free_count -= 1;
         Some(id)
@@ -189,7 +193,7 @@ impl<T, S: Storage> Pool<T, S> {
         let slot = id.of_mut(slots);
         self.free.first = slot.next;
         self.free_count -= 1;
-        *slot = Slot { record, previous: list.last, next: None, in_use: true };
+        *slot = Slot { record, previous: list.last, next: None };
         match list.last.replace(id) {
             Some(previous) => previous.of_mut(slots).next = Some(id),
             None => list.first = Some(id),
@@ -201,7 +205,7 @@ impl<T, S: Storage> Pool<T, S> {
     #[inline]
     pub fn release(&mut self, id: Id<T>) {
         let slot = id.of_mut(&mut self.slots);
-        (slot.next, slot.in_use) = (self.free.first, false);
+        (slot.next, slot.previous) = (self.free.first, Slot::FREE);
         if self.free.first.replace(id).is_none() {
             self.free.last = Some(id);
         }
@@ -211,7 +215,7 @@ impl<T, S: Storage> Pool<T, S> {
     /// Frees a record that is on no list. It is the last to be taken, so that its id rests.
     pub fn retire(&mut self, id: Id<T>) {
         let slot = id.of_mut(&mut self.slots);
-        (slot.next, slot.in_use) = (None, false);
+        (slot.next, slot.previous) = (None, Slot::FREE);
         match self.free.first.and(self.free.last.replace(id)) {
             Some(previous) => previous.of_mut(&mut self.slots).next = Some(id),
             None => self.free.first = Some(id),
@@ -232,7 +236,7 @@ impl<T, S: Storage> Pool<T, S> {
             return None;
         }
         list.first = slot.next;
-        (slot.next, slot.in_use) = (self.free.first, false);
+        (slot.next, slot.previous) = (self.free.first, Slot::FREE);
         match list.first {
             Some(next) => next.of_mut(slots).previous = None,
             None => list.last = None,
@@ -248,7 +252,7 @@ impl<T, S: Storage> Pool<T, S> {
     #[inline(always)]
     pub fn find(&self, number: u16) -> Option<Id<T>> {
         let id = Id(NonZeroU16::new(number)?, PhantomData);
-        self.slots.get(id.index())?.in_use.then_some(id)
+        self.slots.get(id.index())?.is_in_use().then_some(id)
     }
 
     /// The first record in use after `previous`. It scans, so it is not for per-packet work.
@@ -257,7 +261,7 @@ impl<T, S: Storage> Pool<T, S> {
     }
 
     fn first_in_use(&self, mut index: usize) -> Option<Id<T>> {
-        while !self.slots.get(index)?.in_use {
+        while !self.slots.get(index)?.is_in_use() {
             index += 1;
         }
         Some(Id::at(index as u16))

@@ -20,6 +20,16 @@ const ROOT_VARIABLE: &str = "UENIC_XTASK_WRAPS_RUSTC";
 /// The linker may make a call one instruction in place of two, and functions share their prologues.
 /// rustc would warn for each crate that these names are not stable; other warnings are clippy's.
 const SMALL_CODE: [&str; 2] = ["-Ctarget-feature=+relax,+save-restore", "-Awarnings"];
+/// The programs that hold all of the firmware.
+const WHOLE_FIRMWARE: [&str; 2] = ["uenic", "variant"];
+/// For their last optimisation, which sees the whole program. Together these save 1.5% of it.
+const SMALL_PROGRAM: [&str; 4] = [
+    // By its own measure, LLVM leaves calls that are longer than what they call.
+    "-Cllvm-args=-inline-instr-cost=3",
+    "-Cllvm-args=-machine-outliner-reruns=2",
+    "-Cllvm-args=-split-spill-mode=size",
+    "-Cllvm-args=-tail-merge-size=1",
+];
 
 /// Makes `cargo` use the wrapper, for the source in `root`.
 pub fn wrap(cargo: &mut Command, root: &Path) -> Result<()> {
@@ -55,6 +65,9 @@ pub fn exec_if_wrapping() -> Result<()> {
         // The package that is built has relative paths.
         for part in ["src", "test-images"] {
             arguments.push(format!("--remap-path-prefix={part}={name}/{part}").into());
+        }
+        if WHOLE_FIRMWARE.contains(&variable("CARGO_CRATE_NAME").as_str()) {
+            arguments.extend(SMALL_PROGRAM.map(OsString::from));
         }
         arguments.extend(SMALL_CODE.map(OsString::from));
         arguments.extend(hot::flags(&rustc, &arguments)?.into_iter().map(OsString::from));

@@ -16,6 +16,7 @@ pub struct Heading {
 
 /// What a header says that a plain send leaves out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C, packed(4))]
 pub struct Supplement {
     /// Where a one-sided operation starts, or a deferrable send's tokens.
     pub buffer_offset: u64,
