@@ -12,13 +12,14 @@ use uenic_transport::wire::ses::{Extension, Rendezvous};
 use uenic_transport::{Action, Mailbox, Marks, Mode, Service};
 use zerocopy::FromZeros;
 
+use crate::count::count;
 use crate::objects::{Endpoint, Kind, Work};
 use crate::{Datapath, Station};
 
 #[inline(always)]
 fn source(peer: &HostAddress, from: &Mailbox) -> Source {
     Source {
-        ip: peer.octets(),
+        ip: peer.ip.octets_inline(),
         port: peer.port.into(),
         pid: from.pid.into(),
         index: from.index.into(),
@@ -97,8 +98,8 @@ impl<S: Storage> Station<S> {
         datapath: &mut impl Datapath,
     ) {
         let Delivery { peer, from, len_bytes } = delivery;
-        self.counters.recv_wrs += 1;
-        self.counters.recv_bytes += u64::from(*len_bytes);
+        count(&mut self.counters.recv_wrs, 1);
+        count(&mut self.counters.recv_bytes, *len_bytes);
         self.objects.release(work);
         let (queue, source) = (self.objects.queue_of(work.endpoint), source(peer, from));
         queue.write(work.request, Status::Ok, *len_bytes, Some(source), datapath);

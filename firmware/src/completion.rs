@@ -13,6 +13,7 @@ use uenic_transport::wire::ses::ReturnCode;
 use uenic_transport::{Instant, Service};
 use zerocopy::{FromZeros, IntoBytes};
 
+use crate::count::count;
 use crate::jobs::Owner;
 use crate::objects::{Endpoint, Kind, Objects, Work};
 use crate::{Datapath, Station};
@@ -171,8 +172,8 @@ impl<S: Storage> Station<S> {
         if work.kind != Kind::Plain {
             return self.complete_any_send(work, Status::Ok, datapath);
         }
-        self.counters.send_wrs += 1;
-        self.counters.send_bytes += u64::from(len_bytes);
+        count(&mut self.counters.send_wrs, 1);
+        count(&mut self.counters.send_bytes, len_bytes);
         self.objects.release(work);
         self.finish_send(work, Status::Ok, datapath);
     }
@@ -220,7 +221,7 @@ impl<S: Storage> Station<S> {
         let endpoint = &mut self.objects.endpoints[work.endpoint];
         endpoint.unfinished_sends -= 1;
         if endpoint.sends.wants_fetch() {
-            self.attention.add(Doorbell::Send(work.endpoint.index() as u8));
+            self.attention.add_inline(Doorbell::Send(work.endpoint.index() as u8));
         }
         let queue = &mut self.objects.completion_queues[endpoint.completion_queue];
         queue.write(work.request, status, 0, None, datapath);

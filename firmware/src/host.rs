@@ -92,7 +92,7 @@ impl<S: Storage> Firmware<S> {
             _ => self.work_queue(doorbell).map(WorkQueue::ring).is_some(),
         };
         if exists {
-            self.station.attention.add(doorbell);
+            self.station.attention.add_inline(doorbell);
         }
     }
 
@@ -231,7 +231,7 @@ impl<S: Storage> Firmware<S> {
             }
         }
         if self.work_queue(doorbell).is_some_and(|queue| queue.wants_fetch()) {
-            self.station.attention.add(doorbell);
+            self.station.attention.add_inline(doorbell);
         }
         Some(())
     }

@@ -37,7 +37,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         let Endpoint { posted: share, receives, .. } = &mut objects.endpoints[id];
         let work = objects.posted.pop(id, share, len_bytes)?;
         if objects.posted.refill_room(share).is_some() && receives.wants_fetch() {
-            self.station.attention.add(Doorbell::Receive(id.index() as u8));
+            self.station.attention.add_inline(Doorbell::Receive(id.index() as u8));
         }
         Some(work)
     }

@@ -9,6 +9,7 @@ use uenic_transport::wire::net::{self, Content};
 use uenic_transport::wire::pds::Ack;
 use uenic_transport::wire::{ByteOut, Out, ParseError, TRAILER_BYTES};
 
+use crate::count::count;
 use crate::datapath::{FrameWord, HEAD_BYTES, HeadWords, HostSpan, Refusal};
 use crate::egress::Wire;
 use crate::inbox::Endpoints;
@@ -62,6 +63,12 @@ impl From<Stale> for Unhandled {
     }
 }
 
+/// One copy of the code for all but the short way.
+#[inline(never)]
+pub(crate) fn envelope_of(head: &HeadWords, is_ipv6: bool) -> (Envelope, &[u32]) {
+    Envelope::read(head, is_ipv6)
+}
+
 impl<S: Storage> Firmware<S> {
     #[inline(always)]
     pub(crate) fn receive<D: Datapath>(&mut self, now: Instant, datapath: &mut D) -> Pause {
@@ -72,8 +79,8 @@ impl<S: Storage> Firmware<S> {
             };
             let may_be_usual = frame.is_packet() && !self.looks_closely;
             if may_be_usual && self.handle_usual(now, head, datapath) {
-                self.station.counters.rx_pkts += 1;
-                self.station.counters.rx_bytes += u64::from(frame.len_bytes());
+                count(&mut self.station.counters.rx_pkts, 1);
+                count(&mut self.station.counters.rx_bytes, frame.len_bytes());
             } else if !self.handle_any(now, head, frame, datapath) {
                 return Pause::AwaitingHost;
             }
@@ -127,7 +134,7 @@ impl<S: Storage> Firmware<S> {
                 &mut Wire::new(&mut self.station, datapath),
             )
         {
-            self.station.counters.rx_acks += 1;
+            count(&mut self.station.counters.rx_acks, 1);
             return true;
         }
         false
@@ -227,7 +234,7 @@ impl<S: Storage> Firmware<S> {
         let (hop, content) = net::parse(bytes, frame.len_bytes() as usize)?;
         match content {
             Content::Udp(datagram) => {
-                self.origin_of::<D>(&Envelope::read(head, datagram.destination.is_ipv6()).0)?;
+                self.origin_of::<D>(&envelope_of(head, datagram.destination.is_ipv6()).0)?;
                 let has_trailer = usize::from(datagram.payload_bytes) >= TRAILER_BYTES;
                 Err(if has_trailer { Unhandled::BadCrc } else { Unhandled::Malformed })
             }
@@ -248,7 +255,7 @@ impl<S: Storage> Firmware<S> {
         frame: FrameWord,
         datapath: &mut D,
     ) -> Result<(), Unhandled> {
-        let (envelope, words) = Envelope::read(head, frame.is_ipv6());
+        let (envelope, words) = envelope_of(head, frame.is_ipv6());
         let len_bytes = envelope.payload_bytes.saturating_sub(TRAILER_BYTES as u32);
         let mut origin = self.origin_of::<D>(&envelope)?;
         origin.peer.domain = frame.domain().into();

@@ -7,6 +7,7 @@
 mod admin;
 mod arrivals;
 mod completion;
+mod count;
 pub mod datapath;
 mod descriptors;
 mod egress;

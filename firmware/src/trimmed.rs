@@ -1,12 +1,12 @@
 //! Packets that a switch has cut down to their headers.
 
 use uenic_transport::storage::Storage;
-use uenic_transport::wire::envelope::Envelope;
 use uenic_transport::wire::net::{DSCP_SHIFT, ETHERTYPE_IPV6, udp_payload_offset};
 use uenic_transport::wire::pds::Header;
 
 use crate::datapath::{FrameWord, HeadWords};
 use crate::inbox::Endpoints;
+use crate::ingress::envelope_of;
 use crate::{Datapath, Firmware};
 
 const ETHERTYPE_IPV4: u32 = 0x0800;
@@ -34,7 +34,7 @@ impl<S: Storage> Firmware<S> {
         datapath: &mut D,
     ) -> Option<()> {
         let is_ipv6 = is_udp_over_ipv6(head)?;
-        let (envelope, words) = Envelope::read(head, is_ipv6);
+        let (envelope, words) = envelope_of(head, is_ipv6);
         let dscp = envelope.traffic_class >> DSCP_SHIFT;
         let hop = self.trimmed_dscps.iter().position(|&trimmed| trimmed == dscp)?;
         let origin = self.origin_of::<D>(&envelope).ok()?;

@@ -205,8 +205,14 @@ impl<S: Storage> Attention<S> {
         self.len
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn add(&mut self, queue: Doorbell) {
+        self.add_inline(queue);
+    }
+
+    /// The same where a call would cost too much.
+    #[inline(always)]
+    pub(crate) fn add_inline(&mut self, queue: Doorbell) {
         let number = queue.number();
         let (word, bit) = (&mut self.listed[usize::from(number / 32)], 1 << (number % 32));
         if *word & bit == 0 {

@@ -144,14 +144,6 @@ impl Storage for Counting {
     type Array<T: 'static> = Box<[T]>;
 
     fn array<T: 'static>(&mut self, len: usize, element: impl FnMut(usize) -> T) -> Box<[T]> {
-        if len < 150 {
-            println!(
-                "TAB {} {len} {} {}",
-                len * size_of::<T>(),
-                size_of::<T>(),
-                std::any::type_name::<T>()
-            );
-        } // XX
         self.0 += len * size_of::<T>();
         (0..len).map(element).collect()
     }

@@ -72,7 +72,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     pub(super) fn end_watch(&mut self, id: Id<Peer>) {
         if let Some(watch) = self.peers[id].paths.set_watch(None, &self.tuning) {
-            self.watches[watch.index()].peer = None;
+            watch.of_mut(&mut self.watches).peer = None;
         }
     }
 
@@ -81,13 +81,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let watch = self.peers[id].paths.watch().unwrap_or_else(|| {
             let watch = Id::at(self.next_watch);
             self.next_watch = (self.next_watch + 1) % self.watches.len() as u16;
-            if let Some(former) = self.watches[watch.index()].peer {
+            if let Some(former) = watch.of_mut(&mut self.watches).peer {
                 self.end_watch(former);
             }
             let peer = &mut self.peers[id];
             peer.is_calm = false;
             peer.paths.set_watch(Some(watch), &self.tuning);
-            self.watches[watch.index()] = Watch {
+            *watch.of_mut(&mut self.watches) = Watch {
                 peer: Some(id),
                 troubled_at: low_bits(now),
                 probed_at: None,
@@ -96,7 +96,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             };
             watch
         });
-        &mut self.watches[watch.index()]
+        watch.of_mut(&mut self.watches)
     }
 
     pub(super) fn algorithm(&self, id: Id<Context>) -> Algorithm {
@@ -146,7 +146,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             && self.tuning.burst_bytes == 0
             && packet.state == PacketState::InFlight
         {
-            self.watches[watch.index()].paths.praise(packet.entropy);
+            watch.of_mut(&mut self.watches).paths.praise(packet.entropy);
         }
     }
 
@@ -166,7 +166,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             }
         }
         if let Some(watch) = self.peers[peer].paths.watch() {
-            let watch = &mut self.watches[watch.index()];
+            let watch = watch.of_mut(&mut self.watches);
             watch.paths.suspect(marked);
             watch.paths.answered = packet.map(|packet| packet.entropy).or(watch.paths.answered);
             if let Some(probed_at) = watch.probed_at.take_if(|_| ack.answers_probe) {

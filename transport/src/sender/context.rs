@@ -369,15 +369,7 @@ impl<T, S: Storage> Sender<T, S> {
 
     #[inline(never)]
     pub(super) fn set_turn(&mut self, id: Id<Context>, turn: Turn) {
-        let former = core::mem::replace(&mut self.contexts[id].turn, turn);
-        self.change_list(id, former, turn);
-    }
-
-    /// For a context whose `turn` has just been changed. The usual paths know both, and get just
-    /// their own case of this.
-    #[inline(always)]
-    pub(super) fn change_list(&mut self, id: Id<Context>, former: Turn, turn: Turn) {
-        match former {
+        match core::mem::replace(&mut self.contexts[id].turn, turn) {
             same if same == turn => return,
             Turn::Waiting => {}
             Turn::Ready => self.leave_ready(id),

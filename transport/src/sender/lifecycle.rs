@@ -160,8 +160,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if self.idle.is_empty() {
             self.due = self.due.min(context.heard_at + IDLE_CLOSE_NS);
         }
-        let former = core::mem::replace(&mut context.turn, Turn::Idle);
-        self.change_list(id, former, Turn::Idle);
+        if context.turn == Turn::Waiting {
+            context.turn = Turn::Idle;
+            self.contexts.push_back_inline(&mut self.idle, id);
+        } else {
+            self.set_turn(id, Turn::Idle);
+        }
         self.timers.cancel(id);
     }
 

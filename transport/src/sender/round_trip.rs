@@ -79,8 +79,13 @@ impl RoundTrip {
     }
 
     /// How long a silence lasts before the sender acts, after `rounds` such silences in a row.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn timeout_ns(&self, rounds: u8, tuning: &Tuning) -> u32 {
+        self.timeout_ns_inline(rounds, tuning)
+    }
+
+    #[inline(always)]
+    pub(super) fn timeout_ns_inline(&self, rounds: u8, tuning: &Tuning) -> u32 {
         if !self.is_measured() {
             return backed_off(tuning.initial_timeout_ns, rounds);
         }

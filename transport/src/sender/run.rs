@@ -54,8 +54,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             context = &mut self.contexts[id];
         }
         context.expect_answer(now);
-        let former = core::mem::replace(&mut context.turn, Turn::Ready);
-        self.change_list(id, former, Turn::Ready);
+        if context.turn == Turn::Idle && context.tenant == self.has_turn {
+            context.turn = Turn::Ready;
+            self.contexts.relink(&mut self.idle, &mut self.ready, id);
+        } else if context.turn != Turn::Ready {
+            self.set_turn(id, Turn::Ready);
+        }
         Some(Run {
             messages: &mut self.messages,
             tokens: self.tokens.as_mut_slice(),

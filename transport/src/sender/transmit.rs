@@ -292,13 +292,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         // Otherwise the timer runs already, and finds out for itself that it is early.
         if was_quiet {
-            let timeout_ns = peer.round_trip.timeout_ns(0, tuning);
+            let timeout_ns = peer.round_trip.timeout_ns_inline(0, tuning);
             self.wake_by(id, now.after(timeout_ns));
         }
         self.count_packets(tenant, sent_packets as u16);
         if stalls {
             self.turn_bytes = 0;
-            self.contexts.unlink(&mut self.ready, id);
+            self.contexts.unlink_first(&mut self.ready, id);
         } else if turn_ends {
             self.pass_turn(id);
         }

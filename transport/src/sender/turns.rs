@@ -3,7 +3,6 @@
 //! `ready` holds only the contexts of the job that has the turn. So while no other waits, sending
 //! knows nothing of jobs.
 
-use core::hint::cold_path;
 use core::mem::take;
 
 use super::Sender;
@@ -26,38 +25,24 @@ pub(super) struct Standing {
 }
 
 impl<T, S: Storage> Sender<T, S> {
-    #[inline(always)]
     pub(super) fn join_ready(&mut self, id: Id<Context>) {
-        if self.contexts[id].tenant == self.has_turn {
-            self.contexts.push_back(&mut self.ready, id);
-        } else {
-            cold_path();
-            self.join_line(id);
+        let tenant = self.contexts[id].tenant;
+        if tenant == self.has_turn {
+            return self.contexts.push_back(&mut self.ready, id);
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn leave_ready(&mut self, id: Id<Context>) {
-        if self.contexts[id].tenant == self.has_turn {
-            self.contexts.unlink(&mut self.ready, id);
-        } else {
-            cold_path();
-            self.leave_line(id);
-        }
-    }
-
-    #[inline(never)]
-    fn join_line(&mut self, id: Id<Context>) {
-        let share = self.contexts[id].tenant.unwrap_or_default();
+        let share = tenant.unwrap_or_default();
         if self.shares[share].standing.ready.is_empty() {
             self.shares.push_back(&mut self.line, share);
         }
         self.contexts.push_back(&mut self.shares[share].standing.ready, id);
     }
 
-    #[inline(never)]
-    fn leave_line(&mut self, id: Id<Context>) {
-        let share = self.contexts[id].tenant.unwrap_or_default();
+    pub(super) fn leave_ready(&mut self, id: Id<Context>) {
+        let tenant = self.contexts[id].tenant;
+        if tenant == self.has_turn {
+            return self.contexts.unlink(&mut self.ready, id);
+        }
+        let share = tenant.unwrap_or_default();
         let ready = &mut self.shares[share].standing.ready;
         self.contexts.unlink(ready, id);
         if ready.is_empty() {

@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 
 use super::{Id, Storage, entry, entry_mut};
 
-/// A chained hash table that holds only ids: the keys stay in the records, so it costs four to six
+/// A chained hash table that holds only ids: the keys stay in the records, so it costs three to five
 /// bytes for each.
 pub struct Index<T: 'static, S: Storage> {
     chains: Chains<S>,
@@ -21,7 +21,8 @@ struct Chains<S: Storage> {
 impl<S: Storage> Chains<S> {
     fn new(storage: &mut S, capacity: u16) -> Self {
         let (mut buckets, mut shift) = (2, u32::BITS - 1);
-        while buckets < usize::from(capacity) {
+        // Many tables are a power of two and a small reserve, which is not worth twice the buckets.
+        while 4 * buckets < 3 * usize::from(capacity) {
             (buckets, shift) = (2 * buckets, shift - 1);
         }
         let [buckets, next] = [buckets, capacity.into()].map(|len| storage.array(len, |_| None));

@@ -2,6 +2,7 @@
 
 use core::fmt;
 use core::marker::PhantomData;
+use core::mem::replace;
 use core::num::NonZeroU16;
 use core::ops::{Index, IndexMut};
 
@@ -292,12 +293,50 @@ impl<T, S: Storage> Pool<T, S> {
     /// Adds `id` to the end of `list`.
     #[inline]
     pub fn push_back(&mut self, list: &mut List<T>, id: Id<T>) {
+        self.push_back_inline(list, id);
+    }
+
+    /// The same where a call would cost too much.
+    #[inline(always)]
+    pub fn push_back_inline(&mut self, list: &mut List<T>, id: Id<T>) {
         let slots = &mut *self.slots;
         let slot = id.of_mut(slots);
         (slot.previous, slot.next) = (list.last, None);
         match list.last.replace(id) {
             Some(previous) => previous.of_mut(slots).next = Some(id),
             None => list.first = Some(id),
+        }
+    }
+
+    /// Takes `id` off `list`, whose first it must be.
+    #[inline(always)]
+    pub fn unlink_first(&mut self, list: &mut List<T>, id: Id<T>) {
+        let slots = &mut *self.slots;
+        debug_assert!(list.first == Some(id));
+        list.first = id.of(slots).next;
+        match list.first {
+            Some(next) => next.of_mut(slots).previous = None,
+            None => list.last = None,
+        }
+    }
+
+    /// Moves `id` from one list to the end of another.
+    #[inline(always)]
+    pub fn relink(&mut self, from: &mut List<T>, to: &mut List<T>, id: Id<T>) {
+        let slots = &mut *self.slots;
+        let slot = id.of_mut(slots);
+        let (previous, next) = (replace(&mut slot.previous, to.last), slot.next.take());
+        match previous {
+            Some(previous) => previous.of_mut(slots).next = next,
+            None => from.first = next,
+        }
+        match next {
+            Some(next) => next.of_mut(slots).previous = previous,
+            None => from.last = previous,
+        }
+        match to.last.replace(id) {
+            Some(previous) => previous.of_mut(slots).next = Some(id),
+            None => to.first = Some(id),
         }
     }
 

@@ -99,8 +99,18 @@ impl Ip {
     /// The inverse of [`from_octets`](Self::from_octets).
     #[inline]
     pub fn octets(&self) -> [u8; 16] {
+        self.octets_inline()
+    }
+
+    /// The same where a call, and a copy by bytes, would cost too much.
+    #[inline(always)]
+    pub fn octets_inline(&self) -> [u8; 16] {
         let start = match self.is_ipv6() {
-            true => [!self.head, self.middle[0], self.middle[1]].map(in_network_order),
+            true => [
+                in_network_order(!self.head),
+                in_network_order(self.middle[0]),
+                in_network_order(self.middle[1]),
+            ],
             false => [0, 0, MAPPED.to_be()],
         };
         zerocopy::transmute!([start[0], start[1], start[2], self.last.to_be()])
