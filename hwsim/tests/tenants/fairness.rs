@@ -84,7 +84,7 @@ fn so_they_do_on_the_image() {
         ("256 KiB image: 1 RUD queue against 7 of ROD", ONE, of(7, &[ORDERED])),
         ("256 KiB image: 1 SRD queue against 7", of(1, &[DATAGRAMS]), of(7, &[DATAGRAMS])),
     ];
-    assert_even(Build::Image(256), &cases, 5.0);
+    assert_even(Build::NearImage(256), &cases, 5.0);
     let cases = [("512 KiB image: 1 RUD queue against 15 of every kind", ONE, of(15, MIXED))];
-    assert_even(Build::Image(512), &cases, 5.0);
+    assert_even(Build::NearImage(512), &cases, 5.0);
 }

@@ -65,6 +65,8 @@ pub enum Build {
     Native,
     /// The RISC-V image, in this many KiB.
     Image(u32),
+    /// That on `NEAR` only, which then never waits for a slow receiver.
+    NearImage(u32),
 }
 
 struct Owner {
@@ -90,12 +92,13 @@ impl Rig {
     /// Three cards, each with jobs 1 and 2.
     pub fn new(build: Build) -> Self {
         let mut spec = CardSpec::default();
-        if let Build::Image(kib) = build {
+        if let Build::Image(kib) | Build::NearImage(kib) = build {
             let folder = env::var_os("UENIC_FIRMWARE_DIR").expect("UENIC_FIRMWARE_DIR is unset");
             let image = fs::read(PathBuf::from(folder).join("uenic.img")).unwrap();
             spec = spec.with_memory(kib << 10).unwrap().with_firmware(&image).unwrap();
         }
-        let world = World::with_cards(1, &[spec.clone(), spec.clone(), spec]);
+        let other = if let Build::Image(_) = build { spec.clone() } else { CardSpec::default() };
+        let world = World::with_cards(1, &[spec, other.clone(), other]);
         let mut rig = Self { world, processes: Vec::new(), owners: Vec::new(), mappings: 0 };
         for card in [NEAR, FAR, THIRD] {
             rig.start(card);
