@@ -47,9 +47,8 @@ fn silence_is_a_failure_that_names_the_address() {
     folder.run(&format!("fabric query 192.0.2.9 {HASTY}")).fails("192.0.2.9: no answer came");
     folder.run(&format!("fabric sweep 192.0.2.8/30 {HASTY}")).fails("0 of 2 addresses answered");
 
-    // The lone simulated card has virtual time, and answers itself.
-    folder.run("fabric sweep").exits(0, "1 of 254 addresses answered");
-    let partly = folder.run(&format!("fabric sweep 192.0.2.1 192.0.2.9 {HASTY} --json"));
+    // The lone simulated card answers itself. In a subnet, an absent address is no failure.
+    let partly = folder.run("fabric sweep 192.0.2.0/30 192.0.2.9 --timeout 1s --json");
     partly.fails("could not read 192.0.2.9");
     let report: Value = serde_json::from_slice(&partly.stdout).unwrap();
     assert_eq!(
