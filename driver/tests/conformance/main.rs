@@ -132,7 +132,7 @@ backends! {
     { #[ignore = "needs the RISC-V image; run by cargo xtask test firmware"] }
     image: Image => everywhere on_the_simulator with_offload;
     image_in_256_kib: SmallImage => everywhere beyond_sends on_the_host on_the_simulator with_offload;
-    keyed_image: KeyedSmallImage => in_brief with_keys with_keys_on_cards;
+    keyed_image: KeyedImage => in_brief with_keys with_keys_on_cards;
     image_ipv6: ImageIpv6 => in_brief;
     image_to_host: ImageToHost => everywhere beyond_sends on_the_simulator;
 }

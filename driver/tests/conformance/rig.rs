@@ -59,7 +59,7 @@ pub enum Backend {
     KeyedSimCardToHost,
     KeyedSimHostToCard,
     KeyedSimIpv6,
-    KeyedSmallImage,
+    KeyedImage,
     KeyedUdpStandard,
     KeyedUdpPerProcess,
 }
@@ -71,7 +71,7 @@ impl Backend {
             Self::KeyedSimCardToHost => Self::SimCardToHost,
             Self::KeyedSimHostToCard => Self::SimHostToCard,
             Self::KeyedSimIpv6 => Self::SimIpv6,
-            Self::KeyedSmallImage => Self::SmallImage,
+            Self::KeyedImage => Self::Image,
             Self::KeyedUdpStandard => Self::UdpStandard,
             Self::KeyedUdpPerProcess => Self::UdpPerProcess,
             clear => clear,
