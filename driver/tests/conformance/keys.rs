@@ -82,8 +82,8 @@ pub fn replayed_and_altered_packets_are_counted_and_dropped(setup: Setup) {
     assert_eq!(counters.rx_replayed, DATAGRAMS);
     rig.pause(Duration::from_millis(20));
     // No ICV covers what a router may change, such as the hop limit.
-    let intact = b.completions.poll().unwrap().map(|arrival| number_of(&arrival.buffer)).count();
-    assert!(intact as u64 + b.counters().rx_altered <= DATAGRAMS);
+    let intact: Vec<_> = b.completions.poll().unwrap().map(|it| number_of(&it.buffer)).collect();
+    assert!(intact.len() as u64 + b.counters().rx_altered <= DATAGRAMS);
 }
 
 pub fn nothing_passes_without_the_key_in_either_direction(setup: Setup) {

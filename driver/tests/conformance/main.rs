@@ -70,7 +70,7 @@ macro_rules! each_kind_of_packet {
             [rud] floods::a_sender_that_is_held_back_still_delivers_an_earlier_long_message,
             [rud] long_messages::long_messages_wait_at_the_sender_and_land_in_any_order,
             [rod srd] one_sided::ends_with_different_mtus_read_from_each_other,
-            [rud rudi] one_sided::a_path_that_drops_full_packets_says_so_and_carries_short_ones,
+            [rudi] one_sided::a_path_that_drops_full_packets_says_so_and_carries_short_ones,
             [rud rod] atomics::fetch_and_adds_from_two_hosts_return_each_value_once_on_a_faulty_network,
             [rod] modes::messages_arrive_in_order_on_a_faulty_network_while_receives_run_out,
             [rud rod srd] modes::a_restarted_peer_gets_nothing_of_its_predecessors_and_is_reachable_again,
