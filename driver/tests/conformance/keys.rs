@@ -1,11 +1,14 @@
 //! A job with keys. The rig's [onlooker](crate::onlooker) checks every packet of each case besides.
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use uenic::inspect::{CapturedFrame, Tap};
+use uenic::manage::Manager;
 use uenic::sim::Faults;
+use uenic::update::{Activation, Version};
 use uenic::{Counters, Failure, Options, Transport};
 use uenic_regs::BAR_BYTES;
 
@@ -153,6 +156,25 @@ pub fn no_key_and_iv_repeat_across_restarts_and_losses_of_power(setup: Setup) {
         }
     }
     assert!(rig.onlooker().by_key()[0] >= 32);
+    rig.onlooker().assert_content();
+}
+
+pub fn no_key_and_iv_repeat_across_a_reset_and_an_update(setup: Setup) {
+    let update = |manager: &Manager| {
+        let image = uenic_boot::make::native_image(Version::new(9, 0, 0));
+        manager.flash(&image, |_| ControlFlow::Continue(())).unwrap();
+        manager.activate(&Activation::default().force(true)).unwrap();
+    };
+    let rig = Rig::new(setup);
+    let mut b = rig.node(1);
+    let upsets: [&dyn Fn(&Manager); 3] =
+        [&|manager| manager.reset(true).unwrap(), &update, &|_| {}];
+    for (round, upset) in (0..).zip(upsets) {
+        let mut a = rig.node(0);
+        a.deliver(&mut b, round, 4000);
+        upset(&a.device.manager());
+    }
+    assert!(rig.onlooker().by_key()[0] >= 12);
     rig.onlooker().assert_content();
 }
 

@@ -99,6 +99,7 @@ macro_rules! with_keys_on_cards {
         cases! {
             $attributes
             [rud rod srd] keys::a_recorded_exchange_delivers_nothing_to_a_restarted_target,
+            [rud] keys::no_key_and_iv_repeat_across_a_reset_and_an_update,
             [rud] keys::no_register_or_retained_word_shows_a_key,
         }
     };

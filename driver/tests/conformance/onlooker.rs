@@ -111,3 +111,16 @@ impl Onlooker {
         assert_eq!(record.repeated, 0, "a key and an IV were used twice");
     }
 }
+
+#[test]
+fn it_notices_a_repeated_iv_and_a_clear_packet() {
+    let ends = ("192.0.2.1:61440".parse().unwrap(), "192.0.2.2:4793".parse().unwrap());
+    let onlooker = Onlooker::default();
+    for (count, key, body) in [(5, 0, b"one"), (6, 0, b"one"), (5, 1, b"one"), (5, 0, b"two")] {
+        assert_eq!(onlooker.0.lock().unwrap().repeated, 0);
+        let header = Header { has_second_key: false, domain: 1, source: None, count };
+        onlooker.open(ends, &Opened { body: body.into(), header, key }.sealed(ends)).unwrap();
+    }
+    assert_eq!(onlooker.0.lock().unwrap().repeated, 1);
+    assert!(onlooker.open(ends, &[0x38; 40]).is_none() && onlooker.take_unreadable() == 1);
+}
