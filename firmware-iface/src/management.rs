@@ -66,3 +66,21 @@ pub fn needs_privilege(command: &CreateEndpoint) -> bool {
         _ => true,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    #[test]
+    fn only_a_client_in_the_partition_of_its_job_needs_no_privilege() {
+        let needs = |management: u16, index: u16| {
+            let (management, index) = (management.into(), index.into());
+            needs_privilege(&CreateEndpoint { management, index, ..FromZeros::new_zeroed() })
+        };
+        assert!(!needs(0, 0) && !needs(OF_JOB, FIRST_CLIENT_INDEX));
+        assert!(needs(OF_JOB, FIRST_CLIENT_INDEX - 1));
+        assert!(needs(ANY, FIRST_CLIENT_INDEX) && needs(MAX_PARTITION, FIRST_CLIENT_INDEX));
+    }
+}

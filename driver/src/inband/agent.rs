@@ -312,3 +312,24 @@ impl fmt::Debug for Agent {
         write!(f, "Agent(class {:#04x} at {})", self.config.class, self.address())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Failure;
+
+    /// A tenant writes its own descriptors, so only the firmware can keep it from this.
+    #[test]
+    fn a_client_cannot_send_to_another_client() {
+        let device = Device::open("udp:127.0.0.1:0").unwrap();
+        let register = || Agent::register(&device, &AgentConfig::client(1)).unwrap();
+        let (mut sender, other) = (register(), register());
+        let (to, patience) = (other.endpoint.address().index, Duration::from_secs(60));
+        let delivery = Delivery::default().timeout(patience);
+        let transaction = sender
+            .send((other.address(), to), Header(0), sender.next_id, vec![], &delivery)
+            .unwrap();
+        let cause = QueryError::NotSent(Failure::Unsupported);
+        assert_eq!(sender.wait(patience).unwrap(), Some(Event::Failed { transaction, cause }));
+    }
+}
