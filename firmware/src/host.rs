@@ -3,8 +3,8 @@
 use uenic_firmware_iface::Doorbell;
 use uenic_firmware_iface::admin::{EndpointState, Request};
 use uenic_firmware_iface::queue::Descriptor;
-use uenic_transport::sender::allowance;
-use uenic_transport::storage::Storage;
+use uenic_transport::sender::{Share, Tenant, allowance};
+use uenic_transport::storage::{Id, Storage};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -29,8 +29,9 @@ pub(crate) struct Fetch {
     is_orphan: bool,
     /// Zero for the host's index. An errand's are bytes.
     entries: u8,
-    /// Room in the sender that is promised to it.
+    /// Room in the sender that is promised to it, and whose that is.
     reserved: u8,
+    tenant: Tenant,
 }
 
 impl Fetch {
@@ -111,10 +112,13 @@ impl<S: Storage> Firmware<S> {
 
     #[inline]
     fn start_fetch(&mut self, doorbell: Doorbell, datapath: &mut impl Datapath) -> Option<Fetch> {
+        let mut tenant = None;
         let (room, reserves) = match doorbell {
             Doorbell::Admin => (1, false),
             Doorbell::Send(slot) if self.station.objects.raw.is_none() => {
-                (self.send_room(slot, datapath)?, true)
+                let id = self.station.objects.endpoints.in_slot(slot)?;
+                tenant = self.station.objects.endpoints[id].tenant;
+                (self.send_room(id, datapath)?, true)
             }
             Doorbell::Send(_) => {
                 // Only when half of it is free, so that fetches are long.
@@ -135,14 +139,13 @@ impl<S: Storage> Firmware<S> {
         let entries = queue.fetch(room, datapath);
         let reserved = if reserves { entries } else { 0 };
         self.reserved_messages += usize::from(reserved);
-        Some(Fetch { doorbell: doorbell.number(), is_orphan: false, entries, reserved })
+        Some(Fetch { doorbell: doorbell.number(), is_orphan: false, entries, reserved, tenant })
     }
 
     /// How many sends may be fetched for an endpoint. The last few places in the sender are for
     /// endpoints that have none, so every endpoint is woken again by its own completions.
     #[inline]
-    fn send_room(&mut self, slot: u8, datapath: &mut impl Datapath) -> Option<usize> {
-        let id = self.station.objects.endpoints.in_slot(slot)?;
+    fn send_room(&mut self, id: Id<Endpoint>, datapath: &mut impl Datapath) -> Option<usize> {
         if self.station.objects.endpoints[id].state == EndpointState::SendsDrained {
             self.station.watch_draining(id, datapath);
             return None;
@@ -152,9 +155,7 @@ impl<S: Storage> Firmware<S> {
             (usize::from(unfinished_sends), self.sender.room() - self.reserved_messages);
         let mut spare = free.saturating_sub(self.station.objects.endpoints.capacity());
         if let Some(share) = tenant {
-            // What is being fetched may be its own too.
-            let held = usize::from(self.sender.usage(share).messages) + self.reserved_messages;
-            spare = allowance(spare, held);
+            spare = allowance(spare, self.messages_of(share));
         }
         let room = spare.min(self.endpoint_messages.saturating_sub(unfinished)).min(BURST);
         if room > 0 || unfinished > 0 {
@@ -163,10 +164,19 @@ impl<S: Storage> Firmware<S> {
         // Cancelled messages hold even those places, until their peers answer or are dead. A job
         // that could go on cancelling would take them all.
         if free == 0 || tenant.is_some_and(|share| self.sender.has_cancelled(share)) {
-            self.station.attention.add(Doorbell::Send(slot));
+            self.station.attention.add(Doorbell::Send(id.index() as u8));
             return None;
         }
         Some(1)
+    }
+
+    /// What a job holds of the sender's messages, or has been promised.
+    #[inline(never)]
+    fn messages_of(&self, share: Id<Share>) -> usize {
+        let promised = self.station.fetches.iter().filter(|fetch| fetch.tenant == Some(share));
+        promised.fold(self.sender.usage(share).messages.into(), |sum, it| {
+            sum + usize::from(it.reserved)
+        })
     }
 
     /// Has the fetches that are under way for a destroyed object come to nothing.

@@ -206,7 +206,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let peer = &self.peers[peer_id];
         let is_over = match peer.paths.watch() {
             Some(watch) => {
-                let watch = &self.watches[watch.index()];
+                let watch = watch.of(&self.watches);
                 let quiet_ns = low_bits(now).wrapping_sub(watch.troubled_at);
                 quiet_ns > scale.period_ns.saturating_mul(CALM_ROUND_TRIPS).min(MAX_TIMEOUT_NS)
                     && !watch.nscc.is_overrun

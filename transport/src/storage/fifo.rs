@@ -42,6 +42,11 @@ impl<T: Copy, const N: usize> Fifo<T, N> {
         (self.len > 0).then(|| self.values[self.first % N])
     }
 
+    /// Its values, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        (0..self.len).map(|nth| &self.values[(self.first + nth) % N])
+    }
+
     /// Takes the oldest value.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<T> {
