@@ -203,6 +203,25 @@ fn a_job_at_its_limit_of_contexts_takes_turns_within_it() {
 }
 
 #[test]
+fn a_job_that_keeps_changing_contexts_does_not_put_off_anothers_turns() {
+    let Scene { mut rig, hog, accomplice, neighbours } =
+        Scene::new(Build::Native, &[Service::Rod; 2]);
+    [1, 2].into_iter().for_each(|job| rig.set_job(NEAR, job, 1));
+    for index in 0..2 {
+        rig.keep_receiving(accomplice, index);
+        let to = rig.address(hog, accomplice, index);
+        rig.keep_posted((hog, index), rig.processes[hog].entries(Operation::Send, to, 64), 1);
+    }
+    rig.stream(neighbours, 0, Operation::Send, 64 << 10);
+    let to = rig.address(neighbours.0, neighbours.1, 0);
+    // A short message needs a context of its own.
+    rig.post(neighbours.0, 0, &rig.processes[neighbours.0].entries(Operation::Send, to, 64));
+    rig.pass(5 * MILLISECOND);
+    assert!(rig.report(NEAR, 1).context_refusals > 20);
+    assert_eq!(rig.processes[neighbours.0].statuses, [Status::Ok]);
+}
+
+#[test]
 fn a_job_that_may_have_no_context_is_told_at_once_and_a_higher_limit_helps_what_waits() {
     let Scene { mut rig, hog, accomplice, .. } = Scene::new(Build::Native, &[Service::Rud]);
     let (to, dead) = (rig.address(hog, accomplice, 0), rig.address_of(hog, nobody(0), (1, 0)));

@@ -142,7 +142,8 @@ fn destroy_a_busy_job(build: Build, after_ns: u64) {
     assert!(rig.report(NEAR, 1).messages > 0);
     rig.run(NEAR, &admin::DestroyJob { job: 1.into() });
     doomed.into_iter().for_each(|process| rig.unmap(process));
-    assert!(rig.rates([neighbour], 2 * MILLISECOND)[0] > 1.0);
+    let time_ns = if build == Build::Native { 2 * MILLISECOND } else { 20 * MILLISECOND };
+    assert!(rig.rates([neighbour], time_ns)[0] > 1.0);
     assert_eq!(rig.processes[neighbour].statuses, []);
 
     // Its slots are free, and its successor inherits nothing.

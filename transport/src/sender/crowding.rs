@@ -41,7 +41,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             return self.set_place(id, Place::Finished);
         }
         if share.homeless == 0 {
-            (self.homeless_since, self.rotate_at) = (now, self.end_of_turn(now));
+            // It must not put off the turn of another job that waits.
+            self.rotate_at = self.homeless_deadline().min(self.end_of_turn(now));
+            self.homeless_since = now;
         }
         self.set_place(id, Place::Homeless);
         self.due = self.due.min(self.homeless_deadline());

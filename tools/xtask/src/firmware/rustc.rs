@@ -26,7 +26,7 @@ const WHOLE_FIRMWARE: [&str; 2] = ["uenic", "variant"];
 const SMALL_PROGRAM: [&str; 4] = [
     // By its own measure, LLVM leaves calls that are longer than what they call.
     "-Cllvm-args=-inline-instr-cost=3",
-    "-Cllvm-args=-machine-outliner-reruns=2",
+    "-Cllvm-args=-enable-pre=false",
     "-Cllvm-args=-split-spill-mode=size",
     "-Cllvm-args=-tail-merge-size=1",
 ];
