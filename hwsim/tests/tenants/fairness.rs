@@ -84,7 +84,7 @@ fn so_they_do_on_the_image() {
         ("256 KiB image: 1 RUD queue against 7 of ROD", ONE, of(7, &[ORDERED])),
     ];
     assert_even(Build::NearImage(256), &cases, 5.0, TOLERANCE);
-    // This misses the target. Its few messages are what runs out, and each queue is sure of one.
+    // Here its few messages are what runs out, and the split varies with the timing of their ACKs.
     let cases =
         [("256 KiB image: 1 SRD queue against 7", of(1, &[DATAGRAMS]), of(7, &[DATAGRAMS]))];
     assert_even(Build::NearImage(256), &cases, 5.0, 0.15);
