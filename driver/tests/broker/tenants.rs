@@ -88,8 +88,8 @@ fn a_card_that_dies_ends_every_tenancy_and_the_broker_says_so() {
     let mut tenants = [host.tenant(1), host.tenant(2)];
     host.fabric.kill(0);
     for tenant in &mut tenants {
-        assert_refused(tenant.queue.wait(PATIENCE), "uenic health");
+        assert_refused(tenant.queue.wait(PATIENCE), "has left the bus");
     }
     assert_refused(host.broker.check(), "the device has failed");
-    assert_refused(host.open(1), "uenic health");
+    assert_refused(host.open(1), "has left the bus");
 }

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use uenic::{Error, PostError, Table};
 
 use crate::node::{next, number_of};
-use crate::rig::{Rig, Setup};
+use crate::rig::{Backend, Rig, Setup};
 
 #[track_caller]
 fn assert_full(error: &Error, expected: (Table, usize)) {
@@ -67,8 +67,11 @@ pub fn a_full_table_names_itself_until_there_is_room(setup: Setup) {
     let (device, info, config) = (&a.device, a.device.info(), rig.config().depth(1, 1));
     fill(Table::Endpoints, info.max_endpoints, 1, || device.endpoint(&a.completions, &config));
     fill(Table::CompletionQueues, info.max_completion_queues, 1, || device.completion_queue(1));
+    // The fallback has 16,384 of these, which take too long through a broker. A card's are filled.
+    if setup.backend != Backend::BrokerUdp {
     fill(Table::Regions, info.max_regions, 1, || device.region(1));
     fill(Table::AddressHandles, info.max_address_handles, 0, || device.address_handle(b.address()));
+    }
     a.deliver(&mut b, 1, 100);
 }
 

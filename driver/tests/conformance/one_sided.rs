@@ -148,7 +148,10 @@ pub fn memory_that_is_taken_back_midway_fails_what_uses_it(setup: Setup) {
         let (passed, count) = shared_tally();
         rig.drop_if(move |packet| {
             let is_long = packet.kind == PacketKind::Data && packet.frame_bytes > 1000;
-            is_long && !count.count_if(count.get() < 3)
+            let is_cut = count.get() == 3;
+            count.count_if(is_long && !is_cut);
+            // Probes too: if those were answered, the path would in time be found too narrow.
+            is_cut && matches!(packet.kind, PacketKind::Data | PacketKind::Control)
         });
         let buffer = a.message(1, 200_000);
         let request = if is_read {

@@ -28,7 +28,7 @@ pub fn run(programs: &Programs) -> Result<()> {
     echo.wait_for("job 4")?;
     let mut receiver = site.uenic(1, user, "recv home/received").start(LIMIT)?;
     receiver.wait_for("job 3")?;
-    output_of(&mut site.uenic(0, user, &format!("send {peer} home/sent")))?;
+    output_of(&mut site.uenic(0, user, &format!("send home/sent {peer}")))?;
     receiver.finish()?;
     ensure!(fs::read(home.join("received"))? == bytes, "the file arrived changed");
     let mut server = site.uenic(1, user, "perf --listen").start(LIMIT)?;
