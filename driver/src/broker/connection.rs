@@ -19,6 +19,8 @@ use crate::{Error, Result, lock};
 
 /// A broker gives its firmware 10 s to answer.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// How long it may take to clear up after a tenant.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a broker's queue of connections may stay full.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -136,7 +138,7 @@ impl Connection {
         self.channel.finish();
         // At most a late answer and a farewell come first.
         for _ in 0..3 {
-            if self.channel.receive(MAX_REPLY_BYTES, CONNECT_PATIENCE).is_err() {
+            if self.channel.receive(MAX_REPLY_BYTES, CLOSING_PATIENCE).is_err() {
                 break;
             }
         }

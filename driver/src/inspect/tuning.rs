@@ -61,6 +61,7 @@ impl Manager {
         value: u32,
         lifetime: Lifetime,
     ) -> Result<()> {
+        self.refuse_tenant("change a parameter")?;
         let range = parameter.range(self.is_card()).ok_or_else(|| only_on_cards(parameter))?;
         if !parameter.accepts(value, self.is_card()) {
             let kind = if parameter == Parameter::Paths { "a power of two from " } else { "" };
@@ -115,6 +116,7 @@ impl Manager {
     }
 
     fn values(&self) -> Result<Values> {
+        self.refuse_tenant("read the parameters")?;
         if self.is_card() {
             let card = self.card()?;
             let values = Values::of_card(&card);

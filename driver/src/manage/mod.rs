@@ -133,13 +133,13 @@ impl Manager {
         self.backend() != Backend::Udp && !self.is_tenant()
     }
 
-    /// Whether it is only a [broker](crate::broker)'s tenant, which sees what is its job's and
+    /// Whether it is only a [broker]'s tenant, which sees what is its job's and
     /// changes nothing. Root and the broker's own user get all of the device.
     pub fn is_tenant(&self) -> bool {
         self.0.is_tenant()
     }
 
-    fn refuse_tenant(&self, what: &str) -> Result<()> {
+    pub(crate) fn refuse_tenant(&self, what: &str) -> Result<()> {
         if self.is_tenant() { Err(broker::not_for_tenants(&self.0.name, what)) } else { Ok(()) }
     }
 

@@ -165,7 +165,10 @@ fn send_part_of_a_message(rig: &Rig, a: &mut Node, to_b: &AddressHandle, b: &mut
     rig.drop_if(move |packet| {
         count_acks.count_if(packet.kind == PacketKind::Ack);
         // They are known by their bytes, since a secure context has them all sent twice.
-        let Some(&start) = packet.payload.first_chunk::<8>() else { return false };
+        let Some(&start) = packet.payload.first_chunk::<8>() else {
+            // If probes were answered, the path would in time be found too narrow.
+            return packet.kind == PacketKind::Control && first.len() == 40;
+        };
         first.extend((first.len() < 40).then_some(start));
         !first.contains(&start)
     });

@@ -85,8 +85,6 @@ impl Vetting<'_> {
             Opcode::QueryRegion => {
                 self.on_object(Region, &read(bytes)?, |it: &admin::QueryRegion| it.handle)
             }
-            Opcode::QueryDevice => self.pass(&admin::QueryDevice {}),
-            Opcode::QueryParameters => self.pass(&admin::QueryParameters {}),
             Opcode::ReadCounters => self.read_counters(),
             Opcode::ReadTable => self.read_table(read(bytes)?),
             _ => refuse(&format!("run the command {opcode:?}")),

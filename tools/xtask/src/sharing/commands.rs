@@ -31,12 +31,12 @@ pub fn run(programs: &Programs) -> Result<()> {
     output_of(&mut site.uenic(0, user, &format!("send home/sent {peer}")))?;
     receiver.finish()?;
     ensure!(fs::read(home.join("received"))? == bytes, "the file arrived changed");
-    let mut server = site.uenic(1, user, "perf --listen").start(LIMIT)?;
+    let mut server = site.uenic(1, user, "perf rate --listen").start(LIMIT)?;
     server.wait_for("listening")?;
-    output_of(&mut site.uenic(0, user, &format!("perf {peer} --time 200ms")))?;
+    output_of(&mut site.uenic(0, user, &format!("perf rate {peer} --seconds 0.2")))?;
 
-    let mut pinger = site.uenic(0, other, &format!("ping {peer} -c 1000 -i 100ms")).start(LIMIT)?;
-    pinger.wait_for("time")?;
+    let mut pinger = site.uenic(0, other, &format!("ping {peer} -c 10000 -i 10ms")).start(LIMIT)?;
+    pinger.wait_for("\n")?;
     let contexts_of_4 = |user| -> Result<bool> {
         let contexts = json(user, "res contexts")?;
         Ok(contexts["initiators"].as_array().into_iter().flatten().any(|it| it["job"] == 4))
@@ -51,7 +51,7 @@ pub fn run(programs: &Programs) -> Result<()> {
     ensure!(frames(user)? == Some(0) && frames(ROOT)? > Some(0), "the wrong user sees counters");
     expect(&output_of(&mut site.uenic(0, user, "port show"))?, &site.ip(0).to_string())?;
 
-    for words in ["log", "trace", "port set --vlan 5", "param set paths 1", "fw query"] {
+    for words in ["log", "trace", "port set --vlan 5", "param set paths 1", "param list", "fw query"] {
         expect(&refusal_of(&mut site.uenic(0, user, words))?, "a tenant may not")?;
     }
     expect(&refusal_of(&mut site.uenic(0, user, "info --job 4"))?, "job 4 is not open to user")?;

@@ -1,6 +1,6 @@
 //! `kill -9` of tenants, and of their broker.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rustix::process::{Signal, kill_process};
 
 use super::site::{LIMIT, Medium, Programs, ROOT, Site, USERS, expect, output_of};
@@ -21,27 +21,26 @@ pub fn tenants_are_killed(programs: &Programs) -> Result<()> {
     output_of(&mut site.uenic(0, resident, &format!("ping -c 1 {}", site.ip(1)))).map(drop)
 }
 
-/// One tenant for each way of waiting for a completion.
-fn start_waiters(site: &Site, host: usize) -> Result<Vec<Running>> {
+/// One tenant for each of these ways of waiting for a completion.
+fn start_waiters(site: &Site, host: usize, ways: &[&str]) -> Result<Vec<Running>> {
     let start = |way| {
         let mut waiter = site.tenant(host, USERS[0], &format!("waiter {way}")).start(LIMIT)?;
         waiter.wait_for("waiting").map(|()| waiter)
     };
-    ["poll", "wait", "descriptor", "events"].into_iter().map(start).collect()
+    ways.iter().map(start).collect()
 }
 
 pub fn the_broker_dies(programs: &Programs) -> Result<()> {
     let mut site = Site::start(programs, Medium::Cards)?;
     site.create_job(3, USERS[0])?;
-    let mut waiters = [start_waiters(&site, 0)?, start_waiters(&site, 1)?];
+    // Nothing tells a tenant that only sleeps on its descriptor of a broker that is merely stopped.
+    let mut waiters = [start_waiters(&site, 0, &["poll", "wait", "descriptor", "events"])?, start_waiters(&site, 1, &["poll", "wait"])?];
     // It has the job's descriptor, but its user could not ask for that.
     let mut heir = site.uenic(0, ROOT, "job run 3 --");
     let mut heir =
         heir.arg(programs.tenant()).args(["heir", &USERS[1].to_string()]).start(LIMIT)?;
     heir.wait_for("opened job 3")?;
 
-    // Nothing tells a tenant that only sleeps on its descriptor of a broker that is merely stopped.
-    waiters[1].remove(2);
     kill_process(site.brokers[1].pid(), Signal::STOP)?;
     drop(site.brokers.remove(0));
     for waiter in &mut waiters[0] {
@@ -50,9 +49,7 @@ pub fn the_broker_dies(programs: &Programs) -> Result<()> {
     let _successor = site.serve(0, &[])?;
     expect(&heir.finish()?, "opened job 3 again")?;
     for waiter in &mut waiters[1] {
-        let output = waiter.finish()?;
-        let is_told = ["heartbeat has stood still", "gave no answer"].map(|it| output.contains(it));
-        ensure!(is_told.contains(&true), "the error does not name the cause:\n{output}");
+        expect(&waiter.finish()?, "the broker's heartbeat has stood still")?;
     }
     Ok(())
 }
