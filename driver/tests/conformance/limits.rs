@@ -69,8 +69,10 @@ pub fn a_full_table_names_itself_until_there_is_room(setup: Setup) {
     fill(Table::CompletionQueues, info.max_completion_queues, 1, || device.completion_queue(1));
     // The fallback has 16,384 of these, which take too long through a broker. A card's are filled.
     if setup.backend != Backend::BrokerUdp {
-    fill(Table::Regions, info.max_regions, 1, || device.region(1));
-    fill(Table::AddressHandles, info.max_address_handles, 0, || device.address_handle(b.address()));
+        fill(Table::Regions, info.max_regions, 1, || device.region(1));
+        fill(Table::AddressHandles, info.max_address_handles, 0, || {
+            device.address_handle(b.address())
+        });
     }
     a.deliver(&mut b, 1, 100);
 }

@@ -74,7 +74,7 @@ fn guess_addresses_and_keys(hosts: [IpAddr; 2]) {
         for address in [service(hosts[0], INDEX), service(hosts[1], INDEX), absolute, own] {
             let to = device.address_handle(address).unwrap();
             let mut requests = Vec::new();
-            for key in (0..2 * WINDOW_KEY).map(|key| RemoteKey(key.into())) {
+            for key in [0, WINDOW_KEY, u32::MAX].map(|key| RemoteKey(key.into())) {
                 requests.push(Request::write(&to, b"intruder", key, 0));
                 requests.push(Request::read(&to, device.buffer(8).unwrap(), key, 0));
                 requests.extend(

@@ -60,7 +60,9 @@ pub fn run(global: &Global, args: &StatsArgs) -> Result<()> {
     }
     let manager = device::manage(global)?;
     if manager.is_tenant() {
-        output::note("of the transport's counters, a tenant sees only its job's partition violations");
+        output::note(
+            "of the transport's counters, a tenant sees only its job's partition violations",
+        );
     }
     if args.watch {
         return watch::run(global, manager, args.interval, args.count);

@@ -46,12 +46,13 @@ pub fn run(programs: &Programs) -> Result<()> {
     let (own, all) = (json(user, "info")?, json(ROOT, "info")?);
     ensure!(own["job"] == 3 && own["board"].is_null(), "a tenant's info is {own}");
     ensure!(!all["board"].is_null(), "root's info is {all}");
-    let frames =
-        |user| Ok::<_, anyhow::Error>(json(user, "stats")?["transport"]["tx_pkts"].as_u64());
+    let frames = |user| Ok::<_, anyhow::Error>(json(user, "stats")?["tx_pkts"].as_u64());
     ensure!(frames(user)? == Some(0) && frames(ROOT)? > Some(0), "the wrong user sees counters");
     expect(&output_of(&mut site.uenic(0, user, "port show"))?, &site.ip(0).to_string())?;
 
-    for words in ["log", "trace", "port set --vlan 5", "param set paths 1", "param list", "fw query"] {
+    for words in
+        ["log", "trace", "port set --vlan 5", "param set paths 1", "param list", "fw query"]
+    {
         expect(&refusal_of(&mut site.uenic(0, user, words))?, "a tenant may not")?;
     }
     expect(&refusal_of(&mut site.uenic(0, user, "info --job 4"))?, "job 4 is not open to user")?;

@@ -34,7 +34,10 @@ pub fn the_broker_dies(programs: &Programs) -> Result<()> {
     let mut site = Site::start(programs, Medium::Cards)?;
     site.create_job(3, USERS[0])?;
     // Nothing tells a tenant that only sleeps on its descriptor of a broker that is merely stopped.
-    let mut waiters = [start_waiters(&site, 0, &["poll", "wait", "descriptor", "events"])?, start_waiters(&site, 1, &["poll", "wait"])?];
+    let mut waiters = [
+        start_waiters(&site, 0, &["poll", "wait", "descriptor", "events"])?,
+        start_waiters(&site, 1, &["poll", "wait"])?,
+    ];
     // It has the job's descriptor, but its user could not ask for that.
     let mut heir = site.uenic(0, ROOT, "job run 3 --");
     let mut heir =

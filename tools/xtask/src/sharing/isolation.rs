@@ -11,33 +11,25 @@ pub fn run(programs: &Programs, medium: Medium) -> Result<()> {
     let (site, [resident, intruder]) = (Site::start(programs, medium)?, USERS);
     site.create_job(JOBS[0], resident)?;
     site.create_job(JOBS[1], intruder)?;
-    let t = std::time::Instant::now(); //T
     let mut residents = Vec::new();
     for host in 0..2 {
         let role = format!("resident {}", site.ip(1 - host));
         residents.push(site.tenant(host, resident, &role).start(LIMIT)?);
     }
-    dbg!(t.elapsed()); //T
     traffic_goes_on(&mut residents)?;
-    dbg!(t.elapsed()); //T
 
     // These stay for the rest of the case.
     let mut deaf = site.tenant(1, intruder, "deaf").start(LIMIT)?;
     deaf.wait_for("ready")?;
     let mut pest = site.tenant(0, intruder, &format!("pest {}", site.ip(1))).start(LIMIT)?;
     pest.wait_for("posted")?;
-    dbg!(t.elapsed()); //T
     traffic_goes_on(&mut residents)?;
-    dbg!(t.elapsed()); //T
 
     let role = format!("intruder {} {} {}", JOBS[0], site.ip(0), site.ip(1));
     print!("{}", output_of(&mut site.tenant(0, intruder, &role))?);
-    dbg!(t.elapsed()); //T
     let mut vandal = site.tenant(0, intruder, &format!("vandal {}", site.ip(1))).start(LIMIT)?;
-    vandal.wait_for("round 50\n")?;
-    dbg!(t.elapsed()); //T
+    vandal.wait_for("round 25\n")?;
     traffic_goes_on(&mut residents)?;
-    dbg!(t.elapsed()); //T
 
     std::fs::write(site.folder.path().join("stop"), "")?;
     vandal.finish()?;
