@@ -139,7 +139,8 @@ impl Manager {
         self.0.is_tenant()
     }
 
-    pub(crate) fn refuse_tenant(&self, what: &str) -> Result<()> {
+    /// Fails for a tenant. `what` finishes the sentence "a tenant may not ...".
+    pub fn refuse_tenant(&self, what: &str) -> Result<()> {
         if self.is_tenant() { Err(broker::not_for_tenants(&self.0.name, what)) } else { Ok(()) }
     }
 

@@ -27,6 +27,7 @@ pub struct Entry {
 
 pub fn run(global: &Global, follow: bool) -> Result<()> {
     let manager = device::manage(global)?;
+    manager.refuse_tenant("read the firmware's log")?;
     if follow {
         return self::follow(global, &manager);
     }

@@ -161,8 +161,7 @@ impl Books {
         }
     }
 
-    /// Takes up what has changed by itself: the device's counts, its address, or another broker's
-    /// limits for every device.
+    /// Takes up what has changed by itself: the device's counts, and its address.
     pub(super) fn review(&mut self) {
         if self.closed_because.is_none() {
             self.enforcer.observe(&mut self.policy);

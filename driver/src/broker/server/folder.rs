@@ -88,6 +88,7 @@ impl Folder {
         let (path, content) = (self.job_path(job), Job::file_content(&self.path));
         let keep = || {
             if !fs::read(&path).is_ok_and(|found| found == content) {
+                self.remove_job(job);
                 fs::write(&path, content)?;
             }
             // Or a holder could open it anew, for writing, through /proc.

@@ -62,9 +62,9 @@ impl Broker {
     pub fn start(device: Device, folder: &Path, settings: &Settings) -> Result<Self> {
         check_fitness(&device)?;
         let folder = Arc::new(Folder::claim(folder)?);
-        let relay = Arc::new(Relay::new(&device.shared.nic)?);
-        let books = Books::open(&device, settings, Arc::clone(&folder), Arc::clone(&relay))?;
         let stop = eventfd(0, EventfdFlags::CLOEXEC).map_err(Error::os("make an eventfd"))?;
+        let relay = Arc::new(Relay::new(&device.shared.nic, &stop)?);
+        let books = Books::open(&device, settings, Arc::clone(&folder), Arc::clone(&relay))?;
         let interrupts = Signal::on(&*device.shared.nic, admin::VECTOR.into())?;
         let managers = (device.shared.owner())
             .inspect(|owner| _ = owner.broker.set(BrokerName::of(&folder.path).to_string()))
@@ -75,7 +75,7 @@ impl Broker {
         let (books, is_stopping) = (FairMutex::new(books), AtomicBool::new(false));
         let core = Arc::new(Core { books, relay, device, folder, is_stopping, stop });
         let mut broker = Self { core, threads: Vec::new(), _managers: managers };
-        broker.spawn("uenic-relay", |core| core.relay.run(&core.stop))?;
+        broker.spawn("uenic-relay", |core| core.relay.run())?;
         broker.spawn("uenic-warden", move |core| core.watch_over(&interrupts))?;
         broker.spawn("uenic-doors", move |core| doors.admit_clients(core))?;
         Ok(broker)

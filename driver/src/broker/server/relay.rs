@@ -90,11 +90,11 @@ impl Line {
 }
 
 impl Relay {
-    pub(super) fn new(nic: &Arc<dyn Nic>) -> Result<Self> {
+    pub(super) fn new(nic: &Arc<dyn Nic>, stop: &OwnedFd) -> Result<Self> {
         let watch = || {
             let set = epoll::create(CreateFlags::CLOEXEC)?;
             (0..).zip(nic.vectors()).try_for_each(|(token, vector)| watch(&set, vector, token))?;
-            rustix::io::Result::Ok(set)
+            watch(&set, stop, STOP).map(|()| set)
         };
         let set = watch().map_err(Error::os("watch the device's interrupts"))?;
         Ok(Self { nic: Arc::clone(nic), set, lines: Mutex::default() })
@@ -128,10 +128,9 @@ impl Relay {
         let _ = epoll::delete(&self.set, &line.kick);
     }
 
-    /// Returns once `stop` is readable.
-    pub(super) fn run(&self, stop: &OwnedFd) {
+    /// Returns once the broker stops.
+    pub(super) fn run(&self) {
         let _ = rustix::thread::set_current_timer_slack(TIMER_SLACK_NS);
-        watch(&self.set, stop, STOP).expect("a new eventfd can be watched");
         let (clock, mut next_beat) = (self.nic.clock(), Duration::ZERO);
         // Each with the time at which it was last heard.
         let mut watched = BTreeMap::<u16, (Arc<Line>, Duration)>::new();
