@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use memmap2::MmapRaw;
+use memmap2::{MmapRaw, UncheckedAdvice};
 use uenic_firmware_iface::queue::{ENTRIES_OFFSET, MAX_DEPTH_LOG2};
 use zerocopy::{FromBytes, IntoBytes, Unaligned};
 
@@ -47,6 +47,13 @@ impl Mapping {
         let shared = SharedPages::new(len_bytes)?;
         let iova = nic.share(&shared)?;
         Ok((Self { pages: shared.memory, iova, len_bytes, nic: Arc::clone(nic) }, shared.file))
+    }
+
+    /// Frees shared pages although the other process may keep their file, which then reads as zeros.
+    /// They may be charged to this process, and nothing else would bound them.
+    pub(crate) fn discard(self) {
+        // SAFETY: this process has no reference into pages that it shares.
+        let _ = unsafe { self.pages.unchecked_advise(UncheckedAdvice::Remove) };
     }
 }
 

@@ -131,14 +131,16 @@ impl Connection {
         self.end.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Ends the connection, and waits until the broker has cleared up after it.
+    /// Ends the connection, and waits until the device has let go of this process's memory.
     pub(super) fn close(&self) {
         let _turn = lock(&self.turn);
         self.end_with("the device has been closed".into());
         self.channel.finish();
-        // At most a late answer and a farewell come first.
-        for _ in 0..3 {
-            if self.channel.receive(MAX_REPLY_BYTES, CLOSING_PATIENCE).is_err() {
+        // At most a late answer comes before the farewell.
+        for _ in 0..2 {
+            let frame = self.channel.receive(MAX_REPLY_BYTES, CLOSING_PATIENCE);
+            let answer = frame.map(|frame| serde_json::from_slice::<Result<Value, _>>(&frame.json));
+            if matches!(answer, Err(_) | Ok(Ok(Err(Denial::Ended(_))))) {
                 break;
             }
         }

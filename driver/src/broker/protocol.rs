@@ -1,8 +1,9 @@
 //! What is said on a broker's sockets.
 //!
 //! A client sends a [`Hello`]. A tenant then sends one [`Request`] at a time. Each is answered with
-//! a `Result` of a value or a [`Denial`]. A broker that ends a tenancy sends a last denial, and
-//! closes the socket only once the device has let go of the tenant's memory.
+//! a `Result` of a value or a [`Denial`]. A broker that ends a tenancy sends a last denial, or
+//! closes the socket, only once the device has let go of the tenant's memory. A tenant asks for
+//! that by ending its half of the connection. When it closes all of it, its memory is zeroed.
 
 use serde::{Deserialize, Serialize};
 

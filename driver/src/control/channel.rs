@@ -73,6 +73,13 @@ impl Channel {
         rustix::event::poll(&mut socket, Some(&Timespec::default())) == Ok(1)
     }
 
+    /// Returns once the other end has been closed altogether, or this one has been ended.
+    pub(crate) fn await_close(&self) {
+        let slice = Timespec::try_from(SLICE).unwrap_or_default();
+        let mut socket = [PollFd::new(&self.socket, PollFlags::empty())];
+        while rustix::event::poll(&mut socket, Some(&slice)) != Ok(1) && !self.is_ending() {}
+    }
+
     pub(crate) fn has_unread_bytes(&self) -> bool {
         rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
     }

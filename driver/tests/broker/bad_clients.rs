@@ -2,6 +2,11 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
+use rustix::process::{Pid, WaitId, WaitIdOptions};
 
 use crate::{Host, PATIENCE, assert_refused, until};
 
@@ -74,4 +79,25 @@ fn a_user_has_only_so_many_connections_and_administrators_still_get_in() {
     until("all have joined", || host.admin.jobs().unwrap().holders.len() == 512);
     drop(crowd);
     until("there is room", || host.open(1).is_ok());
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_connection_that_a_process_left_behind_is_not_let_in() {
+    let host = Host::new();
+    let (family, flags) = (AddressFamily::UNIX, rustix::net::SocketFlags::CLOEXEC);
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None).unwrap();
+    let address = SocketAddrUnix::new(host.folder.path().join("tenant.sock")).unwrap();
+    let (theirs, mut child) = (socket.try_clone().unwrap(), Command::new("true"));
+    // SAFETY: connecting is one system call, and allocates nothing.
+    unsafe { child.pre_exec(move || Ok(rustix::net::connect(&theirs, &address)?)) };
+    let mut child = child.spawn().unwrap();
+    // It is not reaped yet, so it still has its entry in /proc.
+    let until_exit = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    rustix::process::waitid(WaitId::Pid(Pid::from_child(&child)), until_exit).unwrap();
+    let mut socket = UnixStream::from(socket);
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.write_all(&frame(JOIN)).unwrap();
+    assert!(last_words(socket).contains("find the cgroup of process"));
+    child.wait().unwrap();
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::Ordering::SeqCst;
 
 use uenic::broker::{Broker, Job};
-use uenic::policy::{JobSpec, Settings};
+use uenic::policy::{JobSpec, Partitions, Settings};
 use uenic::{Access, AtomicOp, Device, Failure, Options, Request};
 
 use crate::{Host, Node, assert_refused, until};
@@ -83,12 +83,13 @@ fn no_byte_lands_once_a_job_has_been_destroyed_and_its_neighbour_goes_on() {
 }
 
 #[test]
-fn a_job_that_finds_the_table_full_is_not_kept() {
+fn a_job_that_finds_the_table_full_is_not_kept_and_a_manager_still_gets_in() {
     let host = Host::new();
     let create = |job| host.admin.create_job(JobSpec::new(job));
     let refused = (3..10_000).find(|&job| create(job).is_err()).unwrap();
     assert_refused(create(refused), "job table is full");
     assert_refused(host.open(refused), "there is no job");
+    host.tenant(0).send_to_itself();
     host.admin.destroy_job(1).unwrap();
     create(refused).unwrap();
     host.tenant(refused).send_to_itself();
@@ -104,4 +105,27 @@ fn a_broker_needs_a_device_and_a_folder_of_its_own() {
     fs::set_permissions(&other, Permissions::from_mode(0o1777)).unwrap();
     assert_refused(Broker::start(card(), other.path(), &settings), "other users could replace");
     host.tenant(1).send_to_itself();
+}
+
+#[test]
+fn a_reload_that_moves_a_job_spares_what_is_still_allowed() {
+    let host = Host::new();
+    let (mut tenant, mut peer) = (host.tenant(1), Node::new(host.fabric.open(1).unwrap()));
+    let to = tenant.device.address_handle(peer.endpoint.address()).unwrap();
+    // Job 1 is in the partition with key 1, if there is one. Whichever it leaves turns it away.
+    for file in ["Own=1 : ALL=full ;", "Default=0x7fff : ALL=full ;", "Own=1 : ALL=full ;"] {
+        let retries = || tenant.device.counters().unwrap().rnr_retries;
+        let before = retries();
+        tenant.endpoint.post(Request::send(&to, b"gradient"), 0).unwrap();
+        until("the send is being retried", || retries() > before);
+        host.admin.load_partitions(file.parse::<Partitions>().unwrap().table()).unwrap();
+        peer.endpoint.receive(peer.device.buffer(8).unwrap(), 0).unwrap();
+        assert_eq!(tenant.next().result, Ok(()), "{file}");
+        assert_eq!(peer.next().result, Ok(()));
+    }
+    host.admin
+        .load_partitions("Own=1 : ALL=limited ;".parse::<Partitions>().unwrap().table())
+        .unwrap();
+    tenant.endpoint.post(Request::send(&to, b"gradient"), 0).unwrap();
+    assert_eq!(tenant.next().result, Err(Failure::Partitioned));
 }

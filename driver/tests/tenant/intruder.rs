@@ -43,6 +43,21 @@ pub fn intrude(job: u32, hosts: [IpAddr; 2]) {
     println!("cannot name its memory or objects in a command, or shrink what is mapped");
     forge_descriptors(&Raw::join(None, None).unwrap(), job, hosts);
     println!("cannot send as it, receive for it, or use its regions in a descriptor");
+    hoard_memory();
+    println!("cannot keep memory that it is no longer charged for");
+}
+
+fn hoard_memory() {
+    let raw = Raw::join(None, None).unwrap();
+    let [unmapped, left] = [(); 2].map(|()| raw.map(4096));
+    let is_held = |memory: &Memory| rustix::fs::fstat(&memory.file).unwrap().st_blocks > 0;
+    [&unmapped, &left].into_iter().for_each(|memory| memory.write(0, b"hoard"));
+    raw.ask(json!({ "unmap": { "iova": unmapped.iova } })).unwrap();
+    assert!(!is_held(&unmapped) && is_held(&left));
+    raw.give_up();
+    assert_eq!(left.read(0, 5), b"hoard");
+    drop(raw);
+    crate::mortals::until_none("memory stays", || is_held(&left).then(String::new));
 }
 
 fn join_the_job(job: u32) {

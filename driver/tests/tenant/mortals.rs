@@ -61,7 +61,7 @@ fn footprint(broker: u32) -> [usize; 3] {
 }
 
 #[track_caller]
-fn until_none(what: &str, mut left: impl FnMut() -> Option<String>) {
+pub fn until_none(what: &str, mut left: impl FnMut() -> Option<String>) {
     let start = Instant::now();
     while let Some(left) = left() {
         assert!(start.elapsed() < PATIENCE, "{what}: {left}");
@@ -77,14 +77,10 @@ pub fn reap(kills: usize, user: u32, broker: u32, peer: &str) {
     // The threads of the commands that made the jobs may still be ending.
     thread::sleep(Duration::from_millis(200));
     let before = footprint(broker);
-    let held = |with_contexts: bool| {
+    let held = || {
         let groups = admin.limits().unwrap().groups.into_iter();
         let mut meters = groups.flat_map(|group| group.meters);
-        let is_held =
-            |(resource, current)| current > 0 && (with_contexts || resource != Resource::Contexts);
-        meters
-            .find(|(resource, meter)| is_held((*resource, meter.current)))
-            .map(|it| format!("{it:?}"))
+        meters.find(|(_, meter)| meter.current > 0).map(|it| format!("{it:?}"))
     };
     for kill in 0..kills {
         let mut victim = Command::new(std::env::current_exe().unwrap());
@@ -97,7 +93,7 @@ pub fn reap(kills: usize, user: u32, broker: u32, peer: &str) {
         victim.kill().unwrap();
         assert_eq!(victim.wait().unwrap().signal(), Some(libc::SIGKILL));
 
-        until_none("a count stays", || held(false));
+        until_none("a count stays", || held());
         until_none("the broker keeps something", || {
             let now = footprint(broker);
             now.iter()
@@ -107,7 +103,11 @@ pub fn reap(kills: usize, user: u32, broker: u32, peer: &str) {
         });
     }
     // The firmware closes these once they have been idle for a while.
-    until_none("a context stays", || held(true));
+    until_none("a context stays", || {
+        let open = manager.contexts().unwrap();
+        (open.initiators.len() + open.targets.len() > 0).then(|| format!("{open:?}"))
+    });
+    assert!(manager.counters().unwrap().contexts_opened > 0, "the victims sent nothing");
     assert_eq!(manager.usage().unwrap(), usage);
     let root = admin.limits().unwrap().groups.remove(0);
     assert!(root.meters[&Resource::Endpoints].peak >= 2, "the victims made nothing: {root:?}");

@@ -123,6 +123,12 @@ impl Raw {
         exchange(&self.socket, &request, &[], None)
     }
 
+    /// Returns once the broker has taken the device away.
+    pub fn give_up(&self) {
+        self.socket.shutdown(std::net::Shutdown::Write).unwrap();
+        (&self.socket).read_exact(&mut [0; 8]).unwrap();
+    }
+
     pub fn map(&self, len_bytes: usize) -> Memory {
         let (iova, mut files) = self.ask(json!({ "map": { "len_bytes": len_bytes } })).unwrap();
         Memory::new(files.remove(0), iova.as_u64().unwrap())

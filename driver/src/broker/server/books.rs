@@ -15,7 +15,7 @@ use super::commands::{Outcome, Vetting};
 use super::enforcement::Enforcer;
 use super::folder::{FileId, Folder};
 use super::relay::Relay;
-use super::session::Seat;
+use super::seat::Seat;
 use super::tenancy::{Tenancy, TenantId};
 use crate::authority::Kind;
 use crate::event::RawEvent;
@@ -61,13 +61,20 @@ impl Tenants {
         self.by_pid.values().any(|tenancy| tenancy.job == job)
     }
 
-    /// Has the device let go of all that a tenant has. Only then may the tenancy, which keeps its
-    /// memory, be dropped.
+    /// Has the device let go of all that a tenant has. Only then may its memory go.
+    fn silence(&self, tenancy: &Tenancy) {
+        let (job, pid) = (tenancy.job, tenancy.id.pid);
+        self.relay.disconnect(pid);
+        // One that was never let in may be of a job that the device does not know.
+        if tenancy.handles().next().is_some() {
+            self.device.insist(&DestroyProcess { job: job.into(), process: pid.into() });
+        }
+    }
+
     fn evict(&mut self, id: TenantId, policy: &mut Policy) -> Option<Tenancy> {
         self.get(id).ok()?;
         let tenancy = self.by_pid.remove(&id.pid)?;
-        self.relay.disconnect(id.pid);
-        self.device.insist(&DestroyProcess { job: tenancy.job.into(), process: id.pid.into() });
+        self.silence(&tenancy);
         tenancy.handles().for_each(|(kind, handle)| self.device.release_handle(kind, handle));
         policy.release(id.client);
         Some(tenancy)
@@ -152,7 +159,10 @@ impl Books {
         is_administrator: bool,
     ) -> Result<Value> {
         self.check_open()?;
-        self.enforcer.observe(&mut self.policy);
+        // Anyone can ask, so the others make do with the last review's counts.
+        if is_administrator {
+            self.enforcer.observe(&mut self.policy);
+        }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let Self { policy, tenants, enforcer, .. } = self;
         match is_administrator {
@@ -238,6 +248,12 @@ impl Books {
             cause: format!("all {} PIDs are taken", PIDS.len()),
             remedy: "close the device in some process first".into(),
         })
+    }
+
+    /// If the tenant has memory, takes the device from it and returns true.
+    pub(super) fn retire(&mut self, id: TenantId) -> bool {
+        let tenancy = self.tenants.by_pid.get(&id.pid).filter(|it| it.id == id && it.has_memory());
+        tenancy.inspect(|tenancy| self.tenants.silence(tenancy)).is_some()
     }
 
     /// The tenancy, with its memory, is for the caller to drop.

@@ -1,28 +1,25 @@
 //! Makes the device's jobs, keys and partitions match the policy, and reads back what it has counted.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use uenic_firmware_iface::admin::{CommitRules, DestroyJob, QueryJob, SetJob, StageRule};
-use uenic_firmware_iface::jobs::{Commit, JobReport};
+use uenic_firmware_iface::admin::{DestroyJob, QueryJob, SetJob};
+use uenic_firmware_iface::jobs::JobReport;
 use zerocopy::FromBytes;
 
 use super::books::Tenants;
 use super::folder::{FileId, Folder};
-use crate::address::ip_to_octets;
-use crate::policy::{BROKERS_JOB, DEFAULT_PARTITION, Partitions, Policy, Settings};
+use super::rulebook::Rulebook;
+use crate::policy::{BROKERS_JOB, DEFAULT_PARTITION, Policy, Settings};
+use crate::shared::Shared;
 use crate::{Device, Error, JobKeys, Result};
 
 /// No rule has this key, so a job in it reaches nobody.
 const NO_PARTITION: u16 = 0;
 /// Beside the state file.
 const LEASES_FILE: &str = "leases.json";
-
-/// A partition's key, a peer or all the others, and whether that is admitted.
-type Rule = (u16, Option<IpAddr>, bool);
 
 pub(super) struct Enforcer {
     device: Device,
@@ -32,8 +29,7 @@ pub(super) struct Enforcer {
     jobs: BTreeMap<u32, Installed>,
     /// Stored jobs that the device would not take at the start, each with the reason.
     unusable: BTreeMap<u32, String>,
-    /// `None` while every peer is admitted.
-    rules: Option<Vec<Rule>>,
+    rules: Rulebook,
 }
 
 /// A job in the firmware's table.
@@ -57,7 +53,8 @@ impl Enforcer {
         folder.remove_jobs_but(|job| policy.job(job).is_ok());
         let (jobs, unusable) = Default::default();
         let leases = settings.state.with_file_name(LEASES_FILE);
-        let mut enforcer = Self { device, folder, leases, jobs, unusable, rules: None };
+        let mut enforcer =
+            Self { device, folder, leases, jobs, unusable, rules: Rulebook::default() };
         enforcer.enforce_partitions(policy)?;
         for job in policy.jobs().map(|job| job.id) {
             if let Err(error) = enforcer.install(job, policy) {
@@ -108,24 +105,19 @@ impl Enforcer {
 
     fn install(&mut self, job: u32, policy: &Policy) -> Result<()> {
         let spec = policy.job(job).ok();
-        let partition = spec.map_or(Some(DEFAULT_PARTITION), |spec| policy.partition_of(spec));
         let contexts = policy.context_allowance(job).and_then(|most| u32::try_from(most).ok());
-        let terms = (contexts.unwrap_or(u32::MAX), partition.unwrap_or(NO_PARTITION));
-        let (before, room) =
-            (self.jobs.get(&job).map(|it| it.terms), self.device.shared.limits.jobs.get());
-        if before.is_none() && self.jobs.len() >= room as usize {
+        let terms = (contexts.unwrap_or(u32::MAX), partition_of(job, policy));
+        let before = self.jobs.get(&job).map(|it| it.terms);
+        // One entry is kept for the broker's own, so that a manager can always look.
+        let room = self.device.shared.limits.jobs.get() as usize - 1;
+        if before.is_none() && spec.is_some() && self.jobs.range(BROKERS_JOB + 1..).count() >= room
+        {
             return Err(Error::Unsupported(format!(
                 "the device's job table is full at {room} entries; destroy a job first"
             )));
         }
         if before != Some(terms) {
-            let (contexts, partition) = (terms.0.into(), terms.1.into());
-            self.device.shared.run(&SetJob {
-                job: job.into(),
-                contexts,
-                partition,
-                reserved: 0.into(),
-            })?;
+            set_job(&self.device.shared, job, terms)?;
         }
         let installed = self.jobs.entry(job).or_default();
         installed.terms = terms;
@@ -150,38 +142,13 @@ impl Enforcer {
     }
 
     fn enforce_partitions(&mut self, policy: &Policy) -> Result<()> {
-        let rules = match policy.partitions() {
-            Partitions::Open => None,
-            partitions => {
-                let own = self.device.shared.nic.port()?.ip;
-                let rules = partitions.table().iter().flat_map(|partition| {
-                    let rules = policy.members(partition.key).rules(own).into_iter();
-                    rules.map(|(peer, admits)| (partition.key, peer, admits))
-                });
-                Some(rules.collect::<Vec<_>>())
-            }
-        };
-        if rules != self.rules {
-            let commit =
-                |commit: Commit| self.device.shared.run(&CommitRules { commit: commit as u8 });
-            let staged = self.stage(rules.as_deref().unwrap_or_default());
-            staged.inspect_err(|_| _ = commit(Commit::Discard))?;
-            commit(if rules.is_some() { Commit::Enforce } else { Commit::AdmitAll })?;
-            self.rules = rules;
-        }
-        Ok(())
-    }
-
-    fn stage(&self, rules: &[Rule]) -> Result<()> {
-        let (count, room) = (rules.len(), self.device.shared.limits.partition_rules.get());
-        if count > room as usize {
-            return Err(Error::Unsupported(format!(
-                "the partitions need {count} rules on this port, but the device holds {room}; name fewer addresses, and use ALL"
-            )));
-        }
-        rules.iter().try_for_each(|&(partition, peer, admits)| {
-            let (ip, admits) = (peer.map_or([0; _], ip_to_octets), u16::from(admits).into());
-            self.device.shared.run(&StageRule { ip, partition: partition.into(), admits })
+        let keys =
+            self.jobs.iter().map(|(&job, it)| (job, (it.terms.1, partition_of(job, policy))));
+        let (keys, device) = (keys.collect(), &self.device.shared);
+        self.rules.enforce(device, policy, &keys, |job, key| {
+            let installed = self.jobs.entry(job).or_default();
+            let terms = (installed.terms.0, key);
+            set_job(device, job, terms).map(|()| installed.terms = terms)
         })
     }
 
@@ -202,4 +169,14 @@ impl Enforcer {
         let (sent, received) = (report.violations_sent.get(), report.violations_received.get());
         policy.observe_violations(job, sent, received);
     }
+}
+
+fn partition_of(job: u32, policy: &Policy) -> u16 {
+    let key = policy.job(job).map_or(Some(DEFAULT_PARTITION), |spec| policy.partition_of(spec));
+    key.unwrap_or(NO_PARTITION)
+}
+
+fn set_job(device: &Shared, job: u32, (contexts, partition): (u32, u16)) -> Result<()> {
+    let (contexts, partition) = (contexts.into(), partition.into());
+    device.run(&SetJob { job: job.into(), contexts, partition, reserved: 0.into() })
 }

@@ -1,12 +1,14 @@
-//! The broker: a thread that accepts clients, one for each of them, one that relays doorbells and
+//! The broker: a thread for each socket and each client, one that relays doorbells and
 //! interrupts, and one that watches the device.
 
 mod books;
 mod commands;
-mod doors;
+mod door;
 mod enforcement;
 mod folder;
 mod relay;
+mod rulebook;
+mod seat;
 mod session;
 mod tenancy;
 
@@ -23,7 +25,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use uenic_firmware_iface::admin;
 
 use self::books::Books;
-use self::doors::Doors;
+use self::door::Door;
 use self::folder::Folder;
 use self::relay::Relay;
 use super::BrokerName;
@@ -46,7 +48,7 @@ pub struct Broker {
 
 /// What its threads share.
 struct Core {
-    /// Fair, so that a tenant that asks without pause delays another by one request at most.
+    /// Fair, so that a user who asks without pause delays another by one request at most.
     books: FairMutex<Books>,
     relay: Arc<Relay>,
     device: Device,
@@ -71,13 +73,15 @@ impl Broker {
             .map(|owner| Server::start(&owner, &Place::of_broker(&folder.path)))
             .transpose()
             .map_err(Error::os(format!("listen in {}", folder.path.display())))?;
-        let doors = Doors::open(&folder)?;
+        let doors = Door::open_both(&folder)?;
         let (books, is_stopping) = (FairMutex::new(books), AtomicBool::new(false));
         let core = Arc::new(Core { books, relay, device, folder, is_stopping, stop });
         let mut broker = Self { core, threads: Vec::new(), _managers: managers };
         broker.spawn("uenic-relay", |core| core.relay.run())?;
         broker.spawn("uenic-warden", move |core| core.watch_over(&interrupts))?;
-        broker.spawn("uenic-doors", move |core| doors.admit_clients(core))?;
+        for door in doors {
+            broker.spawn("uenic-door", move |core| door.admit_clients(core))?;
+        }
         Ok(broker)
     }
 

@@ -1,8 +1,7 @@
 //! The conversation with one client, which is dropped as soon as it breaks the protocol.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -13,28 +12,18 @@ use zerocopy::IntoBytes;
 use super::Core;
 use super::books::Applicant;
 use super::folder::identify;
-use super::tenancy::TenantId;
+use super::seat::Seat;
+use super::tenancy::{Tenancy, TenantId};
 use crate::broker::Grant;
 use crate::broker::protocol::{
     Denial, Hello, MAX_ORDER_BYTES, MAX_REQUEST_BYTES, Purpose, Request, VERSION,
 };
-use crate::control::channel::{Channel, Frame};
-use crate::control::place::{Peer, ROOT, own_uid, peer_of};
+use crate::control::channel::Frame;
 use crate::dma::{Mapping, in_whole_pages};
-use crate::policy::Credentials;
 use crate::{Error, Result};
 
 /// How long a client may take over one frame, in either direction.
 const PATIENCE: Duration = Duration::from_secs(10);
-
-pub(super) struct Seat {
-    channel: Channel,
-    pub(super) peer: Peer,
-    /// It came by the administrators' socket.
-    is_administrator: bool,
-    /// Why the broker has ended the conversation.
-    farewell: OnceLock<String>,
-}
 
 #[derive(Default)]
 struct Reply {
@@ -50,37 +39,20 @@ impl Reply {
 }
 
 impl Seat {
-    pub(super) fn new(socket: UnixStream, is_administrator: bool) -> Option<Self> {
-        let (peer, farewell) = (peer_of(&socket)?, OnceLock::new());
-        Some(Self { channel: Channel::new(socket), peer, is_administrator, farewell })
-    }
-
-    /// Root and the broker's own user could take the device anyway.
-    pub(super) fn is_privileged(&self) -> bool {
-        [ROOT, own_uid()].contains(&self.peer.uid)
-    }
-
-    /// Has its thread end the conversation.
-    pub(super) fn dismiss(&self, cause: &str) {
-        let _ = self.farewell.set(cause.into());
-        self.channel.end();
-    }
-
-    pub(super) fn turn_away(&self, error: Error) {
-        let _ = self.channel.send(&Err::<(), Denial>(error.into()), &[], Duration::ZERO);
-    }
-
     pub(super) fn converse(self: &Arc<Self>, core: &Core) {
         let limit_bytes = if self.is_administrator { MAX_ORDER_BYTES } else { MAX_REQUEST_BYTES };
         if let Ok(hello) = self.channel.receive(limit_bytes, PATIENCE) {
             match purpose_of(&hello.json) {
                 Ok(Purpose::Join { job }) => self.serve_tenant(core, job, hello.files),
                 Ok(Purpose::AskForJob(job)) => {
-                    let file = core.books.lock().descriptor_of(job, self.peer.uid);
+                    let file =
+                        self.with_books(core, |books| books.descriptor_of(job, self.peer.uid));
                     self.respond(file.map(|file| Reply { files: vec![file], ..Reply::default() }));
                 }
                 Ok(Purpose::Order(order)) => {
-                    let value = core.books.lock().obey(order, self.peer.uid, self.is_administrator);
+                    let value = self.with_books(core, |books| {
+                        books.obey(order, self.peer.uid, self.is_administrator)
+                    });
                     self.respond(value.map(Reply::of));
                 }
                 Err(error) => self.turn_away(error),
@@ -107,8 +79,9 @@ impl Seat {
     fn serve_tenant(self: &Arc<Self>, core: &Core, job: Option<u32>, files: Vec<OwnedFd>) {
         // Looked at before the books are, since a file of the client's choosing may be slow.
         let descriptor = files.into_iter().next().map(identify);
-        let admitted = Credentials::of_process(self.peer.uid, self.peer.pid).and_then(|who| {
-            core.books.lock().admit(Applicant { seat: Arc::clone(self), who, job, descriptor })
+        let admitted = self.credentials().and_then(|who| {
+            let applicant = Applicant { seat: Arc::clone(self), who, job, descriptor };
+            self.with_books(core, |books| books.admit(applicant))
         });
         let (tenant, job, files) = match admitted {
             Ok(admitted) => admitted,
@@ -119,16 +92,23 @@ impl Seat {
         let mut goes_on = self.respond(welcome) && is_welcome;
         while goes_on {
             goes_on = self.next_request().is_some_and(|(request, bytes)| {
-                let answer = answer(core, tenant, request, &bytes);
+                let answer = answer(core, self, tenant, request, &bytes);
                 if self.channel.has_unread_bytes() {
                     self.dismiss("the tenant did not wait for the broker's answer");
                 }
                 self.farewell.get().is_none() && self.respond(answer)
             });
         }
-        let tenancy = core.books.lock().evict(tenant);
-        // Its memory is freed without the books.
-        drop(tenancy);
+        // A tenant that has given the device up may still read its buffers, so those stay, and stay
+        // charged, until it closes the socket.
+        let has_given_up = self.farewell.get().is_none() && self.channel.has_hung_up();
+        if has_given_up && self.with_books(core, |books| books.retire(tenant)) {
+            self.turn_away(Error::DeviceFailed("the device has been closed".into()));
+            self.channel.await_close();
+        }
+        self.with_books(core, |books| books.evict(tenant))
+            .into_iter()
+            .for_each(Tenancy::discard_memory);
     }
 
     fn next_request(&self) -> Option<(Request, Vec<u8>)> {
@@ -164,35 +144,51 @@ fn grant(core: &Core, tenant: TenantId, job: u32) -> Result<Reply> {
     Ok(Reply { bytes: device.shared.limits.as_bytes().into(), ..Reply::of(grant) })
 }
 
-fn answer(core: &Core, tenant: TenantId, request: Request, bytes: &[u8]) -> Result<Reply> {
-    let books = || core.books.lock();
-    Ok(match request {
-        Request::Port => Reply::of(core.device.port()?),
+fn answer(
+    core: &Core,
+    seat: &Seat,
+    tenant: TenantId,
+    request: Request,
+    bytes: &[u8],
+) -> Result<Reply> {
+    let uncharge =
+        |len_bytes| seat.with_books(core, |books| books.uncharge_mapping(tenant, len_bytes));
+    match request {
+        Request::Port => core.device.port().map(Reply::of),
         // Pinning and freeing much memory take long, so the books are not held meanwhile.
         Request::Map { len_bytes } => {
             let len_bytes = in_whole_pages(len_bytes)?;
-            books().charge_mapping(tenant, len_bytes)?;
-            let (mapping, file) = Mapping::shared(&core.device.shared.nic, len_bytes)
-                .inspect_err(|_| books().uncharge_mapping(tenant, len_bytes))?;
+            seat.with_books(core, |books| books.charge_mapping(tenant, len_bytes))?;
+            let shared = Mapping::shared(&core.device.shared.nic, len_bytes);
+            let (mapping, file) = shared.inspect_err(|_| uncharge(len_bytes))?;
             let iova = mapping.iova;
-            books().tenancy(tenant)?.add_mapping(mapping);
-            Reply { files: vec![file], ..Reply::of(iova) }
+            seat.with_books(core, |books| books.tenancy(tenant).map(|it| it.add_mapping(mapping)))?;
+            Ok(Reply { files: vec![file], ..Reply::of(iova) })
         }
         Request::Unmap { iova } => {
-            let mapping = books().tenancy(tenant)?.take_mapping(iova)?;
+            let mapping =
+                seat.with_books(core, |books| books.tenancy(tenant)?.take_mapping(iova))?;
             let len_bytes = mapping.len_bytes;
-            drop(mapping);
-            books().uncharge_mapping(tenant, len_bytes);
-            Reply::default()
+            mapping.discard();
+            uncharge(len_bytes);
+            Ok(Reply::default())
         }
-        Request::TakeHandle(kind) => Reply::of(books().take_handle(tenant, kind)?.as_bytes()),
-        Request::ReleaseHandle(kind, handle) => {
-            Reply::of(books().release_handle(tenant, kind, zerocopy::transmute!(handle))?)
+        Request::TakeHandle(kind) => {
+            let handle = seat.with_books(core, |books| books.take_handle(tenant, kind))?;
+            Ok(Reply::of(handle.as_bytes()))
         }
-        Request::Command { opcode } => match books().command(tenant, opcode, bytes)? {
-            Ok(bytes) => Reply { bytes, ..Reply::of(0) },
-            Err(status) => Reply::of(status as u8),
-        },
-        Request::Events => Reply::of(books().tenancy(tenant)?.take_events()),
-    })
+        Request::ReleaseHandle(kind, bytes) => {
+            let handle = zerocopy::transmute!(bytes);
+            seat.with_books(core, |books| books.release_handle(tenant, kind, handle)).map(Reply::of)
+        }
+        Request::Command { opcode } => {
+            Ok(match seat.with_books(core, |books| books.command(tenant, opcode, bytes))? {
+                Ok(bytes) => Reply { bytes, ..Reply::of(0) },
+                Err(status) => Reply::of(status as u8),
+            })
+        }
+        Request::Events => {
+            seat.with_books(core, |books| Ok(Reply::of(books.tenancy(tenant)?.take_events())))
+        }
+    }
 }

@@ -7,7 +7,7 @@ use uenic_firmware_iface::event::{self, EventKind};
 use uenic_firmware_iface::{Doorbell, Handle};
 
 use super::relay::Line;
-use super::session::Seat;
+use super::seat::Seat;
 use crate::authority::Kind;
 use crate::dma::Mapping;
 use crate::event::RawEvent;
@@ -67,6 +67,16 @@ impl Tenancy {
             }
             None => invalid(format!("this tenant has no memory at {iova:#x}")),
         }
+    }
+
+    pub(super) fn has_memory(&self) -> bool {
+        !self.mappings.is_empty()
+    }
+
+    /// For a tenancy that has ended by the tenant's own doing.
+    pub(super) fn discard_memory(self) {
+        drop(self.handles);
+        self.mappings.into_values().filter_map(Arc::into_inner).for_each(Mapping::discard);
     }
 
     /// The one mapping that holds all of these bytes.
