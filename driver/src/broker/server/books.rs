@@ -159,9 +159,10 @@ impl Books {
         is_administrator: bool,
     ) -> Result<Value> {
         self.check_open()?;
-        // Anyone can ask, so the others make do with the last review's counts.
-        if is_administrator {
-            self.enforcer.observe(&mut self.policy);
+        // Anyone can ask, so a user costs the device only a look at that user's own jobs.
+        let is_own = |&job: &u32| is_administrator || self.policy.may_use(job, user).is_ok();
+        for job in self.policy.jobs().map(|job| job.id).filter(is_own).collect::<Vec<_>>() {
+            self.enforcer.observe_job(job, &mut self.policy);
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let Self { policy, tenants, enforcer, .. } = self;
