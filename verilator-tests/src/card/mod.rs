@@ -160,7 +160,12 @@ impl Model for Card {
 
 impl Memory for Shell<'_> {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> bool {
+        // A read takes a whole beat. That lies within one page, which is all that a real IOMMU
+        // checks, whereas the simulated one maps foreign memory to the byte.
         Shell::read(self, address, bytes)
+            || (address..)
+                .zip(bytes.chunks_mut(1))
+                .fold(false, |any, (address, byte)| any | Shell::read(self, address, byte))
     }
 
     fn write(&mut self, address: u64, bytes: &[u8]) -> bool {

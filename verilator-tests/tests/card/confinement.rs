@@ -144,7 +144,7 @@ fn while_the_rom_runs_the_storage_is_its_own_even_when_locked() {
 
 /// Reboots into a trial. The ROM takes its length from a sticky register, and clears that.
 fn on_trial(length_ms: u32, program: Program) -> Twins {
-    let setting = bar::ADDRESS + uenic_regs::param::DSCP_OFFSET;
+    let setting = bar::ADDRESS + uenic_regs::param::BASE_ROUND_TRIP_OFFSET;
     let rom = Program::new()
         .load(setting)
         .save(launch::TRIAL_ADDRESS)
@@ -152,7 +152,7 @@ fn on_trial(length_ms: u32, program: Program) -> Twins {
         .store(launch::STAGED_WORD_ADDRESS, 9)
         .store(launch::STAGED_VALUE_ADDRESS, 0xA5);
     let mut twins = start(rom, program);
-    twins.write(uenic_regs::param::DSCP_OFFSET, length_ms);
+    twins.write(uenic_regs::param::BASE_ROUND_TRIP_OFFSET, length_ms);
     twins.write(boot::REBOOT_OFFSET, keys::REBOOT << 16 | 2);
     twins.run_for(MOMENT);
     twins
