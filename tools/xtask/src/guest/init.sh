@@ -119,7 +119,7 @@ succeeds dmesg
 printed 'DMAR: Host address width 39'
 passed "Linux $(uname -r) has a 39-bit IOMMU"
 
-for script in binding opening inspection traffic update persistence; do
+for script in binding opening inspection traffic update sharing persistence; do
     # shellcheck source=/dev/null
     . /checks/$script.sh
 done
