@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use uenic_firmware::wire::ses::MAX_JOB;
+use uenic_firmware_iface::management;
 
 use crate::{Error, Result};
 
 const JOB_VARIABLE: &str = "UENIC_JOB";
 pub(crate) const DEFAULT_JOB: u32 = 1;
+/// The one JobID above this marks management datagrams.
+const MAX_JOB: u32 = management::JOB - 1;
 
 /// Where the transport runs when there is a card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -103,5 +105,17 @@ impl Options {
             return invalid(format!("a JobID is at most {MAX_JOB}, not {job}"));
         }
         Ok(Some(job))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_job_has_the_id_of_management_datagrams() {
+        assert_eq!(Options::default().job(0xFF_FFFE).check().unwrap(), Some(0xFF_FFFE));
+        let refusal = Options::default().job(0xFF_FFFF).check().unwrap_err().to_string();
+        assert!(refusal.contains("at most 16777214"), "{refusal}");
     }
 }

@@ -101,7 +101,7 @@ parameters! {
     /// The shortest retransmission timeout. Tail-loss probes may go sooner.
     MinTimeout = "min_timeout_ns", Nanoseconds, 1_000..=500_000_000,
         MIN_TIMEOUT::NS @ MIN_TIMEOUT_OFFSET = MIN_TIMEOUT_RESET;
-    /// The longest that an ACK is held back to cover more packets.
+    /// How long an ACK is held back to cover more packets. Over UDP it counts from the latest.
     AckDelay = "ack_delay_ns", Nanoseconds, 0..=100_000_000,
         ACK_DELAY::NS @ ACK_DELAY_OFFSET = ACK_DELAY_RESET;
     /// An ACK goes at once when this much is unacknowledged.

@@ -24,6 +24,7 @@ mod counters;
 mod deadlines;
 #[path = "../../../driver/tests/conformance/delivery.rs"]
 mod delivery;
+#[allow(dead_code)]
 #[path = "../../../driver/tests/conformance/foreign.rs"]
 mod foreign;
 #[path = "../../../driver/tests/conformance/hostile.rs"]
