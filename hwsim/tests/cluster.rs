@@ -91,6 +91,16 @@ fn an_ordered_flow_resends_its_first_missing_packet_though_later_ones_fill_its_w
 }
 
 #[test]
+fn ordered_flows_on_credit_all_end_though_their_queue_drops() {
+    let (mut spec, traffic) = (leaf_spine(), Traffic::incast(HOSTS, 32, FLOW_BYTES));
+    (spec.service, spec.trims, spec.algorithm) = (Service::Rod, false, Algorithm::Rccc);
+    for seed in 0..3 {
+        spec.seed = seed;
+        assert_within(&run(&spec, &traffic), 1.06, 0.2);
+    }
+}
+
+#[test]
 fn without_congestion_control_an_incast_is_mostly_resends() {
     let mut spec = leaf_spine();
     spec.algorithm = Algorithm::None;

@@ -4,6 +4,7 @@ use super::Sender;
 use super::context::{Context, Packet, PacketState};
 use super::message::{Message, Place};
 use super::verdict::Failure;
+use crate::congestion::Algorithm;
 use crate::storage::{Id, Storage};
 use crate::trace::Reason;
 use crate::wire::ses::ReturnCode;
@@ -32,15 +33,23 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             false => self.tuning.initial_timeout_ns,
         };
         let is_news = !packet.has_led_round || packet.age_ns(now) >= round_ns;
-        if packet.state == PacketState::InFlight && is_news {
+        let (is_loss, mut spent_bytes) =
+            (packet.state == PacketState::InFlight && is_news, self.contexts[id].in_flight_bytes);
+        // What left ahead of its resend will be dropped, and would keep it out of the window for ever.
+        let is_shut_out = matches!(packet.state, PacketState::Lost(_)) && spent_bytes > 0;
+        if !(is_loss || is_shut_out) {
+            return;
+        }
+        self.go_back(id, expected);
+        spent_bytes -= self.contexts[id].in_flight_bytes;
+        if is_loss {
             self.packets[missing].has_led_round = true;
-            self.go_back(id, expected);
+            spent_bytes -= self.packets[missing].window_cost_bytes();
             self.heed_loss(now, missing);
-        } else if matches!(packet.state, PacketState::Lost(_))
-            && !self.contexts[id].in_flight.is_empty()
-        {
-            // What left ahead of it will be dropped, and would keep it out of the window for ever.
-            self.go_back(id, expected);
+        }
+        // Those behind the gap have used the link all the same.
+        if self.algorithm(id) == Algorithm::Rccc {
+            self.lose_credit(now, id, spent_bytes);
         }
     }
 
