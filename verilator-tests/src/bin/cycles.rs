@@ -12,6 +12,7 @@ const PACKET_BYTES: usize = 4096;
 const MESSAGE_BYTES: usize = 64 * PACKET_BYTES;
 const MESSAGES: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(1);
+const SETTLING: Duration = Duration::from_millis(100);
 
 fn main() -> Result<(), Box<dyn Error>> {
     let fabric = Fabric::builder().build()?;
@@ -26,7 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         (near.endpoint(&sent, &config)?, far.endpoint(&received, &config)?);
     let peer = near.address_handle(receiver.address())?;
     let content: Vec<_> = (0..MESSAGE_BYTES).map(|at| (at % 251) as u8).collect();
-    let region_bytes = (MESSAGES + 1) * MESSAGE_BYTES;
+    let region_bytes = (MESSAGES + 2) * MESSAGE_BYTES;
     let (mut from, mut to) = (near.region(region_bytes)?, far.region(region_bytes)?);
 
     let mut stream = |messages: usize| -> Result<(), Box<dyn Error>> {
@@ -47,6 +48,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         Ok(())
     };
     // The first resolves the peer and opens a context.
+    stream(1)?;
+    // Its slow start can draw a probe, after which congestion control watches the peer for a while.
+    fabric.run_for(SETTLING);
     stream(1)?;
     let resent_before = near.counters()?.retrans_pkts;
     cards.iter().for_each(|card| card.start_profile());
