@@ -22,6 +22,7 @@ use crate::native::{self, Native};
 use crate::processor::{Processor, Request};
 use crate::registers::{Registers, field};
 use crate::spec::CardSpec;
+use crate::strikes::{CardFault, Strikes};
 
 pub(crate) const RESET_NS: u64 = 5_000;
 /// From a reboot to the end of the native boot ROM.
@@ -85,6 +86,8 @@ pub(crate) struct Card {
     pub(crate) accesses_left: Option<u64>,
     /// If there is one, it is the card, and nothing here runs.
     pub(crate) plugged: Option<Plugged>,
+    /// It has stopped and raised its vectors, and no step has told of that yet.
+    has_raised_alarm: bool,
 }
 
 impl Card {
@@ -107,6 +110,8 @@ impl Card {
             retained: Box::new([0; _]),
             read_delay_ns: READ_DELAY_NS,
             write_delay_ns: WRITE_DELAY_NS,
+            strikes: Strikes::default(),
+            few_contexts: spec.few_contexts,
         };
         Self {
             hardware,
@@ -118,6 +123,7 @@ impl Card {
             instructions: 0,
             accesses_left: None,
             plugged: None,
+            has_raised_alarm: false,
         }
     }
 
@@ -208,10 +214,13 @@ impl Card {
 
     fn start_program(&mut self, now_ns: u64, fabric: &mut Fabric) {
         self.hardware.phase = Phase::Starting;
+        let slot = field(self.hardware.registers.get(boot::STATE_OFFSET), STATE::SLOT);
+        let lifetime_ns = self.hardware.strikes.lifetime_ns.filter(|_| slot != RECOVERY_SLOT);
+        self.hardware.strikes.doom = lifetime_ns.map(|ns| (now_ns + ns, StopCause::Asked));
         self.runner = match self.loaded {
             Loaded::Nothing => Runner::Nothing,
+            _ if lifetime_ns == Some(0) => Runner::Nothing,
             Loaded::Native => {
-                let slot = field(self.hardware.registers.get(boot::STATE_OFFSET), STATE::SLOT);
                 let moment = Moment { now_ns, hardware: &mut self.hardware, fabric };
                 Runner::Native(Box::new(Native::start(slot == RECOVERY_SLOT, moment)))
             }
@@ -222,25 +231,32 @@ impl Card {
         };
     }
 
-    /// Ends whatever runs, and all DMA.
-    fn halt(&mut self, next: Phase) {
+    /// The DMA that it has queued goes on.
+    pub(crate) fn end_program(&mut self) {
         if let Runner::Native(native) = std::mem::replace(&mut self.runner, Runner::Nothing) {
             native.save_counters(&mut self.hardware.retained);
         }
+    }
+
+    /// Ends whatever runs, and all DMA.
+    fn halt(&mut self, next: Phase) {
+        self.end_program();
+        self.hardware.strikes.doom = None;
         self.hardware.engine = Engine::default();
         self.hardware.wipe_keys();
         self.hardware.doorbells = Doorbells::new();
         self.hardware.phase = next;
     }
 
-    fn stop(&mut self, cause: StopCause, now_ns: u64, news: &mut News) {
+    pub(crate) fn stop(&mut self, cause: StopCause, now_ns: u64) {
         self.halt(Phase::Stopped);
         let registers = &mut self.hardware.registers;
         let count = field(registers.get(control::STOP_OFFSET), STOP::COUNT) + 1;
         let stop = STOP::CAUSE.val(cause as u32) + STOP::COUNT.val(count);
         registers.set(control::STOP_OFFSET, stop.value);
-        (0..VECTORS).for_each(|vector| self.hardware.host.raise(vector));
-        news.interrupted = true;
+        for vector in 0..VECTORS {
+            self.has_raised_alarm |= self.hardware.host.raise(vector);
+        }
         if self.hardware.trial.deadline_ns.is_some() {
             self.reboot(BootReason::Stopped, 0, now_ns);
         }
@@ -309,10 +325,14 @@ impl Card {
         {
             return plugged.next_event_ns(&self.hardware);
         }
-        let Hardware { flash, trial, .. } = &self.hardware;
+        if self.has_raised_alarm {
+            return Some(0);
+        }
+        let Hardware { flash, trial, strikes, .. } = &self.hardware;
         [self.hardware.next_job_ns(), self.next_run_ns(), flash.done_ns(), trial.deadline_ns]
             .into_iter()
             .flatten()
+            .chain(strikes.next_ns().filter(|_| self.plugged.is_none()))
             .min()
     }
 
@@ -339,23 +359,32 @@ impl Card {
         if is_due(self.hardware.trial.deadline_ns) {
             self.reboot(BootReason::Deadline, 0, now_ns);
         }
+        self.suffer(now_ns);
+        let is_sabotaged = self.hardware.host.iommu.refuses_next.get();
         if let Err(Refused(address)) = self.hardware.finish_due_jobs(now_ns, fabric, &mut news) {
+            if is_sabotaged {
+                self.hardware.strikes.note(CardFault::DmaFault, now_ns);
+            } else {
+                fabric.stats.stray_dma += 1;
+            }
             let registers = &mut self.hardware.registers;
             registers.set(control::STATUS_OFFSET, STATUS::DMA_FAULT::SET.value);
             registers.set(control::FAULT_ADDRESS_LOW_OFFSET, address as u32);
             registers.set(control::FAULT_ADDRESS_HIGH_OFFSET, (address >> u32::BITS) as u32);
-            self.stop(StopCause::DmaFault, now_ns, &mut news);
+            self.stop(StopCause::DmaFault, now_ns);
         }
+        self.suffer(now_ns);
         if is_due(self.next_run_ns()) {
             match self.run(now_ns, fabric) {
                 Some(Request::Launch { slot, code_pages }) => {
                     self.launch(slot, code_pages, now_ns, fabric);
                 }
-                Some(Request::Stop(cause)) => self.stop(cause, now_ns, &mut news),
+                Some(Request::Stop(cause)) => self.stop(cause, now_ns),
                 Some(Request::Bar(effect)) => self.take_effect(effect, now_ns, fabric),
                 None => {}
             }
         }
+        news.interrupted |= std::mem::take(&mut self.has_raised_alarm);
         news
     }
 

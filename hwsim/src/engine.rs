@@ -163,6 +163,7 @@ impl Hardware {
         news: &mut News,
     ) -> Result<(), Refused> {
         while self.next_job_ns().is_some_and(|due_ns| due_ns <= now_ns)
+            && !self.is_struck_first()
             && let Some((_, job)) = self.engine.jobs.pop_front()
         {
             self.finish(job, now_ns, fabric, news)?;
@@ -172,6 +173,12 @@ impl Hardware {
             self.engine.has_news = true;
         }
         Ok(())
+    }
+
+    /// Whether a fault strikes before the next job.
+    fn is_struck_first(&mut self) -> bool {
+        let needs_bus = self.engine.jobs.front().is_some_and(|(_, job)| job.needs_bus());
+        self.strikes.has_fired() || needs_bus && self.strikes.fires_at_dma()
     }
 
     fn finish(
@@ -192,10 +199,7 @@ impl Hardware {
                 self.host.iommu.publish(address, &bytes[..len_bytes])?;
                 news.published = true;
             }
-            Job::Interrupt(vector) => {
-                self.host.raise(vector);
-                news.interrupted = true;
-            }
+            Job::Interrupt(vector) => news.interrupted |= self.host.raise(vector),
             Job::Place { offset_bytes, to } => {
                 let bytes = &self.engine.received[0].frame[offset_bytes..];
                 self.host.iommu.write(to.address, &bytes[..to.len_bytes as usize])?;

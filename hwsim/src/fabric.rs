@@ -1,7 +1,7 @@
 //! The network between the cards: many paths into one switch, with a queue at each port.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
@@ -56,6 +56,8 @@ pub(crate) struct Fabric {
     pub(crate) recorder: Recorder,
     pub(crate) stats: FabricStats,
     pub(crate) tap: Option<Arc<File>>,
+    /// Until when the switch drops what one card sends to another.
+    pub(crate) cuts: BTreeMap<(CardId, CardId), u64>,
     /// Two cards may have one address, if only while it is being changed a half at a time.
     stations: BTreeSet<(Mac, CardId)>,
     card_cables: Vec<Cable>,
@@ -74,6 +76,7 @@ impl Fabric {
             recorder: Recorder::default(),
             stats: FabricStats::default(),
             tap: None,
+            cuts: BTreeMap::new(),
             stations: BTreeSet::new(),
             card_cables: vec![Cable::default(); cards],
             tap_cable: Cable::default(),
@@ -95,6 +98,13 @@ impl Fabric {
             return self.overflow(frame);
         };
         let path_ns = path_delay_ns(&frame);
+        if from != Port::Probe
+            && let Some(delay_ns) = self.injector.late_copy_ns()
+        {
+            let copy = self.buffers.copy_of(&frame);
+            self.stats.late_copies += 1;
+            self.launch(left_ns + path_ns + delay_ns, Stage::ReachingSwitch { from }, copy);
+        }
         let fate = match from {
             Port::Card(id) => self.injector.judge(&mut frame, Some(id.0), now_ns, &mut self.stats),
             Port::Tap => self.injector.judge(&mut frame, None, now_ns, &mut self.stats),
@@ -134,10 +144,10 @@ impl Fabric {
             let cards = (0..self.card_cables.len()).map(|index| Port::Card(CardId(index)));
             for to in cards.filter(|&to| to != from).chain(tap) {
                 let copy = self.buffers.copy_of(&frame);
-                self.forward(now_ns, to, copy);
+                self.forward(now_ns, from, to, copy);
             }
         } else if let Some(to) = self.station(destination).or(tap) {
-            return self.forward(now_ns, to, frame);
+            return self.forward(now_ns, from, to, frame);
         }
         self.buffers.recycle(frame);
     }
@@ -147,7 +157,13 @@ impl Fabric {
         (found == mac).then_some(Port::Card(card))
     }
 
-    fn forward(&mut self, now_ns: u64, to: Port, frame: Vec<u8>) {
+    fn forward(&mut self, now_ns: u64, from: Port, to: Port, frame: Vec<u8>) {
+        if let (Port::Card(from), Port::Card(to)) = (from, to)
+            && self.cuts.get(&(from, to)).is_some_and(|&until_ns| now_ns < until_ns)
+        {
+            self.stats.cut_off += 1;
+            return self.buffers.recycle(frame);
+        }
         match self.cable(to).from_switch.enqueue(now_ns, frame.len()) {
             Some(due_ns) => self.launch(due_ns, Stage::Arriving { at: to }, frame),
             None => self.overflow(frame),

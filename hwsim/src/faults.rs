@@ -52,6 +52,12 @@ pub struct FabricStats {
     pub lost_acks: u64,
     /// The rest of `lost` and `corrupted`.
     pub lost_other: u64,
+    /// Packets that met a cut or a split. They are not among `lost`.
+    pub cut_off: u64,
+    /// Copies that were made to arrive late. They are not among `duplicated`.
+    pub late_copies: u64,
+    /// Accesses of a card to memory that was not mapped for it.
+    pub stray_dma: u64,
 }
 
 impl FabricStats {
@@ -79,6 +85,8 @@ pub(crate) struct Injector {
     random: Rand64,
     faults: Faults,
     max_delay_ns: u64,
+    /// The chance of a late copy, and its longest delay.
+    late_copies: (f64, u64),
     seen: BTreeMap<PacketKind, u64>,
     /// The values of `seen` at which a packet is dropped.
     doomed: BTreeSet<(PacketKind, u64)>,
@@ -92,6 +100,7 @@ impl Injector {
             random: Rand64::new(seed.into()),
             faults: Faults::default(),
             max_delay_ns,
+            late_copies: (0.0, 0),
             seen: BTreeMap::new(),
             doomed: BTreeSet::new(),
         }
@@ -102,12 +111,20 @@ impl Injector {
         for (name, value) in
             [("loss", loss), ("duplicate", duplicate), ("corrupt", corrupt), ("reorder", reorder)]
         {
-            if !(0.0..=1.0).contains(&value) {
-                return Err(FaultsError { name, value });
-            }
+            check_chance(name, value)?;
         }
         self.faults = faults;
         Ok(())
+    }
+
+    pub(crate) fn set_late_copies(&mut self, chance: f64, max_ns: u64) -> Result<(), FaultsError> {
+        check_chance("late duplicate", chance).map(|()| self.late_copies = (chance, max_ns))
+    }
+
+    /// How late a copy of the next frame arrives, if one does.
+    pub(crate) fn late_copy_ns(&mut self) -> Option<u64> {
+        let (chance, max_ns) = self.late_copies;
+        self.happens(chance).then(|| self.random.rand_range(0..max_ns + 1))
     }
 
     pub(crate) fn drop_nth(&mut self, kind: PacketKind, n: u64) {
@@ -167,6 +184,10 @@ impl Injector {
     fn happens(&mut self, chance: f64) -> bool {
         chance > 0.0 && self.random.rand_float() < chance
     }
+}
+
+fn check_chance(name: &'static str, value: f64) -> Result<(), FaultsError> {
+    if (0.0..=1.0).contains(&value) { Ok(()) } else { Err(FaultsError { name, value }) }
 }
 
 /// Where a frame's IP packet lies, whatever its protocol. Padding is not part of it.

@@ -11,6 +11,7 @@ use crate::engine::Engine;
 use crate::flash::Flash;
 use crate::host::Host;
 use crate::registers::Registers;
+use crate::strikes::Strikes;
 use crate::{CardId, Otp};
 
 pub(crate) const READ_DELAY_NS: u64 = 1_000;
@@ -81,6 +82,9 @@ pub(crate) struct Hardware {
     pub(crate) retained: Box<retained::Memory>,
     pub(crate) read_delay_ns: u64,
     pub(crate) write_delay_ns: u64,
+    pub(crate) strikes: Strikes,
+    /// If set, the native firmware has the smallest image's tables, and this many contexts.
+    pub(crate) few_contexts: Option<u16>,
 }
 
 impl Hardware {

@@ -4,6 +4,7 @@
 //! raw pointers. The rings' protocols, not Rust's borrows, say whose turn it is.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr;
@@ -37,6 +38,15 @@ pub enum MapError {
 /// The first address of an access that is not mapped, or not for writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Refused(pub(crate) u64);
+
+/// A card's access to the host's memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DmaAccess {
+    /// Where the bytes are in this process.
+    pub addresses: Range<usize>,
+    /// It writes them.
+    pub is_write: bool,
+}
 
 /// Host memory that a card reaches by asking its owner. Each call says whether the owner allowed it.
 pub trait IndirectMemory: Send + Sync {
@@ -77,9 +87,16 @@ enum Access {
 #[derive(Default)]
 pub(crate) struct Iommu {
     by_iova: BTreeMap<u64, Mapping>,
+    /// The next access fails, mapped or not.
+    pub(crate) refuses_next: Cell<bool>,
+    pub(crate) watcher: Option<Box<dyn Fn(DmaAccess) + Send>>,
 }
 
 impl Iommu {
+    pub(crate) fn len(&self) -> usize {
+        self.by_iova.len()
+    }
+
     pub(crate) fn map(
         &mut self,
         iova: u64,
@@ -136,6 +153,9 @@ impl Iommu {
         access: Access,
         mut copy: impl FnMut(Piece<'_>, Range<usize>) -> bool,
     ) -> Result<(), Refused> {
+        if len > 0 && self.refuses_next.take() {
+            return Err(Refused(iova));
+        }
         let mut done = 0;
         while done < len {
             let address = iova.checked_add(done as u64).ok_or(Refused(iova))?;
@@ -154,6 +174,10 @@ impl Iommu {
                 Backing::Indirect(memory) => Piece::Behind(&**memory, address),
             };
             let end = done + room.min(len - done);
+            if let (Some(watcher), Piece::At(host)) = (&self.watcher, &piece) {
+                let addresses = host.addr()..host.addr() + (end - done);
+                watcher(DmaAccess { addresses, is_write: access == Access::Write });
+            }
             if !copy(piece, done..end) {
                 return Err(Refused(address));
             }

@@ -78,8 +78,7 @@ impl Shell<'_> {
 
     /// Raises an MSI-X vector.
     pub fn raise(&mut self, vector: u16) {
-        self.output.news.interrupted = true;
-        self.hardware.host.raise(vector);
+        self.output.news.interrupted |= self.hardware.host.raise(vector);
     }
 
     /// Puts a frame on the wire.

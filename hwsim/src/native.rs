@@ -72,7 +72,11 @@ impl Native {
     pub(crate) fn start(raw_only: bool, moment: Moment<'_>) -> Self {
         // As many contexts as the image would have, so that a crowded card can be tried without one.
         let contexts = Profile::for_core(moment.hardware.memory_bytes).sender.contexts;
-        let mut profile = Profile { raw_only, ..Profile::CARD };
+        let (contexts, tables) = match moment.hardware.few_contexts {
+            Some(few) => (few, Profile::for_core(256 << 10)),
+            None => (contexts, Profile::CARD),
+        };
+        let mut profile = Profile { raw_only, ..tables };
         (profile.sender.contexts, profile.receiver.contexts) = (contexts, contexts);
         let counters = retained::saved_counters(&moment.hardware.retained);
         let firmware = Firmware::new(&mut Heap, &profile, counters, &moment);

@@ -66,6 +66,9 @@ impl Hardware {
         if egress.loop_back {
             return self.accept(frame, fabric);
         }
+        if self.strikes.fires_at_frame(&frame) {
+            return fabric.buffers.recycle(frame);
+        }
         self.mirror(&frame, 0, fabric);
         if let vlan @ 1.. = self.registers.get(port::VLAN_OFFSET) as u16 {
             frame.splice(TAG_OFFSET..TAG_OFFSET, TAG_TYPE.into_iter().chain(vlan.to_be_bytes()));

@@ -33,6 +33,9 @@ pub enum SpecError {
     /// Its boot ROM would refuse the image, for this reason.
     #[error("the boot ROM would refuse the image, as {0}; `cargo xtask firmware` builds one")]
     Image(Refusal),
+    /// The size of its small tables.
+    #[error("small tables cannot have {0} contexts; ask for 2 to 64")]
+    Contexts(u16),
 }
 
 /// A card's memory size, boot ROM, flash and write-once storage. Clones share the flash's sectors.
@@ -44,6 +47,7 @@ pub struct CardSpec {
     pub(crate) otp: Otp,
     pub(crate) is_ipv6: bool,
     pub(crate) has_cipher: bool,
+    pub(crate) few_contexts: Option<u16>,
 }
 
 impl Default for CardSpec {
@@ -60,6 +64,7 @@ impl Default for CardSpec {
             otp,
             is_ipv6: false,
             has_cipher: true,
+            few_contexts: None,
         }
     }
 }
@@ -80,6 +85,13 @@ impl CardSpec {
     /// With a datapath that cannot encrypt, as that of the RTL cannot.
     pub fn without_encryption(self) -> Self {
         Self { has_cipher: false, ..self }
+    }
+
+    /// With a native firmware that has the tables of the image in 256 KiB, but only this many
+    /// contexts in each role.
+    pub fn with_small_tables(self, contexts: u16) -> Result<Self, SpecError> {
+        let small = Self { few_contexts: Some(contexts), ..self };
+        (2..=64).contains(&contexts).then_some(small).ok_or(SpecError::Contexts(contexts))
     }
 
     /// With this RV32 binary as its boot ROM.

@@ -25,6 +25,7 @@ pub struct FabricBuilder {
     is_ipv6: bool,
     has_encryption: bool,
     memory_bytes: Option<u32>,
+    few_contexts: Option<u16>,
     rom: Option<Vec<u8>>,
     image: Option<Vec<u8>>,
     card_images: BTreeMap<usize, Vec<u8>>,
@@ -51,6 +52,7 @@ impl Default for FabricBuilder {
             is_ipv6: false,
             has_encryption: true,
             memory_bytes: None,
+            few_contexts: None,
             rom: None,
             image: None,
             card_images: BTreeMap::new(),
@@ -112,6 +114,12 @@ impl FabricBuilder {
         Self { memory_bytes: Some(memory_bytes), ..self }
     }
 
+    /// Gives the native firmware the small tables of the image in 256 KiB, and from 2 to 64 contexts
+    /// in each role, so that a few peers exhaust them.
+    pub fn small_tables(self, contexts: u16) -> Self {
+        Self { few_contexts: Some(contexts), ..self }
+    }
+
     /// Powers the cards on. It fails if a number is out of range, or a card would refuse its image.
     pub fn build(self) -> Result<Fabric> {
         let Self { seed, cards, faults, is_live, .. } = self;
@@ -149,6 +157,9 @@ impl FabricBuilder {
         }
         if let Some(memory_bytes) = self.memory_bytes {
             spec = spec.with_memory(memory_bytes)?;
+        }
+        if let Some(contexts) = self.few_contexts {
+            spec = spec.with_small_tables(contexts)?;
         }
         if let Some(rom) = &self.rom {
             spec = spec.with_rom(rom)?;

@@ -228,6 +228,10 @@ impl Fabric {
         Ok(Claim { fabric: self.clone(), card: id })
     }
 
+    pub(super) fn cards(&self) -> usize {
+        self.shared.is_owned.len()
+    }
+
     pub(super) fn mode(&self) -> &Mode {
         &self.shared.mode
     }
@@ -260,7 +264,7 @@ impl Fabric {
     }
 
     fn card_id(&self, card: usize) -> Result<CardId> {
-        let cards = self.shared.is_owned.len();
+        let cards = self.cards();
         if card >= cards {
             return Err(Error::NotFound {
                 device: card_name(card),

@@ -50,6 +50,7 @@ mod builder;
 mod card;
 mod fabric;
 mod function;
+mod mishaps;
 mod serve;
 mod standalone;
 mod stepped;
@@ -59,5 +60,6 @@ pub use fabric::Fabric;
 pub use serve::Server;
 pub(crate) use standalone::standalone;
 pub use uenic_hwsim::{
-    FabricStats, Faults, FlashOperations, Packet, PacketKind, PowerCut, cluster,
+    CardFault, DmaAccess, FabricStats, Faults, FlashOperations, Packet, PacketKind, PowerCut,
+    Strike, When, cluster,
 };
