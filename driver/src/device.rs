@@ -105,6 +105,7 @@ impl Device {
             max_regions: self.shared.limit(Kind::Region),
             max_address_handles: self.shared.limit(Kind::AddressHandle),
             max_contexts: self.shared.limits.contexts.get() as usize,
+            hindrances: self.shared.nic.hindrances(),
         }
     }
 

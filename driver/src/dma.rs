@@ -12,6 +12,7 @@ use memmap2::{MmapRaw, UncheckedAdvice};
 use uenic_firmware_iface::queue::{ENTRIES_OFFSET, MAX_DEPTH_LOG2};
 use zerocopy::{FromBytes, IntoBytes, Unaligned};
 
+use crate::fork::Origin;
 use crate::memfd::SharedPages;
 use crate::nic::Nic;
 use crate::{Error, Result};
@@ -22,6 +23,7 @@ pub(crate) struct Mapping {
     pub(crate) iova: u64,
     pub(crate) len_bytes: usize,
     nic: Arc<dyn Nic>,
+    origin: Origin,
 }
 
 /// What is mapped for `len_bytes`.
@@ -38,7 +40,7 @@ impl Mapping {
         let len_bytes = in_whole_pages(len_bytes)?;
         let (pages, iova) = nic.allocate(len_bytes)?;
         assert!(pages.len() >= len_bytes, "the back end allocated too little");
-        Ok(Self { pages, iova, len_bytes, nic: Arc::clone(nic) })
+        Ok(Self { pages, iova, len_bytes, nic: Arc::clone(nic), origin: Origin::here() })
     }
 
     /// Also returns the file through which another process can map it.
@@ -46,7 +48,8 @@ impl Mapping {
         let len_bytes = in_whole_pages(len_bytes)?;
         let shared = SharedPages::new(len_bytes)?;
         let iova = nic.share(&shared)?;
-        Ok((Self { pages: shared.memory, iova, len_bytes, nic: Arc::clone(nic) }, shared.file))
+        let (nic, origin) = (Arc::clone(nic), Origin::here());
+        Ok((Self { pages: shared.memory, iova, len_bytes, nic, origin }, shared.file))
     }
 
     /// Frees shared pages although the other process may keep their file, which then reads as zeros.
@@ -59,7 +62,10 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if self.nic.unmap(self.iova, self.len_bytes).is_err() {
+        if self.origin.is_inherited() {
+            // A child has other memory at these addresses, or none.
+            std::mem::forget((Arc::clone(&self.pages), Arc::clone(&self.nic)));
+        } else if self.nic.unmap(self.iova, self.len_bytes).is_err() {
             // The device may still reach these pages, so they must never be used for anything else.
             std::mem::forget(Arc::clone(&self.pages));
         }
@@ -249,10 +255,14 @@ struct Loan {
     iova: u64,
     len_bytes: usize,
     nic: Arc<dyn Nic>,
+    origin: Origin,
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
+        if self.origin.is_inherited() {
+            return std::mem::forget(Arc::clone(&self.nic));
+        }
         self.nic.take_back(self.iova, self.len_bytes);
     }
 }
@@ -287,7 +297,8 @@ impl Claim {
         let (start, len_bytes) = (memory.checked_start()?, memory.len_bytes());
         let lent = if len_bytes == 0 { None } else { nic.lend(memory)? };
         let iova = lent.unwrap_or(start.expose_provenance().get() as u64);
-        let keeper = lent.map(|iova| Arc::new(Loan { iova, len_bytes, nic: Arc::clone(nic) }) as _);
+        let loan = |iova| Loan { iova, len_bytes, nic: Arc::clone(nic), origin: Origin::here() };
+        let keeper = lent.map(|iova| Arc::new(loan(iova)) as _);
         Ok(Self { start, len_bytes, iova, origin: 0, keeper })
     }
 

@@ -267,7 +267,9 @@ fn create_at_free_place(
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        self.sink.close_endpoint(self.handle);
+        if !self.device.origin.is_inherited() {
+            self.sink.close_endpoint(self.handle);
+        }
     }
 }
 

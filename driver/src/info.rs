@@ -55,6 +55,9 @@ pub struct Info {
     pub max_address_handles: usize,
     /// How many delivery contexts can be open in each role. Beyond that, sends wait their turn.
     pub max_contexts: usize,
+    /// What about the host slows the device now, or holds its traffic up. A broker's tenant is told
+    /// of none; ask the broker's [`Manager`](crate::manage::Manager).
+    pub hindrances: Vec<crate::host::Hindrance>,
 }
 
 macro_rules! host_counters {

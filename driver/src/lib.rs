@@ -76,6 +76,7 @@ mod event;
 mod failure;
 mod fallback;
 mod foreign;
+mod fork;
 mod handles;
 pub mod host;
 pub mod inband;

@@ -65,6 +65,9 @@ impl Shadow {
 
 impl Drop for Shadow {
     fn drop(&mut self) {
+        if self.device.origin.is_inherited() {
+            return;
+        }
         let mut all = lock(&self.device.shadows.all);
         all.remove(self.key).merge();
         self.device.shadows.any.store(!all.is_empty(), SeqCst);

@@ -13,6 +13,7 @@ pub(crate) use crate::authority::Kind;
 use crate::authority::{Authority, Ownership};
 use crate::control::{Admission, Owner};
 use crate::event::{EndpointNames, RawEvent};
+use crate::fork::Origin;
 use crate::nic::Nic;
 use crate::shadow::Shadows;
 use crate::{Error, HostCounters, Result, lock, signal};
@@ -42,6 +43,7 @@ pub(crate) struct Shared {
 pub(crate) struct State {
     pub(crate) nic: Arc<dyn Nic>,
     pub(crate) limits: Limits,
+    pub(crate) origin: Origin,
     /// A broker holds the device, and lends this process a share of it.
     pub(crate) is_tenant: bool,
     /// This process is a broker, which never polls, so a fallback must always run by itself.
@@ -86,6 +88,7 @@ impl Shared {
         let state = Arc::new(State {
             nic,
             limits,
+            origin: Origin::here(),
             is_tenant,
             is_unattended: AtomicBool::new(false),
             authority: Mutex::new(authority),
@@ -145,6 +148,7 @@ impl State {
     }
 
     pub(crate) fn healthy(&self) -> Result<()> {
+        self.origin.check()?;
         self.failure().map_or(Ok(()), |cause| Err(Error::DeviceFailed(cause.into())))
     }
 
@@ -256,6 +260,7 @@ impl State {
         kind: Kind,
         make: impl FnOnce(Handle) -> Result<T>,
     ) -> Result<T> {
+        self.origin.check()?;
         self.take_handle(kind)
             .and_then(|handle| make(handle).inspect_err(|_| self.release_handle(kind, handle)))
             .inspect_err(|_| _ = self.creation_errors[kind as usize].fetch_add(1, Relaxed))
@@ -264,6 +269,9 @@ impl State {
     /// When this returns, the device no longer touches the object's memory: either it said so, or
     /// it has been stopped.
     pub(crate) fn destroy<C: Command>(&self, kind: Kind, handle: Handle, command: &C) {
+        if self.origin.is_inherited() {
+            return;
+        }
         self.insist(command);
         self.release_handle(kind, handle);
     }
@@ -323,6 +331,9 @@ impl State {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        if self.origin.is_inherited() {
+            return std::mem::forget((Arc::clone(&self.state), self.admission.take()));
+        }
         if self.is_view {
             return;
         }

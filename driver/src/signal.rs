@@ -10,20 +10,21 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
+use crate::fork::Withheld;
 use crate::nic::Nic;
 use crate::{Error, Result};
 
 /// An epoll set that watches a vector's eventfd for edges. Nobody reads the eventfd itself, so any
 /// number of queues can share a vector without stealing each other's wake-ups.
 pub(crate) struct Signal {
-    set: OwnedFd,
+    set: Withheld<OwnedFd>,
     timer: Option<OwnedFd>,
 }
 
 impl Signal {
     pub(crate) fn new(vector: &OwnedFd) -> Result<Self> {
         let watch = || {
-            let set = epoll::create(CreateFlags::CLOEXEC)?;
+            let set = Withheld::new(epoll::create(CreateFlags::CLOEXEC)?);
             epoll::add(&set, vector, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
             Ok::<_, rustix::io::Errno>(Self { set, timer: None })
         };

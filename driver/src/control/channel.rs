@@ -18,6 +18,8 @@ use rustix::net::{
 };
 use serde::Serialize;
 
+use crate::fork::Withheld;
+
 /// Patience is spent in slices, so that time when this process was stopped does not count.
 const SLICE: Duration = Duration::from_millis(100);
 /// The descriptors of one frame. More are closed.
@@ -38,13 +40,13 @@ pub(crate) struct Frame {
 }
 
 pub(crate) struct Channel {
-    socket: UnixStream,
+    socket: Withheld<UnixStream>,
     is_ending: AtomicBool,
 }
 
 impl Channel {
     pub(crate) fn new(socket: UnixStream) -> Self {
-        Self { socket, is_ending: false.into() }
+        Self { socket: Withheld::new(socket), is_ending: false.into() }
     }
 
     /// Refuses further frames, and ends any wait. A frame can still be sent if there is room.

@@ -17,6 +17,7 @@ use super::channel::{Broken, Channel};
 use super::place::{self, Place, ROOT};
 use super::protocol::{Hello, MAX_REQUEST_BYTES, Refusal, Reply, VERSION};
 use super::{Owner, RETRY_PAUSE, Visit};
+use crate::fork::{Origin, Withheld};
 
 const MAX_CLIENTS: usize = 32;
 /// How long a client may take over one frame, in either direction.
@@ -29,11 +30,12 @@ const HOLDS_SOMETHING: u64 = u64::MAX;
 pub(crate) struct Server {
     stop: UnixStream,
     thread: Option<JoinHandle<()>>,
+    origin: Origin,
 }
 
 /// Takes its name with it when it goes.
 struct Listener {
-    socket: UnixListener,
+    socket: Withheld<UnixListener>,
     file: Option<PathBuf>,
 }
 
@@ -48,16 +50,20 @@ impl Server {
     pub(crate) fn start(owner: &Arc<Owner>, place: &Place) -> io::Result<Self> {
         let (stop, stopped) = UnixStream::pair()?;
         let (socket, file) = place.listen()?;
-        let (listener, owner) = (Listener { socket, file }, Arc::clone(owner));
+        let (listener, owner) =
+            (Listener { socket: Withheld::new(socket), file }, Arc::clone(owner));
         let thread = thread::Builder::new()
             .name("uenic-control".into())
             .spawn(move || accept_clients(listener, &stopped, &owner))?;
-        Ok(Self { stop, thread: Some(thread) })
+        Ok(Self { stop, thread: Some(thread), origin: Origin::here() })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
+        if self.origin.is_inherited() {
+            return std::mem::forget(self.thread.take());
+        }
         let _ = self.stop.shutdown(Shutdown::Both);
         let _ = self.thread.take().map(JoinHandle::join);
     }

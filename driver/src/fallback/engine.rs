@@ -21,6 +21,7 @@ use super::Wire;
 use super::datapath::Inline;
 use super::running::Running;
 use crate::clock::{Clock, HostTask, TaskReport};
+use crate::fork::Withheld;
 use crate::{Error, Result, lock, signal};
 
 /// The background thread takes over between one and two of these after the last poll.
@@ -33,7 +34,7 @@ pub(super) struct Engine<W> {
     running: Mutex<Option<Running<W>>>,
     pub(super) vectors: Arc<[OwnedFd]>,
     pub(super) clock: Arc<dyn Clock>,
-    news: OwnedFd,
+    news: Withheld<OwnedFd>,
     /// Wakes the background thread.
     kick: OwnedFd,
     /// Wakes it for what an application that has stopped calling left held back.
@@ -61,7 +62,7 @@ impl<W: Wire> Engine<W> {
             alarm,
             vectors,
             clock,
-            news,
+            news: Withheld::new(news),
             kick: new_eventfd()?,
             polled: AtomicBool::new(false),
             thread_drives: AtomicBool::new(false),

@@ -21,6 +21,7 @@ use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
 use uenic_firmware::wire::net::{Datagram, Hop};
 use uenic_regs::Bus;
 
+use crate::host::Hindrance;
 use crate::{HostCounters, Port, Result};
 
 /// Carries the engine's frames. Nothing here blocks, or moves virtual time.
@@ -108,6 +109,10 @@ trait Wire: Send + 'static {
 trait Uplink: Send + Sync + 'static {
     fn registers(&self) -> Option<&dyn Bus> {
         None
+    }
+
+    fn hindrances(&self) -> Vec<Hindrance> {
+        Vec::new()
     }
 
     fn port(&self) -> Result<Port>;

@@ -16,6 +16,7 @@ use uenic_regs::Bus;
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
 use super::{Uplink, Wire};
+use crate::host::Hindrance;
 use crate::nic::Nic;
 use crate::port::LARGEST_LINK_MTU;
 use crate::shared::Shared;
@@ -209,6 +210,10 @@ struct Card(Arc<Shared>);
 impl Uplink for Card {
     fn registers(&self) -> Option<&dyn Bus> {
         self.0.nic.registers()
+    }
+
+    fn hindrances(&self) -> Vec<Hindrance> {
+        self.0.nic.hindrances()
     }
 
     fn port(&self) -> Result<Port> {

@@ -13,6 +13,7 @@ use uenic_regs::Bus;
 use super::engine::Engine;
 use super::{Uplink, Wire, memory};
 use crate::clock::{Clock, HostTask};
+use crate::host::Hindrance;
 use crate::memfd::SharedPages;
 use crate::nic::Nic;
 use crate::security::Cipher;
@@ -137,6 +138,10 @@ impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
 
     fn retained(&self) -> Option<Box<retained::Memory>> {
         self.engine.retained()
+    }
+
+    fn hindrances(&self) -> Vec<Hindrance> {
+        self.uplink.hindrances()
     }
 
     fn port(&self) -> Result<Port> {

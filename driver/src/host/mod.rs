@@ -14,6 +14,7 @@ mod binding;
 mod change;
 mod dependents;
 mod doctor;
+mod hindrance;
 mod kernel;
 mod records;
 mod routes;
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::binding::{BindOptions, Binding, UnbindOptions};
 pub use self::doctor::{Check, Verdict};
+pub use self::hindrance::Hindrance;
 pub(crate) use self::kernel::memlock_limit_bytes;
 use self::kernel::{Kernel, Linux};
 use crate::pci::sysfs::{self, PciAddress, SysfsFunction};

@@ -13,6 +13,7 @@ use uenic_regs::{Bus, Registers, boot, control, doorbell, identity};
 use super::Nic;
 use crate::clock::Clock;
 use crate::dma::Foreign;
+use crate::host::Hindrance;
 use crate::memfd::SharedPages;
 use crate::pci::Function;
 use crate::security::Cipher;
@@ -217,6 +218,10 @@ impl Nic for Card {
 
     fn cipher(&self) -> Option<&dyn Cipher> {
         (self.capacity() > 0).then_some(self)
+    }
+
+    fn hindrances(&self) -> Vec<Hindrance> {
+        self.function.hindrances()
     }
 
     fn port(&self) -> Result<Port> {

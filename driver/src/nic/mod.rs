@@ -13,6 +13,7 @@ use uenic_regs::Bus;
 
 use crate::clock::Clock;
 use crate::dma::Foreign;
+use crate::host::Hindrance;
 use crate::memfd::SharedPages;
 use crate::security::Cipher;
 use crate::{HostCounters, Port, Result};
@@ -93,6 +94,10 @@ pub(crate) trait Nic: Send + Sync {
     /// The retained memory of a firmware that runs on the host.
     fn retained(&self) -> Option<Box<retained::Memory>> {
         None
+    }
+
+    fn hindrances(&self) -> Vec<Hindrance> {
+        Vec::new()
     }
 
     fn port(&self) -> Result<Port>;

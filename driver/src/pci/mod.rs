@@ -15,6 +15,7 @@ use uenic_regs::Bus;
 
 use crate::clock::Clock;
 use crate::dma::Foreign;
+use crate::host::Hindrance;
 use crate::memfd::SharedPages;
 use crate::{Error, Result};
 
@@ -54,6 +55,10 @@ pub(crate) trait Function: Bus + Send + Sync {
 
     /// Turns bus mastering off for good: the last resort against a card that will not reset.
     fn stop_dma(&self);
+
+    fn hindrances(&self) -> Vec<Hindrance> {
+        Vec::new()
+    }
 
     fn clock(&self) -> Arc<dyn Clock>;
 

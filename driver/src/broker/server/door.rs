@@ -14,6 +14,7 @@ use super::{Core, PanicAlarm};
 use crate::broker::name::{ADMIN_SOCKET, TENANT_SOCKET};
 use crate::control::RETRY_PAUSE;
 use crate::control::place::peer_of;
+use crate::fork::Withheld;
 use crate::{Error, Result};
 
 /// Each connection costs a thread and a few descriptors.
@@ -22,7 +23,7 @@ const MAX_CLIENTS_OF_A_USER: usize = 512;
 const MAX_CLOSING: usize = 1024;
 
 pub(super) struct Door {
-    listener: UnixListener,
+    listener: Withheld<UnixListener>,
     name: &'static str,
     clients: Vec<Client>,
 }
@@ -42,7 +43,7 @@ impl Door {
     }
 
     fn open(folder: &Folder, name: &'static str, mode: u32) -> Result<Self> {
-        Ok(Self { listener: folder.listen(name, mode)?, name, clients: Vec::new() })
+        Ok(Self { listener: Withheld::new(folder.listen(name, mode)?), name, clients: Vec::new() })
     }
 
     /// Returns once the broker stops, and every client has gone.

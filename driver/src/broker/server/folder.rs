@@ -14,6 +14,7 @@ use rustix::net::SocketFlags;
 
 use crate::broker::{BrokerName, Job};
 use crate::control::place::{ROOT, own_uid, socket, with_address};
+use crate::fork::Withheld;
 use crate::{Error, Result};
 
 const LOCK_FILE: &str = "lock";
@@ -26,7 +27,7 @@ pub(super) type FileId = (u64, u64);
 
 pub(super) struct Folder {
     pub(super) path: PathBuf,
-    _lock: File,
+    _lock: Withheld<File>,
 }
 
 impl Folder {
@@ -61,7 +62,7 @@ impl Folder {
         let jobs = path.join(JOBS_FOLDER);
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&jobs);
         made.and_then(|()| set_mode(&jobs, 0o700)).map_err(failed("write in"))?;
-        Ok(Self { path, _lock: lock })
+        Ok(Self { path, _lock: Withheld::new(lock) })
     }
 
     /// Nobody can connect before the socket has its `mode`.

@@ -168,6 +168,10 @@ impl Drop for PanicAlarm<'_> {
 
 impl Drop for Broker {
     fn drop(&mut self) {
+        if self.core.device.shared.origin.is_inherited() {
+            let threads = std::mem::take(&mut self.threads);
+            return std::mem::forget((Arc::clone(&self.core), threads));
+        }
         self.core.books.lock().close("the broker has stopped");
         self.core.is_stopping.store(true, SeqCst);
         signal::raise(&self.core.stop);
