@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::{Limits, Opcode, QueryDevice};
+use uenic_firmware_iface::{Doorbell, Handle};
 use zerocopy::FromBytes;
 
 use crate::admin::{AdminQueue, Answer, REPORT_BYTES};
@@ -23,15 +23,15 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// How many a device can have. Doorbell numbers hold an 8-bit slot, and handles a 16-bit one.
+    /// How many a device can have. Doorbells name fewer slots than handles do.
     pub(crate) fn limit(self, limits: &Limits) -> usize {
-        let (offered, bits) = match self {
-            Self::Endpoint => (limits.endpoints, u8::BITS),
-            Self::CompletionQueue => (limits.completion_queues, u8::BITS),
-            Self::Region => (limits.regions, u16::BITS),
-            Self::AddressHandle => (limits.address_handles, u16::BITS),
+        let (offered, slots) = match self {
+            Self::Endpoint => (limits.endpoints, Doorbell::SLOTS),
+            Self::CompletionQueue => (limits.completion_queues, Doorbell::SLOTS),
+            Self::Region => (limits.regions, 1 << u16::BITS),
+            Self::AddressHandle => (limits.address_handles, 1 << u16::BITS),
         };
-        offered.get().min(1 << bits) as usize
+        (offered.get() as usize).min(slots)
     }
 }
 

@@ -60,7 +60,7 @@ impl Endpoint {
                 RingMemory::new(&shared.nic, WorkRing::<Descriptor>::bytes_for(depth_log2))
                     .map(|memory| (WorkRing::new(memory, depth_log2, doorbell), depth_log2))
             };
-            let slot = handle.index() as u8;
+            let slot = handle.index();
             let (sends, send_depth_log2) =
                 make_ring(agent::send_entries(config), Doorbell::Send(slot))?;
             let receive_entries = agent.overflow_buffers().unwrap_or(config.receive_depth);

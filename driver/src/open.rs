@@ -76,7 +76,7 @@ impl Device {
                 "offload needs a card, but the device is the UDP fallback: {reason}"
             )));
         }
-        let (nic, name) = fallback::over_sockets(local)?;
+        let (nic, name) = fallback::over_sockets(local, options)?;
         let identity =
             Identity { name, backend: Backend::Udp, fallback_reason: Some(reason.into()) };
         Self::start(nic, identity, options, pci::random_seed())
@@ -108,7 +108,7 @@ impl Device {
             Offload::On => return Err(Error::Unsupported(format!("{name}: {}", lack()))),
         };
         let beneath = Arc::downgrade(&device.shared);
-        let nic = fallback::over_raw_queue(device)?;
+        let nic = fallback::over_raw_queue(device, options)?;
         let device = Self::start(nic, identity(Some(reason.into())), options, host_seed)?;
         device.shared.rest_on(beneath);
         Ok(device)

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use uenic_firmware_iface::management;
+use uenic_firmware::Profile;
+use uenic_firmware_iface::{Doorbell, management};
 
 use crate::{Error, Result};
 
@@ -40,6 +41,7 @@ pub struct Options {
     pub(crate) offload: Offload,
     pub(crate) job: Option<u32>,
     pub(crate) payload_mtu: Option<usize>,
+    endpoints: usize,
     pub(crate) unreachable_after: Duration,
     pub(crate) unresponsive_after: Duration,
 }
@@ -50,6 +52,7 @@ impl Default for Options {
             offload: Offload::Auto,
             job: None,
             payload_mtu: None,
+            endpoints: Profile::HOST_ON_SOCKETS.endpoints.into(),
             unreachable_after: Duration::from_secs(10),
             unresponsive_after: Duration::from_secs(60),
         }
@@ -77,6 +80,12 @@ impl Options {
         Self { payload_mtu: Some(bytes), ..self }
     }
 
+    /// How many endpoints, and how many completion queues, the fallback has room for: from 1 to
+    /// 2,048, and 256 by default. A card and a broker have what they have.
+    pub fn endpoints(self, endpoints: usize) -> Self {
+        Self { endpoints, ..self }
+    }
+
     /// How long a peer that has never answered may stay silent; 10 s by default.
     pub fn unreachable_after(self, silence: Duration) -> Self {
         Self { unreachable_after: silence, ..self }
@@ -85,6 +94,17 @@ impl Options {
     /// How long a peer that has answered before may stay silent; 60 s by default.
     pub fn unresponsive_after(self, silence: Duration) -> Self {
         Self { unresponsive_after: silence, ..self }
+    }
+
+    /// The fallback's `profile`, with tables of the chosen size.
+    pub(crate) fn size(&self, profile: Profile) -> Result<Profile> {
+        let (endpoints, most) = (self.endpoints, Doorbell::SLOTS);
+        if !(1..=most).contains(&endpoints) {
+            let cause = format!("a device has 1 to {most} endpoints, not {endpoints}");
+            return Err(Error::InvalidArgument(cause));
+        }
+        let endpoints = endpoints as u16;
+        Ok(Profile { completion_queues: endpoints, ..profile.with_endpoints(endpoints) })
     }
 
     /// Returns the job that the program or its environment names, if either does.

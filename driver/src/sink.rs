@@ -151,7 +151,7 @@ impl Sink {
         self.memory.store(HOST_INDEX_OFFSET, books.consumed);
         let state = (!books.pending.done.is_empty(), books.deadline);
         drop(books);
-        self.device.nic.ring(Doorbell::Arm(self.handle.index() as u8));
+        self.device.nic.ring(Doorbell::Arm(self.handle.index()));
         state
     }
 
@@ -253,7 +253,7 @@ impl Sink {
             return Some(());
         }
         let slot = if request & AGENTS_REQUEST != 0 {
-            let slot = agent::endpoint_slot_of(request);
+            let slot = agent::endpoint_slot_of(request, &self.device);
             agents.get_mut(slot)?.as_mut()?.end_step(pending, request, &report)?;
             slot
         } else {

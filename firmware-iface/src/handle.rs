@@ -44,8 +44,18 @@ impl Handle {
 bitfield! {
     struct DoorbellNumber(u16);
     kind, set_kind: 1, 0;
-    index, set_index: 9, 2;
+    index, set_index: SLOT_BITS + 1, 2;
 }
+
+/// The slot of an endpoint or a completion queue, in a [`Doorbell`].
+#[cfg(not(target_os = "none"))]
+pub type Slot = u16;
+/// The slot of an endpoint or a completion queue, in a [`Doorbell`].
+#[cfg(target_os = "none")]
+pub type Slot = u8;
+
+/// A core has no memory for more slots than the doorbell register names.
+const SLOT_BITS: usize = if cfg!(target_os = "none") { 8 } else { 11 };
 
 /// What a doorbell wakes. Each variant holds the object's slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,18 +63,21 @@ pub enum Doorbell {
     /// The admin queue has commands.
     Admin,
     /// An endpoint's send queue has entries.
-    Send(u8),
+    Send(Slot),
     /// An endpoint's receive queue has entries.
-    Receive(u8),
+    Receive(Slot),
     /// A completion queue wants one interrupt, as soon as it holds an unread entry.
-    Arm(u8),
+    Arm(Slot),
 }
 
 impl Doorbell {
+    /// No device has more endpoints, or more completion queues.
+    pub const SLOTS: usize = 1 << SLOT_BITS;
     /// How many doorbell numbers there are.
-    pub const COUNT: usize = 1024;
+    pub const COUNT: usize = 4 * Self::SLOTS;
 
-    /// The value for the doorbell register.
+    /// Its number. The doorbell register holds the low bits, so on a card with more endpoints than
+    /// those name, several share a doorbell.
     #[inline]
     pub fn number(self) -> u16 {
         let (kind, index) = match self {
@@ -83,7 +96,7 @@ impl Doorbell {
     #[inline]
     pub fn from_number(number: u16) -> Self {
         let number = DoorbellNumber(number);
-        let index = number.index() as u8;
+        let index = number.index() as Slot;
         match number.kind() {
             0 => Self::Admin,
             1 => Self::Send(index),
@@ -98,8 +111,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_doorbell_has_its_own_number_that_fits_the_register() {
-        for index in 0..=u8::MAX {
+    fn every_doorbell_has_its_own_number() {
+        for index in 0..Doorbell::SLOTS as Slot {
             for doorbell in [
                 Doorbell::Admin,
                 Doorbell::Send(index),

@@ -20,7 +20,7 @@ mod state;
 mod status;
 
 pub use counters::Counters;
-pub use handle::{Doorbell, Handle};
+pub use handle::{Doorbell, Handle, Slot};
 pub use status::Status;
 
 /// Rises when a driver for the old interface would go wrong.

@@ -6,7 +6,7 @@ use uenic_firmware_iface::admin::CreateCompletionQueue;
 use uenic_firmware_iface::queue::{
     CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, Source,
 };
-use uenic_firmware_iface::{Doorbell, Status};
+use uenic_firmware_iface::{Doorbell, Slot, Status};
 use uenic_transport::sender::Failure;
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::ses::ReturnCode;
@@ -221,7 +221,7 @@ impl<S: Storage> Station<S> {
         let endpoint = &mut self.objects.endpoints[work.endpoint];
         endpoint.unfinished_sends -= 1;
         if endpoint.sends.wants_fetch() {
-            self.attention.add_inline(Doorbell::Send(work.endpoint.index() as u8));
+            self.attention.add_inline(Doorbell::Send(work.endpoint.index() as Slot));
         }
         let queue = &mut self.objects.completion_queues[endpoint.completion_queue];
         queue.write(work.request, status, 0, None, datapath);

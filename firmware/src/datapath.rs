@@ -179,6 +179,9 @@ pub trait Datapath {
     /// firmware then asks for no neighbour's address, and checks no destination address.
     const ROUTED: bool = false;
 
+    /// How many doorbells it tells apart. Numbers that differ by a multiple of this share one.
+    const DOORBELLS: usize = uenic_firmware_iface::Doorbell::COUNT;
+
     /// How many frames are taken, or sent, before the firmware looks at the clock and at its other
     /// work again.
     const BATCH: u32 = 256;

@@ -1,6 +1,6 @@
 //! Feeds the wire, from the transport or from the raw queue.
 
-use uenic_firmware_iface::{Doorbell, Status};
+use uenic_firmware_iface::{Doorbell, Slot, Status};
 use uenic_transport::Instant;
 use uenic_transport::receiver::{Extent, Origin};
 use uenic_transport::sender::{Bytes, Outbox, Route};
@@ -195,7 +195,7 @@ impl<S: Storage> Firmware<S> {
             datapath.transmit_words([].as_slice(), frame, Egress::default());
             count_frame_sent(&mut self.station.counters, work.len_bytes);
             self.station.objects.complete(&work, Status::Ok, datapath);
-            self.station.attention.add(Doorbell::Send(work.endpoint.index() as u8));
+            self.station.attention.add(Doorbell::Send(work.endpoint.index() as Slot));
             made_room = true;
         }
         made_room

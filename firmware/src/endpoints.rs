@@ -5,7 +5,7 @@ use uenic_firmware_iface::event::{self, EventKind};
 use uenic_firmware_iface::log::Event;
 use uenic_firmware_iface::management::JOB as MANAGEMENT_JOB;
 use uenic_firmware_iface::queue::Descriptor;
-use uenic_firmware_iface::{Doorbell, Handle};
+use uenic_firmware_iface::{Doorbell, Handle, Slot};
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::envelope::HostAddress;
 use uenic_transport::{Mailbox, Mode, Service};
@@ -175,8 +175,8 @@ impl<S: Storage> Firmware<S> {
         objects.queue_of(id).endpoints -= 1;
         objects.endpoints.remove(id);
         log(Event::EndpointDestroyed, [id.index() as u32, 0, 0, 0], datapath);
-        self.forget_fetches(Doorbell::Send(id.index() as u8));
-        self.forget_fetches(Doorbell::Receive(id.index() as u8));
+        self.forget_fetches(Doorbell::Send(id.index() as Slot));
+        self.forget_fetches(Doorbell::Receive(id.index() as Slot));
     }
 
     /// Ends all that an endpoint holds.
@@ -220,8 +220,8 @@ impl<S: Storage> Firmware<S> {
         if matches!(state, EndpointState::Reset | EndpointState::Error) {
             self.withdraw_all(id, Withdrawal::Flushed(id), datapath);
         }
-        self.station.attention.add(Doorbell::Send(id.index() as u8));
-        self.station.attention.add(Doorbell::Receive(id.index() as u8));
+        self.station.attention.add(Doorbell::Send(id.index() as Slot));
+        self.station.attention.add(Doorbell::Receive(id.index() as Slot));
     }
 
     /// The host wrote an impossible index, so nothing more is taken from that queue.

@@ -1,8 +1,8 @@
 //! Serves the host's queues: doorbells and fetches.
 
-use uenic_firmware_iface::Doorbell;
 use uenic_firmware_iface::admin::{EndpointState, Request};
 use uenic_firmware_iface::queue::Descriptor;
+use uenic_firmware_iface::{Doorbell, Slot};
 use uenic_transport::sender::{Share, Tenant, allowance};
 use uenic_transport::storage::{Id, Storage};
 use zerocopy::little_endian::U32;
@@ -51,15 +51,20 @@ impl<S: Storage> Firmware<S> {
     /// Serves the host, starting with `doorbell` if one has been taken. Returns in how many rounds
     /// something was started or finished.
     #[inline(never)]
-    pub(crate) fn serve_queues(
+    pub(crate) fn serve_queues<D: Datapath>(
         &mut self,
         mut doorbell: Option<u16>,
-        datapath: &mut impl Datapath,
+        datapath: &mut D,
     ) -> usize {
         // Bounded, as a host can ring for ever.
         for left in (0..Doorbell::COUNT).rev() {
             let Some(number) = doorbell else { break };
             self.handle_doorbell(Doorbell::from_number(number), datapath);
+            if D::DOORBELLS < Doorbell::COUNT {
+                for sharer in (number..Doorbell::COUNT as u16).step_by(D::DOORBELLS).skip(1) {
+                    self.handle_doorbell(Doorbell::from_number(sharer), datapath);
+                }
+            }
             doorbell = if left > 0 { datapath.take_doorbell() } else { None };
         }
         (0..QUEUE_ROUNDS).take_while(|_| self.serve_round(datapath)).count()
@@ -164,7 +169,7 @@ impl<S: Storage> Firmware<S> {
         // Cancelled messages hold even those places, until their peers answer or are dead. A job
         // that could go on cancelling would take them all.
         if free == 0 || tenant.is_some_and(|share| self.sender.has_cancelled(share)) {
-            self.station.attention.add(Doorbell::Send(id.index() as u8));
+            self.station.attention.add(Doorbell::Send(id.index() as Slot));
             return None;
         }
         Some(1)

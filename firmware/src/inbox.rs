@@ -1,6 +1,6 @@
 //! What the transport's receiver acts on: the endpoints, and the receives that they hold.
 
-use uenic_firmware_iface::{Doorbell, Status};
+use uenic_firmware_iface::{Doorbell, Slot, Status};
 use uenic_transport::receiver::{
     Claim, Delivery, Denial, Extent, Inbox, Incoming, Origin, ReturnOrder, SmallData,
 };
@@ -37,7 +37,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         let Endpoint { posted: share, receives, .. } = &mut objects.endpoints[id];
         let work = objects.posted.pop(id, share, len_bytes)?;
         if objects.posted.refill_room(share).is_some() && receives.wants_fetch() {
-            self.station.attention.add_inline(Doorbell::Receive(id.index() as u8));
+            self.station.attention.add_inline(Doorbell::Receive(id.index() as Slot));
         }
         Some(work)
     }
@@ -76,7 +76,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
             now < endpoint.empty_until || !endpoint.receives.look_again()
         };
         if endpoint.receives.wants_fetch() {
-            self.station.attention.add(Doorbell::Receive(id.index() as u8));
+            self.station.attention.add(Doorbell::Receive(id.index() as Slot));
         }
         is_empty
     }

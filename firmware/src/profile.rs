@@ -10,9 +10,10 @@ use crate::datapath::PORT_BLOCK_LEN;
 pub struct Profile {
     /// It offers only the raw queue, as the recovery image does.
     pub raw_only: bool,
-    /// Endpoints: at most 256, which is what doorbells can name.
+    /// Endpoints: at most [`Doorbell::SLOTS`](crate::iface::Doorbell::SLOTS).
     pub endpoints: u16,
-    /// Completion queues: at most 256.
+    /// Completion queues: no more than the datapath has doorbells for, since arming one for nothing
+    /// would raise an interrupt.
     pub completion_queues: u16,
     /// Regions.
     pub regions: u16,
@@ -112,6 +113,12 @@ impl Profile {
             },
             ..Self::CARD
         }
+    }
+
+    /// With this many endpoints, and the message that is kept in reserve for each.
+    pub const fn with_endpoints(mut self, endpoints: u16) -> Self {
+        self.sender.messages = self.sender.messages - self.endpoints + endpoints;
+        Self { endpoints, ..self }
     }
 
     /// For a host's CPU, over a card's raw queue. The wire is the card's, but the tables are large.

@@ -2,7 +2,7 @@
 
 use uenic_firmware_iface::admin::{self, AdminStatus, Rights};
 use uenic_firmware_iface::queue::CompletionEntry;
-use uenic_firmware_iface::{Doorbell, Handle};
+use uenic_firmware_iface::{Doorbell, Handle, Slot};
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::envelope::HostAddress;
 
@@ -34,7 +34,7 @@ impl<S: Storage> Firmware<S> {
     #[inline(never)]
     pub(crate) fn remove_completion_queue(&mut self, id: Id<CompletionQueue>) {
         self.station.objects.completion_queues.remove(id);
-        self.forget_fetches(Doorbell::Arm(id.index() as u8));
+        self.forget_fetches(Doorbell::Arm(id.index() as Slot));
     }
 
     pub(crate) fn register_region(&mut self, command: &admin::RegisterRegion) -> Outcome {

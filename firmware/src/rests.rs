@@ -4,7 +4,7 @@
 //! would take all of the firmware's time, and keep a frame waiting for a receive for ever. So such
 //! a queue counts as empty for a while, and only one at a time is taken up again.
 
-use uenic_firmware_iface::Doorbell;
+use uenic_firmware_iface::{Doorbell, Slot};
 use uenic_transport::Instant;
 use uenic_transport::storage::{Id, Storage};
 
@@ -46,7 +46,7 @@ impl<S: Storage> Firmware<S> {
         let queues = 2 * self.station.objects.endpoints.capacity();
         for _ in 0..queues {
             self.rests.hand = (self.rests.hand + 1) % queues;
-            let slot = (self.rests.hand / 2) as u8;
+            let slot = (self.rests.hand / 2) as Slot;
             let of_sends = self.rests.hand.is_multiple_of(2);
             let doorbell = if of_sends { Doorbell::Send(slot) } else { Doorbell::Receive(slot) };
             if self.work_queue(doorbell).is_some_and(|queue| queue.end_rest()) {

@@ -2,8 +2,8 @@
 
 use core::ops::{Index as IndexOp, IndexMut};
 
-use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::AdminStatus;
+use uenic_firmware_iface::{Handle, Slot as BellSlot};
 use uenic_transport::storage::{Id, Storage};
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl<T: Default, S: Storage> Table<T, S> {
 
     /// Whatever object a doorbell's slot holds now.
     #[inline(always)]
-    pub(crate) fn in_slot(&self, index: u8) -> Option<Id<T>> {
+    pub(crate) fn in_slot(&self, index: BellSlot) -> Option<Id<T>> {
         self.slots.get(usize::from(index))?.id
     }
 

@@ -100,6 +100,7 @@ impl Card {
             phase: Phase::Off,
             powered_ns: 0,
             memory_bytes: spec.memory_bytes,
+            endpoints: spec.endpoints,
             registers: first_registers.clone(),
             doorbells: Doorbells::new(),
             engine: Engine::default(),

@@ -58,6 +58,8 @@ fn in_turn(last_ns: &mut u64, earliest_ns: u64) -> u64 {
 }
 
 impl Datapath for Moment<'_> {
+    const DOORBELLS: usize = crate::hardware::DOORBELLS;
+
     fn now(&self) -> Instant {
         Instant(self.now_ns - self.hardware.powered_ns)
     }

@@ -16,7 +16,7 @@ use crate::{CardId, Otp};
 
 pub(crate) const READ_DELAY_NS: u64 = 1_000;
 pub(crate) const WRITE_DELAY_NS: u64 = 500;
-const DOORBELLS: usize = RING::NUMBER.mask as usize + 1;
+pub(crate) const DOORBELLS: usize = RING::NUMBER.mask as usize + 1;
 
 /// A pending bit for each doorbell. They are taken in the order they rang, so none starves.
 pub(crate) struct Doorbells {
@@ -72,6 +72,8 @@ pub(crate) struct Hardware {
     /// When the power came on, by the world's clock.
     pub(crate) powered_ns: u64,
     pub(crate) memory_bytes: u32,
+    /// How many the native firmware has room for.
+    pub(crate) endpoints: u16,
     pub(crate) registers: Registers,
     pub(crate) doorbells: Doorbells,
     pub(crate) engine: Engine,

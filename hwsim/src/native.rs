@@ -74,7 +74,7 @@ impl Native {
         let contexts = Profile::for_core(moment.hardware.memory_bytes).sender.contexts;
         let (contexts, tables) = match moment.hardware.few_contexts {
             Some(few) => (few, Profile::for_core(256 << 10)),
-            None => (contexts, Profile::CARD),
+            None => (contexts, Profile::CARD.with_endpoints(moment.hardware.endpoints)),
         };
         let mut profile = Profile { raw_only, ..tables };
         (profile.sender.contexts, profile.receiver.contexts) = (contexts, contexts);

@@ -3,6 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use uenic_boot::{Image, Policy, make};
+use uenic_firmware::Profile;
+use uenic_firmware::iface::Doorbell;
 use uenic_firmware::iface::image::Refusal;
 use uenic_regs::local::{ram, rom};
 use uenic_regs::otp_words;
@@ -25,6 +27,9 @@ pub enum SpecError {
         "a card cannot have {0} bytes of memory; ask for a multiple of 4 KiB from 64 KiB to 1 MiB"
     )]
     Memory(u32),
+    /// The number of its endpoints.
+    #[error("a card has 1 to {most} endpoints, not {0}", most = Doorbell::SLOTS)]
+    Endpoints(usize),
     /// The size of its boot ROM.
     #[error(
         "a boot ROM has 1 to 65536 bytes, but this has {0}; use the rom.bin of `cargo xtask firmware`"
@@ -42,6 +47,7 @@ pub enum SpecError {
 #[derive(Clone, Debug)]
 pub struct CardSpec {
     pub(crate) memory_bytes: u32,
+    pub(crate) endpoints: u16,
     pub(crate) rom: Option<Arc<[u32]>>,
     pub(crate) cells: Cells,
     pub(crate) otp: Otp,
@@ -59,6 +65,7 @@ impl Default for CardSpec {
         let otp = make::factory_otp(make::SIMULATOR_BOARD);
         Self {
             memory_bytes: DEFAULT_MEMORY_BYTES,
+            endpoints: Profile::CARD.endpoints,
             rom: None,
             cells: FACTORY.clone(),
             otp,
@@ -75,6 +82,15 @@ impl CardSpec {
         let is_possible = (MIN_MEMORY_BYTES..=ram::BYTES).contains(&memory_bytes)
             && memory_bytes.is_multiple_of(4 << 10);
         is_possible.then_some(Self { memory_bytes, ..self }).ok_or(SpecError::Memory(memory_bytes))
+    }
+
+    /// With room for this many endpoints while it runs the native firmware.
+    pub fn with_endpoints(self, endpoints: usize) -> Result<Self, SpecError> {
+        let spec = Self { endpoints: endpoints as u16, ..self };
+        (1..=Doorbell::SLOTS)
+            .contains(&endpoints)
+            .then_some(spec)
+            .ok_or(SpecError::Endpoints(endpoints))
     }
 
     /// With an IPv6 address at power-on, in place of an IPv4 one.

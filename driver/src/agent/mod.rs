@@ -125,7 +125,7 @@ impl Agent {
             is_closing: false,
             device: Arc::clone(shared),
             notice_id: config.notice_id,
-            steps: Steps::new(handle),
+            steps: Steps::new(handle, shared),
             outbound: Slab::new(),
             messages: Messages::new(&shared.limits, address.key, seed),
             inbox: inbox.transpose()?,

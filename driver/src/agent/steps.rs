@@ -10,15 +10,21 @@ use zerocopy::FromZeros;
 use super::job::Job;
 use super::pulls::PullStep;
 use crate::pending::{AGENTS_REQUEST, Pending, QueueId};
+use crate::shared::{Kind, Shared};
 use crate::{AddressHandle, Buffer};
 
 // A request number holds, from the top: `AGENTS_REQUEST`, the endpoint's slot, a count that tells
 // a repeated completion from the index's next use, and the step's index.
 const INDEX_BITS: u32 = 17;
-const COUNT_BITS: u32 = 6;
+const SLOT_AND_COUNT_BITS: u32 = 14;
 
-pub(crate) fn endpoint_slot_of(request: u32) -> usize {
-    ((request & !AGENTS_REQUEST) >> (INDEX_BITS + COUNT_BITS)) as usize
+/// The count has the bits that the device's slots leave.
+fn count_bits(device: &Shared) -> u32 {
+    SLOT_AND_COUNT_BITS - Kind::Endpoint.limit(&device.limits).next_power_of_two().ilog2()
+}
+
+pub(crate) fn endpoint_slot_of(request: u32, device: &Shared) -> usize {
+    ((request & !AGENTS_REQUEST) >> (INDEX_BITS + count_bits(device))) as usize
 }
 
 pub(super) enum Step {
@@ -87,18 +93,19 @@ pub(super) struct Steps {
     /// With its request number.
     outstanding: Slab<(u32, Step)>,
     posted: u32,
+    count_bits: u32,
 }
 
 impl Steps {
-    pub(super) fn new(endpoint: Handle) -> Self {
-        Self { endpoint, outstanding: Slab::new(), posted: 0 }
+    pub(super) fn new(endpoint: Handle, device: &Shared) -> Self {
+        Self { endpoint, outstanding: Slab::new(), posted: 0, count_bits: count_bits(device) }
     }
 
     /// The caller has seen to it that the rings have room.
     #[inline]
     pub(super) fn post(&mut self, pending: &mut Pending, step: Step, work: Work) {
-        self.posted = (self.posted + 1) % (1 << COUNT_BITS);
-        let owner = u32::from(self.endpoint.index()) << COUNT_BITS | self.posted;
+        self.posted = (self.posted + 1) & ((1 << self.count_bits) - 1);
+        let owner = u32::from(self.endpoint.index()) << self.count_bits | self.posted;
         let request = AGENTS_REQUEST | owner << INDEX_BITS | self.outstanding.vacant_key() as u32;
         self.outstanding.insert((request, step));
         let (queue, extension) = match Operation::from_code(work.descriptor.operation) {

@@ -17,8 +17,14 @@ use crate::{Error, Result, memfd};
 const WORDS: usize = Doorbell::COUNT / u64::BITS as usize;
 
 /// A bit for each doorbell's number.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct BellSet([u64; WORDS]);
+
+impl Default for BellSet {
+    fn default() -> Self {
+        Self([0; WORDS])
+    }
+}
 
 fn place_of(bell: Doorbell) -> (usize, u64) {
     let number = u32::from(bell.number());

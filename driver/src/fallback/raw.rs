@@ -36,14 +36,14 @@ const REPLY_BUFFERS: usize = 2;
 /// How long the last frames are given to leave.
 const CLOSING_TIMEOUT: Duration = Duration::from_millis(100);
 
-pub(crate) fn over_raw_queue(card: Device) -> Result<Arc<dyn Nic>> {
+pub(crate) fn over_raw_queue(card: Device, options: &crate::Options) -> Result<Arc<dyn Nic>> {
     if !card.shared.limits.offers(Service::Raw) {
         return Err(Error::Unsupported(
             "the card's firmware has no raw queue, so the transport cannot run on the host".into(),
         ));
     }
     let (wire, clock) = (RawQueue::open(&card)?, Arc::clone(card.shared.nic.clock()));
-    SoftNic::spawn(wire, Card(card.shared), &Profile::HOST_ON_CARD, clock)
+    SoftNic::spawn(wire, Card(card.shared), &options.size(Profile::HOST_ON_CARD)?, clock)
 }
 
 enum Arrival {

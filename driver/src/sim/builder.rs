@@ -26,6 +26,7 @@ pub struct FabricBuilder {
     has_encryption: bool,
     memory_bytes: Option<u32>,
     few_contexts: Option<u16>,
+    endpoints: Option<usize>,
     rom: Option<Vec<u8>>,
     image: Option<Vec<u8>>,
     card_images: BTreeMap<usize, Vec<u8>>,
@@ -53,6 +54,7 @@ impl Default for FabricBuilder {
             has_encryption: true,
             memory_bytes: None,
             few_contexts: None,
+            endpoints: None,
             rom: None,
             image: None,
             card_images: BTreeMap::new(),
@@ -120,6 +122,12 @@ impl FabricBuilder {
         Self { few_contexts: Some(contexts), ..self }
     }
 
+    /// How many endpoints a card that runs the native firmware has room for, from 1 to 2,048. The
+    /// default is 64.
+    pub fn endpoints(self, endpoints: usize) -> Self {
+        Self { endpoints: Some(endpoints), ..self }
+    }
+
     /// Powers the cards on. It fails if a number is out of range, or a card would refuse its image.
     pub fn build(self) -> Result<Fabric> {
         let Self { seed, cards, faults, is_live, .. } = self;
@@ -160,6 +168,9 @@ impl FabricBuilder {
         }
         if let Some(contexts) = self.few_contexts {
             spec = spec.with_small_tables(contexts)?;
+        }
+        if let Some(endpoints) = self.endpoints {
+            spec = spec.with_endpoints(endpoints)?;
         }
         if let Some(rom) = &self.rom {
             spec = spec.with_rom(rom)?;

@@ -152,7 +152,7 @@ impl Raw {
 
     /// Rings every doorbell that a card has.
     pub fn ring_all(&self) {
-        self.bells.write(0, &[0xFF; 128]);
+        self.bells.write(0, &[0xFF; uenic_firmware_iface::Doorbell::COUNT / 8]);
         rustix::io::write(&self.kick, &1u64.to_ne_bytes()).unwrap();
     }
 

@@ -302,7 +302,7 @@ impl Bench {
     }
 
     pub fn publish_receives(&mut self, host_index: u32) {
-        self.ring(RECEIVES, host_index, Doorbell::Receive(ENDPOINT.index() as u8));
+        self.ring(RECEIVES, host_index, Doorbell::Receive(ENDPOINT.index()));
     }
 
     pub fn mend_send_index(&mut self) {
@@ -327,7 +327,7 @@ impl Bench {
     }
 
     pub fn publish_sends(&mut self, host_index: u32) {
-        self.ring(SENDS, host_index, Doorbell::Send(ENDPOINT.index() as u8));
+        self.ring(SENDS, host_index, Doorbell::Send(ENDPOINT.index()));
     }
 
     pub fn completions(&mut self) -> Vec<Status> {

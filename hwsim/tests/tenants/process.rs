@@ -219,7 +219,7 @@ impl Rig {
             }
         }
         let ring = |memory, bell| Ring { memory, bell, index: 0, repeated: Vec::new() };
-        let slot = handle.index() as u8;
+        let slot = handle.index();
         let (sends, receives) =
             (ring(sends, Doorbell::Send(slot)), ring(receives, Doorbell::Receive(slot)));
         self.processes[process].endpoints.push(Endpoint { handle, sends, receives });

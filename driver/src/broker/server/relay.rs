@@ -80,7 +80,7 @@ impl Line {
         }
         for bell in rung.iter() {
             if let Doorbell::Arm(slot) = bell {
-                self.armed.fetch_or(1 << vector_of(nic, slot.into()), SeqCst);
+                self.armed.fetch_or(1 << vector_of(nic, slot), SeqCst);
                 nic.ring(bell);
                 heard = Heard::Arming;
             }

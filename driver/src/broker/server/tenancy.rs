@@ -116,7 +116,7 @@ impl Tenancy {
 
     /// Notes that the firmware has made an object under a checked handle, or destroyed it.
     pub(super) fn set_object(&mut self, kind: Kind, handle: Handle, object: Option<Object>) {
-        let slot = handle.index() as u8;
+        let slot = handle.index();
         let bells: &[_] = match kind {
             Kind::Endpoint => &[Doorbell::Send(slot), Doorbell::Receive(slot)],
             Kind::CompletionQueue => &[Doorbell::Arm(slot)],

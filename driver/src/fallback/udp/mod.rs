@@ -35,7 +35,11 @@ const LARGEST_WINDOW_BYTES: usize = 1 << 20;
 const BUFFER_PER_WINDOW: usize = 3;
 
 /// Opens the fallback on `local`, and returns it with its name.
-pub(crate) fn over_sockets(mut local: SocketAddr) -> Result<(Arc<dyn Nic>, String)> {
+pub(crate) fn over_sockets(
+    mut local: SocketAddr,
+    options: &crate::Options,
+) -> Result<(Arc<dyn Nic>, String)> {
+    let profile = options.size(Profile::HOST_ON_SOCKETS)?;
     let ip = local.ip().to_canonical();
     local.set_ip(ip);
     if let SocketAddr::V6(local) = &mut local
@@ -80,7 +84,7 @@ pub(crate) fn over_sockets(mut local: SocketAddr) -> Result<(Arc<dyn Nic>, Strin
         ends_in_reply: false,
         held: Outbound::new(),
     };
-    let nic = SoftNic::spawn(wire, kernel, &Profile::HOST_ON_SOCKETS, WallClock::shared())?;
+    let nic = SoftNic::spawn(wire, kernel, &profile, WallClock::shared())?;
     Ok((nic, name_of(local)))
 }
 
