@@ -282,7 +282,8 @@ impl Settings {
             unreachable_after_ns: ns(options.unreachable_after),
             unresponsive_after_ns: ns(options.unresponsive_after),
             payload_mtu: (payload_mtu as u32).into(),
-            reserved: 0.into(),
+            suspicion_ms: 0.into(),
+            is_rebuild: 0.into(),
         };
         shared.ask(&command)?.map_err(|status| match status {
             AdminStatus::Busy => Error::InUse {

@@ -173,7 +173,7 @@ impl Failure {
             Status::RemoteNotReady => Self::ReceiverNotReady,
             Status::RemoteBadLength => Self::ReceiveTooShort,
             // Only an announcement may be deferred, and it looks for that first.
-            Status::RemoteBadStatus | Status::Deferred => Self::BadResponse,
+            Status::RemoteBadStatus | Status::Deferred | Status::Again => Self::BadResponse,
             Status::Unresponsive => Self::Unresponsive,
             Status::RemoteUnknownPeer => Self::UnknownToPeer,
             Status::Unreachable => Self::Unreachable,

@@ -34,7 +34,7 @@ pub const SCRATCH_OFFSET: usize = EVENTS_OFFSET + crate::event::RING_BYTES;
 /// The size of the admin block.
 pub const BLOCK_BYTES: usize = 16384;
 /// How often the firmware shows that it is alive.
-pub const HEARTBEAT_PERIOD_NS: u64 = 500_000_000;
+pub const HEARTBEAT_PERIOD_NS: u64 = 100_000_000;
 /// The MSI-X vector of the admin queue.
 pub const VECTOR: u16 = 0;
 /// The room for a command's arguments, or its results.
@@ -117,7 +117,7 @@ commands! {
     /// Sets the payload MTU and the peers' deadlines, and reads the port's settings again. Refused as busy while
     /// an endpoint exists.
     Configure = 2 [32] {
-        /// Seeds starting PSNs and path choices.
+        /// Seeds starting PSNs and path choices. Each start of the firmware needs another.
         pub seed: U64,
         /// How long a peer that has never answered may stay silent.
         pub unreachable_after_ns: U64,
@@ -125,8 +125,11 @@ commands! {
         pub unresponsive_after_ns: U64,
         /// The payload of a full packet: 1024, 2048, 4096 or 8192.
         pub payload_mtu: U32,
-        /// Zero.
-        pub reserved: U32,
+        /// For how long a resent SYN may be one that an earlier firmware delivered: zero, or after a
+        /// crash [`SUSPICION_MS`](crate::restart::SUSPICION_MS).
+        pub suspicion_ms: U16,
+        /// 1 to keep peers [on hold](crate::restart) up to [`Resume`].
+        pub is_rebuild: U16,
     }
 
     /// Writes the [`Counters`](crate::Counters) at [`COUNTERS_OFFSET`].
@@ -323,7 +326,7 @@ commands! {
         pub reserved: [u8; 3],
     }
 
-    /// Answers with an endpoint's [`EndpointState`], as one byte.
+    /// Answers with an [`EndpointReport`](crate::restart::EndpointReport).
     QueryEndpoint = 20 [4] {
         /// Which.
         pub handle: Handle,
@@ -404,6 +407,43 @@ commands! {
         /// A [`Commit`](crate::jobs::Commit).
         pub commit: u8,
     }
+
+    /// Starts or goes on bringing all traffic to rest for a [restart](crate::restart), and answers
+    /// with the [`Progress`](crate::restart::Progress). Meanwhile no send queue is read.
+    Quiesce = 29 [0] {}
+
+    /// Lets peers in after a rebuild, or calls a [`Quiesce`] off. Refused once that is done.
+    Resume = 30 [0] {}
+
+    /// Has a completion queue, none of whose endpoints runs yet, go on where it was.
+    ResumeCompletionQueue = 31 [16] {
+        /// Which.
+        pub handle: Handle,
+        /// The index of its next entry.
+        pub written: U32,
+        /// How many notices it has had.
+        pub notices_given: U32,
+        /// How many of them the host has read.
+        pub notices_taken: U32,
+    }
+
+    /// Has a [parked](EndpointFlags::is_parked) endpoint go on where it was. Both its queues are then
+    /// awake, and count their [sleeps](crate::queue::SLEEPS_OFFSET) from zero, which the host has stored.
+    ResumeEndpoint = 32 [24] {
+        /// Which.
+        pub handle: Handle,
+        /// The first entry to take from its send queue.
+        pub send_index: U32,
+        /// The same for its receive queue.
+        pub receive_index: U32,
+        /// Its [count](crate::queue::REMOTE_WRITES_OFFSET) of peers' writes.
+        pub remote_writes: U32,
+        /// The same for reads.
+        pub remote_reads: U32,
+        /// How many reservations its send queue makes again. Until they are taken, a resumed send
+        /// that finds none is told to try again.
+        pub reservations: U32,
+    }
 }
 
 codes! {
@@ -430,6 +470,8 @@ bitfield! {
     pub has_unsolicited_writes, set_has_unsolicited_writes: 2;
     /// The firmware keeps its [remote counts](crate::queue::REMOTE_WRITES_OFFSET).
     pub counts_remote, set_counts_remote: 3;
+    /// Up to [`ResumeEndpoint`], its queues are not read, and peers are told to try again.
+    pub is_parked, set_is_parked: 4;
 }
 
 bitfield! {

@@ -15,6 +15,7 @@ pub mod jobs;
 pub mod log;
 pub mod management;
 pub mod queue;
+pub mod restart;
 pub mod retained;
 mod state;
 mod status;

@@ -58,5 +58,8 @@ crate::codes! {
         RemoteUnaligned = 40,
         /// The job's partition bars the peer.
         Partitioned = 41,
+        /// No error: a quiesce hands it back, not carried out, to be posted to the next firmware.
+        /// `message_bytes` holds its address handle. Those of an ordered flow come in their order.
+        Again = 42,
     }
 }

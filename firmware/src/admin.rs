@@ -179,8 +179,8 @@ impl<S: Storage> Firmware<S> {
                 .destroy_endpoint(arguments::<admin::DestroyEndpoint>(request)?.handle, datapath),
             Opcode::ModifyEndpoint => self.modify_endpoint(arguments(request)?, datapath),
             Opcode::QueryEndpoint => {
-                let id = self.find_endpoint(arguments::<admin::QueryEndpoint>(request)?.handle)?;
-                answer(results, self.station.objects.endpoints[id].state as u8)
+                let handle = arguments::<admin::QueryEndpoint>(request)?.handle;
+                answer(results, self.report_endpoint(handle)?)
             }
             Opcode::HoldBack => self.hold_back(arguments(request)?),
             Opcode::RegisterRegion => self.register_region(arguments(request)?),
@@ -213,6 +213,10 @@ impl<S: Storage> Firmware<S> {
             Opcode::CommitRules => {
                 self.commit_rules(arguments::<admin::CommitRules>(request)?.commit, datapath)
             }
+            Opcode::Quiesce => answer(results, self.quiesce(now, datapath)),
+            Opcode::Resume => self.resume(now),
+            Opcode::ResumeCompletionQueue => self.resume_completion_queue(arguments(request)?),
+            Opcode::ResumeEndpoint => self.resume_endpoint(arguments(request)?),
         }
     }
 
@@ -253,6 +257,7 @@ impl<S: Storage> Firmware<S> {
         self.sender.configure(&settings, command.seed.get());
         self.receiver.configure(&settings);
         self.receiver.seed(command.seed.get() as u32);
+        self.take_over(datapath.now(), command);
         Ok(())
     }
 }

@@ -102,7 +102,7 @@ impl<S: Storage> Station<S> {
         count(&mut self.counters.recv_bytes, *len_bytes);
         self.objects.release(work);
         let (queue, source) = (self.objects.queue_of(work.endpoint), source(peer, from));
-        queue.write(work.request, Status::Ok, *len_bytes, Some(source), datapath);
+        queue.write(work.request, Status::Ok, (*len_bytes, 0), Some(source), datapath);
     }
 
     /// For any message, restart or write that has arrived whole, or a packet of a RUDI write.

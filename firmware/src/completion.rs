@@ -2,7 +2,7 @@
 
 use core::mem::offset_of;
 
-use uenic_firmware_iface::admin::CreateCompletionQueue;
+use uenic_firmware_iface::admin::{CreateCompletionQueue, ResumeCompletionQueue};
 use uenic_firmware_iface::queue::{
     CompletionControl, CompletionEntry, CompletionTail, ENTRIES_OFFSET, Source,
 };
@@ -11,6 +11,7 @@ use uenic_transport::sender::Failure;
 use uenic_transport::storage::{Id, Storage};
 use uenic_transport::wire::ses::ReturnCode;
 use uenic_transport::{Instant, Service};
+use zerocopy::little_endian::U32;
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::count::count;
@@ -48,6 +49,12 @@ impl CompletionQueue {
             owner,
             ..Self::default()
         }
+    }
+
+    pub(crate) fn resume(&mut self, command: &ResumeCompletionQueue) {
+        self.written = command.written.get();
+        self.notices_given = command.notices_given.get();
+        self.notices_taken = command.notices_taken.get();
     }
 
     /// The host has read up to `host_index` and is going to sleep. What was written since its last
@@ -89,7 +96,7 @@ impl CompletionQueue {
         &mut self,
         request: u32,
         status: Status,
-        len_bytes: u32,
+        (len_bytes, message_bytes): (u32, u32),
         source: Option<Source>,
         datapath: &mut impl Datapath,
     ) {
@@ -99,7 +106,7 @@ impl CompletionQueue {
         entry.tail = CompletionTail {
             request: request.into(),
             len_bytes: len_bytes.into(),
-            message_bytes: 0.into(),
+            message_bytes: message_bytes.into(),
             control: control.0.into(),
         };
         let mut skipped = offset_of!(CompletionEntry, tail);
@@ -138,7 +145,7 @@ impl<S: Storage> Objects<S> {
         status: Status,
         datapath: &mut impl Datapath,
     ) {
-        self.queue_of(endpoint).write(request, status, 0, None, datapath);
+        self.queue_of(endpoint).write(request, status, (0, 0), None, datapath);
     }
 
     /// Ends work that the sender does not have, and that got no message.
@@ -157,7 +164,13 @@ impl<S: Storage> Objects<S> {
         datapath: &mut impl Datapath,
     ) {
         self.release(work);
-        self.queue_of(work.endpoint).write(work.request, Status::Ok, len_bytes, None, datapath);
+        self.queue_of(work.endpoint).write(
+            work.request,
+            Status::Ok,
+            (len_bytes, 0),
+            None,
+            datapath,
+        );
     }
 }
 
@@ -175,7 +188,7 @@ impl<S: Storage> Station<S> {
         count(&mut self.counters.send_wrs, 1);
         count(&mut self.counters.send_bytes, len_bytes);
         self.objects.release(work);
-        self.finish_send(work, Status::Ok, datapath);
+        self.finish_send(work, Status::Ok, 0, datapath);
     }
 
     /// Ends any work that the sender had.
@@ -194,7 +207,10 @@ impl<S: Storage> Station<S> {
         }
         self.count_end(work.kind, status, work.len_bytes);
         self.objects.let_go(work);
-        self.finish_send(work, status, datapath);
+        let handed_back = work.address_handle.filter(|_| status == Status::Again);
+        let handle = handed_back.map(|id| self.objects.address_handles.handle_of(id));
+        let handle: U32 = zerocopy::transmute!(handle.unwrap_or_default());
+        self.finish_send(work, status, handle.get(), datapath);
     }
 
     pub(crate) fn count_end(&mut self, kind: Kind, status: Status, len_bytes: u32) {
@@ -206,7 +222,7 @@ impl<S: Storage> Station<S> {
             (Kind::Write, Status::Ok) => (&mut counters.write_wrs, &mut counters.write_bytes),
             (Kind::Read, Status::Ok) => (&mut counters.read_wrs, &mut counters.read_bytes),
             (Kind::Atomic, Status::Ok) => (&mut counters.atomic_wrs, &mut uncounted),
-            (_, Status::Ok | Status::Deferred) => return,
+            (_, Status::Ok | Status::Deferred | Status::Again) => return,
             (Kind::Write, _) => (&mut counters.write_wr_err, &mut uncounted),
             (Kind::Read, _) => (&mut counters.read_wr_err, &mut uncounted),
             _ => (&mut counters.send_errors, &mut uncounted),
@@ -217,14 +233,20 @@ impl<S: Storage> Station<S> {
 
     /// This leaves the endpoint room for another.
     #[inline(always)]
-    fn finish_send(&mut self, work: &Work, status: Status, datapath: &mut impl Datapath) {
+    fn finish_send(
+        &mut self,
+        work: &Work,
+        status: Status,
+        message_bytes: u32,
+        datapath: &mut impl Datapath,
+    ) {
         let endpoint = &mut self.objects.endpoints[work.endpoint];
         endpoint.unfinished_sends -= 1;
         if endpoint.sends.wants_fetch() {
             self.attention.add_inline(Doorbell::Send(work.endpoint.index() as Slot));
         }
         let queue = &mut self.objects.completion_queues[endpoint.completion_queue];
-        queue.write(work.request, status, 0, None, datapath);
+        queue.write(work.request, status, (0, message_bytes), None, datapath);
     }
 }
 
@@ -240,6 +262,7 @@ pub(crate) fn status_of(failure: Failure, service: Option<Service>) -> Status {
         Failure::PeerExhausted => Status::RemoteExhausted,
         Failure::NoContext => Status::NoContext,
         Failure::PathMtu => Status::PathMtu,
+        Failure::HandedBack => Status::Again,
         Failure::Refused(code) => match status_of_code(code) {
             Status::RemoteBadKey | Status::RemoteBadRange | Status::RemoteForbidden
                 if service == Some(Service::Srd) =>

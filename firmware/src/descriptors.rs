@@ -204,7 +204,10 @@ impl<S: Storage> Firmware<S> {
             }
             _ if !may_send => Err(Status::Flushed),
             Some(Code::Send) if endpoint.service.is_none() => self.take_frame(id, &descriptor),
-            Some(Code::Reserve) => self.reserve(id, &descriptor),
+            Some(Code::Reserve) => {
+                endpoint.awaited_reservations = endpoint.awaited_reservations.saturating_sub(1);
+                self.reserve(id, &descriptor)
+            }
             Some(Code::Unreserve) => {
                 let (token, objects) =
                     (endpoint.extension.key.get() as u32, &mut self.station.objects);
@@ -362,7 +365,7 @@ impl<S: Storage> Firmware<S> {
             (true, [_, b, c, d]) => (Event::Ipv6SendsFailed, [status as u32, b, c, d]),
         };
         let is_news = arguments != self.logged_failure.0 || now >= self.logged_failure.1;
-        if is_news && status != Status::Deferred {
+        if is_news && !matches!(status, Status::Deferred | Status::Again) {
             self.logged_failure = (arguments, now.after(LOG_REPEAT_NS));
             log(event, arguments, datapath);
             if matches!(status, Status::Unresponsive | Status::Unreachable) {

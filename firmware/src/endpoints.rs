@@ -147,6 +147,11 @@ impl<S: Storage> Firmware<S> {
         if service != Some(Service::Srd) {
             objects.endpoints[id].set_state(EndpointState::ReadyToSend);
         }
+        if flags.is_parked() {
+            let Endpoint { sends, receives, .. } = &mut objects.endpoints[id];
+            sends.park();
+            receives.park();
+        }
         objects.completion_queues[completion_queue].endpoints += 1;
         objects.set_listed(id, true);
         self.station.jobs.count_endpoint(owner.tenant(), true);

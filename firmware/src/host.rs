@@ -151,6 +151,9 @@ impl<S: Storage> Firmware<S> {
     /// endpoints that have none, so every endpoint is woken again by its own completions.
     #[inline]
     fn send_room(&mut self, id: Id<Endpoint>, datapath: &mut impl Datapath) -> Option<usize> {
+        if self.sender.is_quiescing() {
+            return None;
+        }
         if self.station.objects.endpoints[id].state == EndpointState::SendsDrained {
             self.station.watch_draining(id, datapath);
             return None;

@@ -91,8 +91,9 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         if !self.station.check_partition(id, &incoming.origin.peer.ip, Direction::Received) {
             return Err(ReturnCode::BAD_JOB.into());
         }
-        let Endpoint { mailbox, state, .. } = &self.station.objects.endpoints[id];
+        let Endpoint { mailbox, state, flags, .. } = &self.station.objects.endpoints[id];
         match service.check_key(request, mailbox) {
+            _ if flags.is_parked() => Err(Denial::Busy),
             _ if !state.is_reachable() => Err(ReturnCode::UNDELIVERABLE.into()),
             Ok(()) => Ok(id),
             Err(code @ ReturnCode::BAD_GENERATION) => {
@@ -108,7 +109,7 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         incoming: &Incoming,
     ) -> Result<Claim<Work>, Denial> {
         let (request, objects) = (&incoming.request, &mut self.station.objects);
-        let Endpoint { flags, eager_limit_bytes, .. } = objects.endpoints[id];
+        let Endpoint { flags, eager_limit_bytes, awaited_reservations, .. } = objects.endpoints[id];
         let (is_bare, is_restart) =
             (incoming.is_bare_announcement(), incoming.action() == Action::Restart);
         if !flags.host_matches() {
@@ -132,10 +133,9 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
             {
                 return Err(ReturnCode::TOO_LONG.into());
             }
-            return objects
-                .take_reserved(id, own_token)
-                .map(Claim::Granted)
-                .ok_or(ReturnCode::CANCELLED.into());
+            let denial =
+                if awaited_reservations > 0 { Denial::Busy } else { ReturnCode::CANCELLED.into() };
+            return objects.take_reserved(id, own_token).map(Claim::Granted).ok_or(denial);
         }
         let is_rendezvous = matches!(incoming.extension, Extension::Rendezvous(_));
         let is_long = incoming.carried_bytes() > eager_limit_bytes;

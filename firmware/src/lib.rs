@@ -32,6 +32,7 @@ mod patience;
 mod posted;
 mod profile;
 mod resources;
+mod restart;
 mod rests;
 mod table;
 mod tap;
@@ -73,6 +74,8 @@ pub struct Firmware<S: Storage> {
     looks_closely: bool,
     holds_frame: bool,
     raw_only: bool,
+    /// A quiesce is done, so only a restart can follow.
+    has_handed_back: bool,
     /// What switches make of the DSCP of a packet that they trim: on the way, and at the last hop.
     trimmed_dscps: [u8; 2],
     admin: Option<admin::Admin>,
@@ -131,13 +134,17 @@ impl<S: Storage> Firmware<S> {
     ) -> Self {
         Self {
             sender: Sender::new(storage, &profile.sender, &profile.tuning),
-            receiver: Receiver::new(storage, &profile.receiver, &profile.tuning),
+            receiver: restart::awaiting_host(
+                Receiver::new(storage, &profile.receiver, &profile.tuning),
+                datapath.now(),
+            ),
             due: Instant::AT_ONCE,
             next_chore: Instant::AT_ONCE,
             flooded_polls: 0,
             looks_closely: false,
             holds_frame: false,
             raw_only: profile.raw_only,
+            has_handed_back: false,
             trimmed_dscps: [11, 15],
             admin: None,
             reserved_messages: 0,
@@ -167,6 +174,13 @@ impl<S: Storage> Firmware<S> {
             next_heartbeat: Instant::AT_ONCE,
             rests: rests::Rests::default(),
         }
+    }
+
+    /// For tests: has message ids and PSNs start at most `margin` below their wraps. Peers cannot
+    /// tell such contexts from an earlier firmware's, so it is for a device's first start only.
+    #[cfg(feature = "hosted")]
+    pub fn start_near_wraps(&mut self, margin: u16) {
+        self.sender.start_near_wraps(margin);
     }
 
     /// Does a bounded amount of work, and returns when to call again at the latest.

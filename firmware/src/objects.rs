@@ -80,6 +80,8 @@ pub(crate) struct Endpoint {
     /// It is draining, and has not yet said that it is drained.
     pub(crate) owes_drained_event: bool,
     pub(crate) posted: Share,
+    /// Reservations that an earlier firmware had, and that its send queue has yet to bring again.
+    pub(crate) awaited_reservations: u32,
 }
 
 /// Whose some [`Work`] is, and how it is counted.

@@ -71,6 +71,7 @@ impl<S: Storage> Firmware<S> {
         let demand = Header::congestion_state(words);
         let (header, words) = Header::read(&words[..seen_words])?;
         let body = &Body { origin, words, seen_words, len_bytes };
+        self.station.counters.rx_nacks += u64::from(matches!(header, Header::Nack(_)));
         let is_for_sender = match &header {
             Header::Request(request) => has_data(request.next),
             Header::Ack(_) | Header::Nack(_) => true,
@@ -78,6 +79,13 @@ impl<S: Storage> Firmware<S> {
             Header::Rudi(rudi) => rudi.is_response,
             Header::Datagram(_) => false,
         };
+        let inbox =
+            &mut Endpoints { station: &mut self.station, sender: &mut self.sender, datapath };
+        if let Header::Nack(nack) = &header
+            && self.receiver.handle_disowning(now, origin.peer, nack, inbox)
+        {
+            return Ok(());
+        }
         if is_for_sender {
             return self.pass_to_sender(now, &header, body, datapath);
         }
@@ -96,7 +104,6 @@ impl<S: Storage> Firmware<S> {
         datapath: &mut impl Datapath,
     ) -> Result<(), Unhandled> {
         self.station.counters.rx_acks += u64::from(matches!(header, Header::Ack(_)));
-        self.station.counters.rx_nacks += u64::from(matches!(header, Header::Nack(_)));
         let (sender, origin, from) = (&mut self.sender, body.origin, body.origin.peer);
         let wire = &mut Wire::new(&mut self.station, datapath);
         Ok(match header {
@@ -114,9 +121,10 @@ impl<S: Storage> Firmware<S> {
                     NextHeader::NONE | NextHeader::CLOSE_EXTENSION => None,
                     _ => return Err(Unhandled::Foreign),
                 };
-                sender.handle_ack(now, from, ack, response.as_ref(), wire)
+                let handled = sender.handle_ack(now, from, ack, response.as_ref(), wire);
+                handled.inspect_err(|_| sender.disown(origin, ack, wire))
             }
-            Header::Nack(nack) => sender.handle_nack(now, from, nack, wire),
+            Header::Nack(nack) => sender.handle_nack(now, origin, nack, wire),
             Header::Control(control) => sender.handle_control(now, origin, control, wire),
             Header::Rudi(rudi) => {
                 let answer = match rudi.next {
@@ -147,9 +155,12 @@ impl<S: Storage> Firmware<S> {
                 receiver.handle_request(now, request, &body.request(request.next, mode)?, inbox)
             }
             Header::Control(control) => receiver.handle_control(now, body.origin, control, inbox),
-            Header::Rudi(rudi) => {
-                receiver.handle_rudi_request(rudi, &body.request(rudi.next, Mode::Rudi)?, inbox)
-            }
+            Header::Rudi(rudi) => receiver.handle_rudi_request(
+                now,
+                rudi,
+                &body.request(rudi.next, Mode::Rudi)?,
+                inbox,
+            ),
             Header::Datagram(next) => {
                 let incoming = &body.request(*next, Mode::Uud)?;
                 if incoming.request.job == management::JOB {

@@ -25,6 +25,8 @@ enum State {
     Resting,
     /// The host wrote an impossible index, so nothing more is taken from this queue.
     Broken,
+    /// It is being [rebuilt](crate::restart), and its index is not known yet.
+    Parked,
 }
 
 #[derive(Default)]
@@ -76,7 +78,24 @@ impl WorkQueue {
 
     /// Has the host's index read again, also if the last one was impossible.
     pub(crate) fn restart(&mut self) {
-        self.state = State::Awake;
+        if self.state != State::Parked {
+            self.state = State::Awake;
+        }
+    }
+
+    /// For a new one.
+    pub(crate) fn park(&mut self) {
+        self.state = State::Parked;
+    }
+
+    /// For one that is parked.
+    pub(crate) fn resume_at(&mut self, index: u32) {
+        (self.taken, self.host_index, self.state) = (index, index, State::Awake);
+    }
+
+    /// The index of the next entry to fetch.
+    pub(crate) fn taken(&self) -> u32 {
+        self.taken
     }
 
     pub(crate) fn ring(&mut self) {
@@ -87,7 +106,7 @@ impl WorkQueue {
 
     #[inline(always)]
     fn heeds_host(&self) -> bool {
-        !matches!(self.state, State::Resting | State::Broken)
+        !matches!(self.state, State::Resting | State::Broken | State::Parked)
     }
 
     /// For a queue whose entries have just arrived.
@@ -121,7 +140,7 @@ impl WorkQueue {
     /// Whether the last look found nothing that is not taken. While it is awake, we cannot tell.
     #[inline]
     pub(crate) fn is_known_empty(&self) -> bool {
-        matches!(self.state, State::Asleep | State::Resting | State::Broken)
+        matches!(self.state, State::Asleep | State::Resting | State::Broken | State::Parked)
     }
 
     #[inline]

@@ -196,6 +196,13 @@ impl Bench {
             send_depth_log2: DEPTH_LOG2,
             ..FromZeros::new_zeroed()
         };
+        let configure = admin::Configure {
+            unreachable_after_ns: 10_000_000_000.into(),
+            unresponsive_after_ns: 60_000_000_000.into(),
+            payload_mtu: 4096.into(),
+            ..FromZeros::new_zeroed()
+        };
+        bench.command(&configure).unwrap();
         bench.command(&queue).unwrap();
         bench.command(&endpoint).unwrap();
         bench.register_region(REGION, JOB).unwrap();

@@ -340,26 +340,19 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.send_ack(now, id, &answer, answer.psn, inbox);
     }
 
-    /// Refuses a packet. Without a context, the NACK names none.
+    /// Refuses a packet of an open context.
     #[inline(never)]
     pub(super) fn send_nack(
         &mut self,
-        context: Option<Id<Context>>,
+        id: Id<Context>,
         origin: &Origin,
         sequence: &Sequence,
         code: NackCode,
         inbox: &mut impl Inbox<B>,
     ) {
-        let expected = match (code, context) {
-            (NackCode::OUT_OF_ORDER, Some(id)) => self.contexts[id].window.contiguous + 1,
-            (NackCode::NEW_START_PSN, _) => self.assigned_start,
-            _ => Psn(0),
-        };
-        let nack = Nack {
-            source_id: context.map_or(0, wire_id),
-            payload: expected.0,
-            ..origin.refusal(sequence, code)
-        };
+        let expected = self.contexts[id].window.contiguous + 1;
+        let payload = if code == NackCode::OUT_OF_ORDER { expected.0 } else { 0 };
+        let nack = Nack { source_id: wire_id(id), payload, ..origin.refusal(sequence, code) };
         self.counters.tx_nacks += 1;
         inbox.reply(origin, &Header::Nack(nack), Semantic::Nothing);
     }

@@ -14,12 +14,14 @@
 use super::acks::DelayedAck;
 use super::assembly::Assembly;
 use super::credit::Account;
+use super::restart::{Flow, Opener};
 use super::{Inbox, Origin, Receiver, Rejection};
 use crate::config::{OPENING_LIMIT_NS, WINDOW_PSNS, backed_off};
 use crate::storage::{Id, List, Storage};
 use crate::window::Window;
 use crate::wire::envelope::HostAddress;
-use crate::wire::pds::{NackCode, Sequence, Target};
+use crate::wire::pds::{Header, Nack, NackCode, Sequence, Target};
+use crate::wire::ses::Semantic;
 use crate::{Instant, PACKET_LIFETIME_NS, Psn, TARGET_ID_FLAG};
 
 pub(super) type RequestWindow = Window<{ WINDOW_PSNS as usize / 32 }>;
@@ -30,6 +32,9 @@ const EVICTION_REQUESTS: u8 = 6;
 const CLOSE_GRACE_NS: u64 = 1_000_000_000;
 /// How often a draining target asks an initiator that already has all its ACKs.
 const COURTESY_REQUESTS: u8 = 3;
+/// After this long a silence in the middle of a message, its initiator is asked whether it still
+/// has the context.
+const STALL_NS: u32 = 200_000_000;
 /// How long a secure context waits for its first packet: two of the longest round trips.
 const PENDING_NS: u64 = 4 * PACKET_LIFETIME_NS;
 /// For 2^this nanoseconds, all the SYNs of one secure context are assigned the same first PSN. That
@@ -44,6 +49,7 @@ pub(super) struct Context {
     pub(super) initiator_id: u16,
     pub(super) start: Psn,
     pub(super) ordered: bool,
+    pub(super) flow: Flow,
     pub(super) retired: bool,
     /// It is secure, and no packet has come with the PSNs that it has assigned.
     is_pending: bool,
@@ -103,35 +109,59 @@ pub(super) fn wire_id(id: Id<Context>) -> u16 {
 }
 
 /// A packet that has no context here, and the NACK that says so.
-pub(super) struct NoContext(pub(super) NackCode);
+pub(super) struct NoContext {
+    pub(super) code: NackCode,
+    pub(super) payload: u32,
+}
 
-impl NoContext {
-    pub(super) fn rejection(&self) -> Result<(), Rejection> {
-        let is_expected = self.0.is_shortage() || self.0 == NackCode::NEW_START_PSN;
-        if is_expected { Ok(()) } else { Err(Rejection::Stale) }
+impl From<NackCode> for NoContext {
+    fn from(code: NackCode) -> Self {
+        Self { code, payload: 0 }
     }
 }
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
-    /// Finds a packet's context, or with `may_open`, opens it.
+    /// Answers a packet that has no context.
+    #[inline(never)]
+    pub(super) fn turn_away(
+        &mut self,
+        origin: &Origin,
+        sequence: &Sequence,
+        NoContext { code, payload }: NoContext,
+        inbox: &mut impl Inbox<B>,
+    ) -> Result<(), Rejection> {
+        self.counters.tx_nacks += 1;
+        let nack = Nack { payload, ..origin.refusal(sequence, code) };
+        inbox.reply(origin, &Header::Nack(nack), Semantic::Nothing);
+        if code.is_fatal() { Err(Rejection::Stale) } else { Ok(()) }
+    }
+
+    /// Finds a packet's context, or opens it.
     pub(super) fn context_of(
         &mut self,
         now: Instant,
         origin: &Origin,
         sequence: &Sequence,
-        may_open: bool,
+        opener: Opener,
     ) -> Result<Id<Context>, NoContext> {
         let id = match sequence.target {
-            Target::Known(number) => self.known_context(now, origin, sequence, number)?,
+            Target::Known(number) => self
+                .known_context(now, origin, sequence, number)
+                .map_err(|code| self.stranger(now, code))?,
             Target::Syn { psn_offset, .. } => {
                 let start = sequence.psn - i32::from(psn_offset);
-                let may_open = may_open && i32::from(psn_offset) <= WINDOW_PSNS;
-                let is_secure = origin.peer.domain != 0;
-                match self.context_at(now, origin, sequence, start, may_open && !is_secure) {
-                    Err(NoContext(NackCode::INVALID_SYN)) if may_open => {
-                        self.assigned_start = self.assign_start(now, start);
-                        self.context_at(now, origin, sequence, self.assigned_start, true)?;
-                        return Err(NoContext(NackCode::NEW_START_PSN));
+                let may_open = opener != Opener::Never && i32::from(psn_offset) <= WINDOW_PSNS;
+                match self.context_at(now, origin, sequence, start, false) {
+                    Err(NackCode::INVALID_SYN) if may_open => {
+                        self.check_opener(now, sequence, opener)?;
+                        let is_secure = origin.peer.domain != 0;
+                        let start = if is_secure { self.assign_start(now, start) } else { start };
+                        let id = self.context_at(now, origin, sequence, start, true)?;
+                        if is_secure {
+                            let code = NackCode::NEW_START_PSN;
+                            return Err(NoContext { code, payload: start.0 });
+                        }
+                        id
                     }
                     found => found?,
                 }
@@ -149,19 +179,24 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         origin: &Origin,
         sequence: &Sequence,
         number: u16,
-    ) -> Result<Id<Context>, NoContext> {
+    ) -> Result<Id<Context>, NackCode> {
         let id =
             self.contexts.find(number ^ TARGET_ID_FLAG).filter(|&id| !self.contexts[id].retired);
-        let id = id.ok_or(NoContext(NackCode::UNKNOWN_CONTEXT))?;
-        let context = &mut self.contexts[id];
+        let id = id.ok_or(NackCode::UNKNOWN_CONTEXT)?;
+        let context = &self.contexts[id];
         if (context.origin.peer, context.initiator_id) != (origin.peer, sequence.source_id) {
-            return Err(NoContext(NackCode::CONTEXT_MISMATCH));
+            return Err(NackCode::CONTEXT_MISMATCH);
         }
-        if context.last_syn_by.is_none() {
-            context.last_syn_by = Some(now + PACKET_LIFETIME_NS);
+        self.confirm(now, id);
+        Ok(id)
+    }
+
+    /// Its initiator sends no more SYNs.
+    pub(super) fn confirm(&mut self, now: Instant, id: Id<Context>) {
+        if let unknown @ None = &mut self.contexts[id].last_syn_by {
+            *unknown = Some(now + PACKET_LIFETIME_NS);
             self.unconfirmed_contexts -= 1;
         }
-        Ok(id)
     }
 
     /// Never `proposed` itself. It need not be secret, since only a key's holder can make use of it.
@@ -178,7 +213,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         sequence: &Sequence,
         start: Psn,
         may_open: bool,
-    ) -> Result<Id<Context>, NoContext> {
+    ) -> Result<Id<Context>, NackCode> {
         // The first PSN is part of the key, since a restarted initiator uses its old ids again.
         let initiator_id = sequence.source_id;
         let key = Context::key(origin.peer, initiator_id, start);
@@ -189,18 +224,17 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         };
         match self.context_index.find(key, matches) {
             Some(id) if self.contexts[id].retired => {
-                return Err(NoContext(NackCode::CLOSED_IN_ERROR));
+                return Err(NackCode::CLOSED_IN_ERROR);
             }
             Some(id) => return Ok(id),
             None if self.has_tombstone(now, key) => {
-                return Err(NoContext(NackCode::CLOSED_IN_ERROR));
+                return Err(NackCode::CLOSED_IN_ERROR);
             }
-            None if !may_open => return Err(NoContext(NackCode::INVALID_SYN)),
+            None if !may_open => return Err(NackCode::INVALID_SYN),
             None => {}
         }
-        let is_pending = origin.peer.domain != 0;
         let context = Context {
-            is_pending,
+            is_pending: origin.peer.domain != 0,
             origin: *origin,
             heard_at: now,
             initiator_id,
@@ -211,10 +245,10 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             ..Context::default()
         };
         self.make_room(now);
-        let id = self.contexts.insert(context).ok_or(NoContext(NackCode::NO_CONTEXT))?;
+        let id = self.contexts.insert(context).ok_or(NackCode::NO_CONTEXT)?;
         self.unconfirmed_contexts += 1;
         self.context_index.insert(key, id);
-        self.wake_by(id, if self.draining || is_pending { now } else { now + self.patience_ns });
+        self.wake_by(id, now);
         self.open_contexts += 1;
         self.counters.contexts_opened += 1;
         Ok(id)
@@ -230,17 +264,22 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         if context.retired {
             return self.free_when_safe(now, id);
         }
+        let is_leaving = self.draining || self.succession.is_quiescing;
         if context.is_pending {
             let expiry = context.heard_at + PENDING_NS;
-            return match now < expiry && !self.draining {
+            return match now < expiry && !is_leaving {
                 true => self.wake_by(id, expiry),
                 false => self.retire(now, id, inbox),
             };
         }
         let ask_from = context.heard_at + self.patience_ns;
-        if now < ask_from && !self.draining && !context.is_unwanted {
+        if now < ask_from && !(is_leaving || context.is_unwanted || context.flow == Flow::Disabled)
+        {
             context.close_requests = 0;
-            return self.wake_by(id, ask_from);
+            if !context.filling.is_empty() && now >= context.heard_at.after(STALL_NS) {
+                self.ask_to_close(now, id, inbox);
+            }
+            return self.wake_by(id, ask_from.min(now.after(STALL_NS)));
         }
         if now >= context.next_close_request_at {
             let owes_nothing = !context.window.highest.is_after(context.clear);
@@ -261,6 +300,17 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.wake_by(id, self.contexts[id].next_close_request_at);
     }
 
+    #[inline(never)]
+    pub(super) fn ask_all_to_close(&mut self, now: Instant) {
+        let mut cursor = self.contexts.next_in_use(None);
+        while let Some(id) = cursor {
+            let context = &mut self.contexts[id];
+            (context.close_requests, context.next_close_request_at) = (0, now);
+            self.wake_by(id, now);
+            cursor = self.contexts.next_in_use(cursor);
+        }
+    }
+
     /// Lets go of all that a context holds.
     pub(super) fn retire(&mut self, now: Instant, id: Id<Context>, inbox: &mut impl Inbox<B>) {
         self.drop_assemblies(id, inbox);
@@ -275,6 +325,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             }
         }
         (self.contexts[id].retired, self.contexts[id].is_usual) = (true, false);
+        self.succession.note_retirement(now, &self.contexts[id]);
         self.open_contexts -= 1;
         self.counters.contexts_closed += 1;
         self.free_when_safe(now, id);

@@ -3,10 +3,11 @@
 use super::acks::{Answer, default_response};
 use super::context::Context;
 use super::request::Standing;
+use super::restart::{Flow, Opener};
 use super::{Inbox, Origin, Receiver, Rejection};
 use crate::config::WINDOW_PSNS;
 use crate::storage::{Id, Storage};
-use crate::wire::pds::{Control, ControlType, Header, NackCode, Sequence, Wish};
+use crate::wire::pds::{Control, ControlType, Header, NackCode, Plea, Sequence, Wish};
 use crate::wire::ses::{Response, ReturnCode, Semantic};
 use crate::{Instant, Psn};
 
@@ -19,33 +20,43 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         control: &Control,
         inbox: &mut impl Inbox<B>,
     ) -> Result<(), Rejection> {
-        let may_open = match control.kind {
+        let mut sequence = control.sequence;
+        let plea = Plea::of(control.payload).filter(|_| control.kind == ControlType::ACK_REQUEST);
+        let opener = match control.kind {
+            ControlType::NOOP | ControlType::NEGOTIATION => Opener::Numbered,
             // In an incast, a sender may have had every packet trimmed.
-            ControlType::NOOP | ControlType::NEGOTIATION | ControlType::CREDIT_REQUEST => true,
+            ControlType::CREDIT_REQUEST => Opener::Unnumbered,
+            _ if let Some(Plea::Vouch { start, ordered }) = plea => {
+                sequence.ordered = ordered;
+                if start == self.start_mark() { Opener::Vouched } else { Opener::Unnumbered }
+            }
             ControlType::ACK_REQUEST
             | ControlType::CLEAR
             | ControlType::CLOSE
-            | ControlType::PROBE => false,
+            | ControlType::PROBE => Opener::Never,
             _ => return Err(Rejection::Foreign),
         };
-        let mut sequence = control.sequence;
         if sequence.source_id == 0 {
             return Err(Rejection::Malformed);
         }
-        let id = match self.context_of(now, origin, &sequence, may_open) {
+        let id = match self.context_of(now, origin, &sequence, opener) {
             Ok(id) => id,
             // These are never refused.
             Err(_) if matches!(control.kind, ControlType::CLEAR | ControlType::CREDIT_REQUEST) => {
                 return Err(Rejection::Stale);
             }
-            Err(missing) => {
-                self.send_nack(None, origin, &sequence, missing.0, inbox);
-                return missing.rejection();
-            }
+            Err(missing) => return self.turn_away(origin, &sequence, missing, inbox),
         };
+        let context = &mut self.contexts[id];
         // Only the packets that can open a context say which mode it has.
-        if !may_open {
-            sequence.ordered = self.contexts[id].ordered;
+        if opener == Opener::Never {
+            sequence.ordered = context.ordered;
+        }
+        if plea == Some(Plea::Yield) {
+            if context.flow == Flow::Waits && sequence.psn == context.window.contiguous + 1 {
+                context.flow = Flow::Yields;
+            }
+            return Ok(());
         }
         match control.kind {
             ControlType::CLEAR => self.handle_clear(id, Psn(control.payload)),
@@ -106,7 +117,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             return Err(Rejection::Stale);
         }
         if context.window.is_beyond(sequence.psn) || !context.window.has(sequence.psn) {
-            self.send_nack(Some(id), &origin, sequence, NackCode::NOT_RECEIVED, inbox);
+            self.send_nack(id, &origin, sequence, NackCode::NOT_RECEIVED, inbox);
             return Ok(());
         }
         // The message's length is forgotten, so this response claims nothing about it.

@@ -1,6 +1,7 @@
 //! RCCC at the receiver: it grants credit to each sender in turn, at just under its link's rate.
 
 use super::context::{Context, wire_id};
+use super::restart::Opener;
 use super::{Inbox, Origin, Receiver};
 use crate::congestion::{CREDIT_UNIT_BYTES, MAX_CREDIT_BYTES};
 use crate::storage::{Id, Storage};
@@ -91,7 +92,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         sequence: &Sequence,
         state: u32,
     ) {
-        if let Ok(id) = self.context_of(now, origin, sequence, false) {
+        if let Ok(id) = self.context_of(now, origin, sequence, Opener::Never) {
             self.take_demand(now, id, state);
         }
     }

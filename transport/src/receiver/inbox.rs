@@ -1,7 +1,7 @@
 //! What a receiver asks of its caller, and what it tells it.
 
 use crate::wire::envelope::{HostAddress, LinkAddress};
-use crate::wire::pds::{Header, Nack, NackCode, Sequence};
+use crate::wire::pds::{Header, Nack, NackCode, Rudi, Sequence};
 use crate::wire::ses::{
     Asker, Extension, MAX_ACK_DATA_BYTES, Request, Response, ReturnCode, Semantic,
 };
@@ -31,6 +31,20 @@ impl Origin {
             psn: sequence.psn,
             source_id: 0,
             destination_id: sequence.source_id,
+            payload: 0,
+        }
+    }
+
+    /// The same for a RUDI request.
+    pub(crate) fn rudi_refusal(&self, request: &Rudi, code: NackCode) -> Nack {
+        Nack {
+            congestion_marked: self.congestion_marked,
+            retransmitted: request.retransmitted,
+            is_about_rudi: true,
+            code,
+            psn: Psn(request.id),
+            source_id: 0,
+            destination_id: 0,
             payload: 0,
         }
     }

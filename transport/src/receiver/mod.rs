@@ -11,6 +11,7 @@ mod messages;
 mod report;
 mod request;
 mod responses;
+mod restart;
 mod served;
 mod stateless;
 mod trimmed;
@@ -24,11 +25,12 @@ pub use inbox::{Claim, Delivery, Denial, Extent, Inbox, Incoming, Origin, Return
 pub use report::ContextReport;
 pub(crate) use request::NOMINAL_OVERHEAD_BYTES;
 use responses::Stored;
+pub use restart::SUSPICION_NS;
 pub use usual::USUAL_WORDS;
 
 use crate::config::TIMEOUTS_PER_CALL;
 use crate::storage::{Column, Id, Index, List, Pool, Storage, Timers};
-use crate::{Instant, Psn, Settings, Tuning};
+use crate::{Instant, Settings, Tuning};
 
 /// The sizes of a receiver's tables.
 #[derive(Clone, Copy, Debug)]
@@ -107,8 +109,7 @@ pub struct Receiver<B: 'static, S: Storage> {
     /// Until then, those who have been refused may be back.
     crowded_until: Instant,
     seed: u32,
-    /// The first PSN that a secure context was last given, for the NACK that says so.
-    assigned_start: Psn,
+    succession: restart::Succession,
 }
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
@@ -141,7 +142,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             hand: 0,
             crowded_until: Instant::AT_ONCE,
             seed: 0,
-            assigned_start: Psn(0),
+            succession: restart::Succession::default(),
         }
     }
 
@@ -205,13 +206,8 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
 
     /// From now on, asks every initiator to close its context.
     pub fn drain(&mut self, now: Instant) {
-        if core::mem::replace(&mut self.draining, true) {
-            return;
-        }
-        let mut cursor = self.contexts.next_in_use(None);
-        while let Some(id) = cursor {
-            self.wake_by(id, now);
-            cursor = self.contexts.next_in_use(cursor);
+        if !core::mem::replace(&mut self.draining, true) {
+            self.ask_all_to_close(now);
         }
     }
 

@@ -4,6 +4,7 @@ use super::acks::{Answer, Success, default_response};
 use super::assembly::Refusal;
 use super::context::Context;
 use super::responses::Stored;
+use super::restart::{Flow, Opener};
 use super::{Denial, Inbox, Incoming, Origin, Receiver, Rejection, SmallData};
 use crate::storage::{Id, Storage};
 use crate::wire::pds::{self, NackCode, NextHeader, Sequence, Target};
@@ -104,12 +105,9 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         if sequence.source_id == 0 || !incoming.is_consistent() {
             return Err(Rejection::Malformed);
         }
-        let id = match self.context_of(now, origin, sequence, true) {
+        let id = match self.context_of(now, origin, sequence, Opener::Numbered) {
             Ok(id) => id,
-            Err(missing) => {
-                self.send_nack(None, origin, sequence, missing.0, inbox);
-                return missing.rejection();
-            }
+            Err(missing) => return self.turn_away(origin, sequence, missing, inbox),
         };
         let psn = sequence.psn;
         self.handle_clear(id, header.clear.earlier(psn - 1));
@@ -126,6 +124,9 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
 
         let asker = incoming.asker(header.next, psn);
         let outcome = match incoming.action() {
+            _ if self.contexts[id].flow == Flow::Disabled => {
+                self.refuse(id, psn, ReturnCode::DISABLED.into()).map(Outcome::Refused)
+            }
             Action::Read | Action::Atomic | Action::Nothing if !is_given_up(request) => {
                 self.serve(now, id, (psn, asker), incoming, inbox)
             }
@@ -151,7 +152,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             }
             Err(Obstacle::Reject(rejection)) => return Err(rejection),
             Err(Obstacle::Nack(code)) => {
-                self.send_nack(Some(id), origin, sequence, code, inbox);
+                self.send_nack(id, origin, sequence, code, inbox);
                 return Ok(());
             }
         };
@@ -204,12 +205,12 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
                 (sequence.retransmitted || sequence.wants_ack) && psn.is_after(context.clear);
             return Ok(wants_answer.then_some(Standing::Duplicate));
         } else if context.ordered && psn != context.window.contiguous + 1 {
-            self.send_nack(Some(id), origin, sequence, NackCode::OUT_OF_ORDER, inbox);
+            self.send_nack(id, origin, sequence, NackCode::OUT_OF_ORDER, inbox);
             return Ok(None);
         } else {
             return Ok(Some(Standing::New));
         };
-        self.send_nack(Some(id), origin, sequence, code, inbox);
+        self.send_nack(id, origin, sequence, code, inbox);
         Err(Rejection::Stale)
     }
 
@@ -223,19 +224,22 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
 
     /// Turns a denial into a refusal, but only when its response can be stored.
     pub(super) fn refuse(
-        &self,
+        &mut self,
         id: Id<Context>,
         psn: Psn,
         denial: Denial,
     ) -> Result<Refusal, Obstacle> {
-        let (code, generation) = match denial {
+        let (mut code, generation) = match denial {
             Denial::Refused { code, generation } => (code, generation),
             Denial::Undecided => return Err(Obstacle::Reject(Rejection::Undecided)),
             Denial::Busy => return Err(Obstacle::Nack(NackCode::NO_MESSAGE_SLOT)),
         };
         // Sent again under new PSNs, an ordered message would lose its place.
         if code == ReturnCode::NO_MATCH && self.contexts[id].ordered {
-            return Err(Obstacle::Nack(NackCode::NO_RESOURCE));
+            if !self.disable(id) {
+                return Err(Obstacle::Nack(NackCode::NO_RESOURCE));
+            }
+            code = ReturnCode::DISABLED;
         }
         self.require_response_slot(id, psn)?;
         Ok(Refusal { code, generation, told: false })
@@ -249,7 +253,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let counters = &mut self.counters;
         match code {
             ReturnCode::OK => {}
-            ReturnCode::NO_MATCH => counters.rx_not_ready += 1,
+            ReturnCode::NO_MATCH | ReturnCode::DISABLED => counters.rx_not_ready += 1,
             _ => counters.rx_refused += 1,
         }
         counters.qkey_viol +=

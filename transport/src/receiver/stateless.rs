@@ -5,14 +5,15 @@ use super::request::is_given_up;
 use super::served::claim_memory;
 use super::{Claim, Denial, Inbox, Incoming, Receiver, Rejection};
 use crate::storage::Storage;
-use crate::wire::pds::{Header, NextHeader, Rudi};
+use crate::wire::pds::{Header, NackCode, NextHeader, Rudi};
 use crate::wire::ses::{DataResponse, Opcode, ReturnCode, Semantic};
-use crate::{Action, Psn};
+use crate::{Action, Instant, Psn};
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     /// Handles a RUDI request, and answers it.
     pub fn handle_rudi_request(
         &mut self,
+        now: Instant,
         header: &Rudi,
         incoming: &Incoming,
         inbox: &mut impl Inbox<B>,
@@ -26,6 +27,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let done = match incoming.action() {
             _ if is_given_up(&incoming.request) => Err(ReturnCode::INITIATOR_ERROR.into()),
             Action::Nothing => Ok(()),
+            _ if now < self.succession.held_until => Err(Denial::Busy),
             Action::Write if incoming.request.header_data().is_none() => {
                 claim_memory(incoming, inbox).map(|memory| {
                     inbox.place(&memory, incoming.request.offset_bytes(), incoming.payload);
@@ -42,7 +44,13 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let response = match done {
             Ok(()) => incoming.success(),
             Err(Denial::Undecided) => return Err(Rejection::Undecided),
-            Err(Denial::Busy) => return Ok(()),
+            // To its initiator, silence beside answered probes would mean a path that is too narrow.
+            Err(Denial::Busy) => {
+                let nack = incoming.origin.rudi_refusal(header, NackCode::NO_RESOURCE);
+                self.counters.tx_nacks += 1;
+                inbox.reply(&incoming.origin, &Header::Nack(nack), Semantic::Nothing);
+                return Ok(());
+            }
             Err(Denial::Refused { code, generation }) => {
                 self.count_refusal(code);
                 incoming.refused(Refusal { code, generation, told: false })

@@ -1,9 +1,8 @@
 //! Requests whose payload a switch has cut off.
 
 use super::{Inbox, Origin, Receiver, Rejection};
-use crate::Psn;
 use crate::storage::Storage;
-use crate::wire::pds::{Header, Nack, NackCode};
+use crate::wire::pds::{Header, NackCode};
 use crate::wire::ses::Semantic;
 
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
@@ -19,16 +18,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let code = if is_last_hop { NackCode::TRIMMED_LAST_HOP } else { NackCode::TRIMMED };
         let nack = match header {
             Header::Request(request) => origin.refusal(&request.sequence, code),
-            Header::Rudi(rudi) if !rudi.is_response => Nack {
-                congestion_marked: origin.congestion_marked,
-                retransmitted: rudi.retransmitted,
-                is_about_rudi: true,
-                code,
-                psn: Psn(rudi.id),
-                source_id: 0,
-                destination_id: 0,
-                payload: 0,
-            },
+            Header::Rudi(rudi) if !rudi.is_response => origin.rudi_refusal(rudi, code),
             _ => return Err(Rejection::Malformed),
         };
         self.counters.rx_trimmed += 1;

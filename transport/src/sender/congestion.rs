@@ -5,6 +5,7 @@
 
 use super::context::{Context, Lane, Packet, PacketState};
 use super::recovery::IMPAIRED_ROUNDS;
+use super::round_trip::held_ns;
 use super::{Peer, Sender};
 use crate::config::MAX_TIMEOUT_NS;
 use crate::congestion::{
@@ -12,7 +13,7 @@ use crate::congestion::{
 };
 use crate::storage::{Id, Storage};
 use crate::trace::Reason;
-use crate::wire::pds::{Ack, Nack, NackCode, SERVICE_TIME_UNIT_NS};
+use crate::wire::pds::{Ack, Nack, NackCode};
 use crate::{Instant, Settings};
 
 /// A peer is calm again after this many round trips without trouble, or half a second. It then
@@ -174,12 +175,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 self.peers[peer].round_trip.bound(self.link.with_payload(round_trip_ns));
             }
         }
-        let held_ns =
-            ack.sack.map_or(0, |sack| u32::from(sack.service_time) * SERVICE_TIME_UNIT_NS);
         let timed = packet.filter(|packet| packet.was_resent() == ack.retransmitted);
         Before {
             in_flight_bytes: self.peers[peer].in_flight_bytes,
-            round_trip_ns: timed.map(|packet| packet.age_ns(now).saturating_sub(held_ns)),
+            round_trip_ns: timed.map(|packet| packet.age_ns(now).saturating_sub(held_ns(ack.sack))),
         }
     }
 
@@ -277,13 +276,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if packet.state != PacketState::InFlight || packet.was_resent() != nack.retransmitted {
             return;
         }
-        let (context, before_bytes) =
-            (packet.context, self.contexts[packet.context].in_flight_bytes);
-        match self.contexts[context].ordered_path {
+        let context = packet.context;
+        let bytes = match self.contexts[context].ordered_path {
             Some(_) => self.go_back(context, packet.psn),
-            None => self.set_packet_state(id, PacketState::Lost(Reason::Nack)),
-        }
-        let bytes = before_bytes - self.contexts[context].in_flight_bytes;
+            None => self.take_out_of_flight(id),
+        };
         (self.contexts[context].quiet_since, self.contexts[context].silent_rounds) = (now, 0);
         let peer = self.contexts[context].peer;
         // Headers alone pass every queue. With several copies it is not known which this was.

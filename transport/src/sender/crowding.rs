@@ -19,7 +19,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     fn is_table_full(&self) -> bool {
-        self.forward_room == 0 || self.contexts.free_count() == 0
+        self.is_quiescing || self.forward_room == 0 || self.contexts.free_count() == 0
     }
 
     /// While messages wait: whether one of them could have this context's place.

@@ -40,7 +40,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     ) -> Option<Id<Context>> {
         let free = self.forward_room.min(self.contexts.free_count() as u16);
         if lane != Lane::Return {
-            (free > 0).then_some(())?;
+            (free > 0 && !self.is_quiescing).then_some(())?;
             if let Some(share) = self.share_mut(tenant) {
                 share.take_context(free)?;
             }
@@ -52,7 +52,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             .chosen_start
             .take()
             .unwrap_or(Psn(self.contexts[id].next.0.wrapping_add(distance)));
+        let (start, next_message_id) = self.near_wraps(id, start);
         self.contexts[id] = Context {
+            next_message_id,
             peer,
             job,
             tenant,
@@ -79,6 +81,23 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         context.owed.set_mac_query(!peer.has_mac);
         self.counters.contexts_opened += 1;
         Some(id)
+    }
+
+    /// The first PSN and message id of a context, if a test has [chosen](Self::start_near_wraps) them.
+    #[cfg(feature = "alloc")]
+    fn near_wraps(&mut self, id: Id<Context>, start: Psn) -> (Psn, u16) {
+        if self.wrap_margin == 0 {
+            return (start, 0);
+        }
+        let mut below = || (1 + self.random.rand_range(0..self.wrap_margin.into())).wrapping_neg();
+        let Context { start: former, next, .. } = self.contexts[id];
+        let is_first_use = (former, next) == Default::default();
+        (if is_first_use { Psn(below()) } else { start }, below() as u16)
+    }
+
+    #[cfg(not(feature = "alloc"))]
+    fn near_wraps(&self, _: Id<Context>, start: Psn) -> (Psn, u16) {
+        (start, 0)
     }
 
     /// When the context that has been idle for longest is closed.

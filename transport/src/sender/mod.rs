@@ -19,6 +19,7 @@ mod reads;
 mod recovery;
 mod repair;
 mod report;
+mod restart;
 mod returns;
 mod round_trip;
 mod run;
@@ -133,7 +134,11 @@ pub struct Sender<T: 'static, S: Storage> {
     next_watch: u16,
     random: Rand32,
     chosen_start: Option<Psn>,
+    /// Contexts start no further than this below the wraps of their numbers, unless it is zero.
+    #[cfg(feature = "alloc")]
+    wrap_margin: u16,
     draining: bool,
+    is_quiescing: bool,
     counters: Counters,
     /// What `messages` has no room for. Plain sends have none.
     details: Column<Detail, S>,
@@ -189,7 +194,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             next_watch: 0,
             random: Rand32::new(0),
             chosen_start: None,
+            #[cfg(feature = "alloc")]
+            wrap_margin: 0,
             draining: false,
+            is_quiescing: false,
             counters: Counters::default(),
             details: Column::new(storage, messages),
             read_index: Index::new(storage, messages),
@@ -227,6 +235,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// Numbers the next context's packets from `psn` in place of a random start.
     pub fn start_next_context_at(&mut self, psn: Psn) {
         self.chosen_start = Some(psn);
+    }
+
+    /// For tests: has message ids, and the PSNs of the first context under each id, start at most
+    /// `margin` below their wraps. Peers cannot tell such contexts from an earlier sender's.
+    #[cfg(feature = "alloc")]
+    pub fn start_near_wraps(&mut self, margin: u16) {
+        self.wrap_margin = margin;
     }
 
     /// What it has counted.

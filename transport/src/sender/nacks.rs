@@ -4,15 +4,15 @@ use core::num::NonZeroU16;
 
 use super::context::{Context, Lane, Packet, PacketState, Phase};
 use super::transmit::Outbox;
-use super::verdict::{Failure, Verdict};
+use super::verdict::Failure;
 use super::{Sender, Stale};
 use crate::config::MAX_TIMEOUT_NS;
 use crate::receiver::Origin;
 use crate::storage::{Id, Storage};
-use crate::trace::{Reason, Step, Tracer};
+use crate::trace::Step;
 use crate::wire::envelope::HostAddress;
 use crate::wire::pds::{
-    Ack, Control, ControlType, Header, Nack, NackCode, NextHeader, Target, Wish,
+    Ack, Control, ControlType, Header, Nack, NackCode, NextHeader, Plea, Recollection, Target, Wish,
 };
 use crate::wire::ses::Semantic;
 use crate::{Instant, Psn, sequence_key};
@@ -22,10 +22,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub fn handle_nack(
         &mut self,
         now: Instant,
-        from: HostAddress,
+        origin: &Origin,
         nack: &Nack,
-        tracer: &mut impl Tracer,
+        outbox: &mut impl Outbox<T>,
     ) -> Result<(), Stale> {
+        let from = origin.peer;
         let (id, psn) = match nack.is_about_rudi {
             true => self.rudi_named(from, nack.psn.0)?,
             false => (self.context_named(from, nack.destination_id, nack.source_id)?, nack.psn),
@@ -46,7 +47,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             return Ok(());
         }
         let packet = self.find_packet(id, psn).ok_or(Stale)?;
-        self.trace(now, packet, Step::Nacked { code: nack.code.0 }, tracer);
+        self.trace(now, packet, Step::Nacked { code: nack.code.0 }, outbox);
+        let is_vouched_for = matches!(nack.code, NackCode::UNPROVEN | NackCode::RESTARTED)
+            && !nack.is_about_rudi
+            && self.vouch(now, origin, id, Recollection(nack.payload), outbox);
         let (context, state) = (&mut self.contexts[id], self.packets[packet].state);
         self.peers[context.peer].has_answered = true;
         // A probe cannot open a context, and says so by the first PSN, which is always valid.
@@ -59,8 +63,15 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         match nack.code {
             _ if is_unopened => return Ok(()),
+            // The answer to that has the first packet sent again.
+            NackCode::RESTARTED if is_vouched_for => {}
+            // It answers a SYN from before the context was opened by another.
+            NackCode::RESTARTED if context.target_id.is_some() && nack.payload != 0 => {}
             code if code.is_fatal() => {
-                self.handle_fatal_nack(now, packet, nack);
+                if matches!(code, NackCode::UNKNOWN_CONTEXT | NackCode::CONTEXT_MISMATCH) {
+                    self.move_undelivered(now, id, nack);
+                }
+                self.lose_context(now, id, nack);
                 return Ok(());
             }
             code if code.is_trim() => self.handle_trim(now, packet, nack),
@@ -76,6 +87,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                     }
                     NackCode::NO_RESOURCE if is_ordered && nack.source_id != 0 => {
                         self.wait_for_receiver(now, packet);
+                        if self.is_quiescing {
+                            self.plead(origin, (id, psn), Plea::Yield, outbox);
+                        }
                     }
                     _ => self.resend_refused(now, packet, code),
                 }
@@ -98,13 +112,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if code.is_shortage() && now >= self.contexts[context_id].paused_until {
             self.pause(now, context_id);
         }
-        self.set_packet_state(id, PacketState::Lost(Reason::Nack));
+        let mut spent_bytes = self.take_out_of_flight(id);
         if self.contexts[context_id].ordered_path.is_some() {
-            self.go_back(context_id, psn);
+            spent_bytes += self.go_back(context_id, psn);
         } else if state == PacketState::InFlight {
             // Though refused, it got there, and so overtook whatever has not.
             self.contexts[context_id].saw_arrive(now, &self.packets[id]);
         }
+        self.charge_refused(now, context_id, spent_bytes);
     }
 
     /// The pause grows by steps and is spread at random. If it doubled, those who were refused first
@@ -117,24 +132,6 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             step_ns.saturating_mul(context.refusal_rounds.into()).min(MAX_TIMEOUT_NS / 2);
         context.paused_until = now.after(pause_ns + self.random.rand_range(0..pause_ns + 1));
         context.silent_rounds = 0;
-    }
-
-    fn handle_fatal_nack(&mut self, now: Instant, id: Id<Packet>, nack: &Nack) {
-        let packet = &self.packets[id];
-        let message = &mut self.messages[packet.message];
-        // The only copy of this packet found no context, so its message cannot have been delivered.
-        let undelivered =
-            matches!(nack.code, NackCode::UNKNOWN_CONTEXT | NackCode::CONTEXT_MISMATCH)
-                && packet.state != PacketState::Arrived
-                && !packet.was_resent();
-        if undelivered
-            && !message.moved
-            && message.verdict == Verdict::Good
-            && message.lane != Lane::Return
-        {
-            (message.moved, message.verdict) = (true, Verdict::Retry);
-        }
-        self.lose_context(now, packet.context, nack);
     }
 
     /// A target that still names its end of the context is sent a Close.

@@ -11,14 +11,33 @@ use crate::wire::ses::ReturnCode;
 use crate::{Instant, Psn};
 
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
-    /// Has every packet from `first` on that has not arrived sent again, in order.
-    pub(super) fn go_back(&mut self, id: Id<Context>, first: Psn) {
+    /// Has a packet sent again. Returns what that takes out of flight.
+    pub(super) fn take_out_of_flight(&mut self, id: Id<Packet>) -> u32 {
+        let packet = &self.packets[id];
+        let bytes = u32::from(packet.state == PacketState::InFlight) * packet.window_cost_bytes();
+        self.set_packet_state(id, PacketState::Lost(Reason::Nack));
+        bytes
+    }
+
+    /// The same for every packet from `first` on that has not arrived, in order.
+    pub(super) fn go_back(&mut self, id: Id<Context>, first: Psn) -> u32 {
+        let mut bytes = 0;
         for step in 0..self.contexts[id].next - first {
             if let Some(packet) = self.find_packet(id, first + step)
                 && self.packets[packet].state != PacketState::Arrived
             {
-                self.set_packet_state(packet, PacketState::Lost(Reason::Nack));
+                bytes += self.take_out_of_flight(packet);
             }
+        }
+        bytes
+    }
+
+    /// Packets that the target has not taken have used its link all the same.
+    #[inline(never)]
+    pub(super) fn charge_refused(&mut self, now: Instant, id: Id<Context>, bytes: u32) {
+        // A target grants credit only to a context that it has.
+        if self.algorithm(id) == Algorithm::Rccc && self.contexts[id].target_id.is_some() {
+            self.lose_credit(now, id, bytes);
         }
     }
 
@@ -33,24 +52,20 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             false => self.tuning.initial_timeout_ns,
         };
         let is_news = !packet.has_led_round || packet.age_ns(now) >= round_ns;
-        let (is_loss, mut spent_bytes) =
-            (packet.state == PacketState::InFlight && is_news, self.contexts[id].in_flight_bytes);
+        let is_loss = packet.state == PacketState::InFlight && is_news;
         // What left ahead of its resend will be dropped, and would keep it out of the window for ever.
-        let is_shut_out = matches!(packet.state, PacketState::Lost(_)) && spent_bytes > 0;
+        let is_shut_out =
+            matches!(packet.state, PacketState::Lost(_)) && self.contexts[id].in_flight_bytes > 0;
         if !(is_loss || is_shut_out) {
             return;
         }
-        self.go_back(id, expected);
-        spent_bytes -= self.contexts[id].in_flight_bytes;
+        let mut spent_bytes = self.go_back(id, expected);
         if is_loss {
             self.packets[missing].has_led_round = true;
             spent_bytes -= self.packets[missing].window_cost_bytes();
             self.heed_loss(now, missing);
         }
-        // Those behind the gap have used the link all the same.
-        if self.algorithm(id) == Algorithm::Rccc {
-            self.lose_credit(now, id, spent_bytes);
-        }
+        self.charge_refused(now, id, spent_bytes);
     }
 
     /// The packet to send again after a silence. An ordered target would drop any but the first.
@@ -77,7 +92,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             message.withdraw(Failure::Refused(ReturnCode::NO_MATCH));
         }
         self.contexts[context].made_progress(now);
-        self.go_back(context, psn);
+        let spent_bytes = self.go_back(context, psn);
+        self.charge_refused(now, context, spent_bytes);
     }
 
     /// For a message that has just been parked. Responses can be lost, and so come out of order.

@@ -20,6 +20,9 @@ use crate::wire::ses::{Heading, Part, Semantic};
 const DOUBTFUL_BYTES: u16 = 448;
 /// Even with a quarter of all packets lost, chance explains this many once in ten million times.
 const CONVINCING_ANSWERS: u8 = 12;
+/// Losses in an overloaded queue are no matter of chance, and probes pass it in a class of their own.
+/// But congestion control empties it long before this.
+const CONVINCING_SILENCE_NS: u32 = 100_000_000;
 
 impl Context {
     /// Whether an answer that fits a probe is likely to be one.
@@ -74,9 +77,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let context = &mut self.contexts[id];
         self.peers[context.peer].has_answered = true;
         // One for each round, and no more backing off.
-        context.answered_probes += u8::from(context.silent_rounds > IMPAIRED_ROUNDS);
+        let is_new = context.silent_rounds > IMPAIRED_ROUNDS;
+        context.answered_probes = context.answered_probes.saturating_add(is_new.into());
         context.silent_rounds = IMPAIRED_ROUNDS;
-        if context.answered_probes >= CONVINCING_ANSWERS {
+        if context.answered_probes >= CONVINCING_ANSWERS
+            && now >= context.heard_at.after(CONVINCING_SILENCE_NS)
+        {
             context.answered_probes = 0;
             if let Some(too_long) = self.doubtful_packet(id).map(|packet| packet.len_bytes) {
                 self.withdraw_from(now, id, too_long);

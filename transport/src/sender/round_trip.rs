@@ -24,14 +24,19 @@ pub(super) fn clamped(duration_ns: u32) -> u32 {
     duration_ns.clamp(1, MAX_TIMEOUT_NS)
 }
 
+/// How long the target held an ACK back.
+#[inline(always)]
+pub(super) fn held_ns(sack: Option<Sack>) -> u32 {
+    sack.map_or(0, |sack| u32::from(sack.service_time) * SERVICE_TIME_UNIT_NS)
+}
+
 /// A packet's age at its ACK, without the pause that the ACK awaited. Timeouts allow for that apart.
 #[inline(always)]
 pub(super) fn without_pause(age_ns: u32, sack: Option<Sack>, tuning: &Tuning) -> u32 {
     if !tuning.ack_awaits_pause {
         return age_ns;
     }
-    let held_ns = sack.map_or(0, |sack| u32::from(sack.service_time) * SERVICE_TIME_UNIT_NS);
-    age_ns.saturating_sub(held_ns.min(tuning.ack_delay_ns)).max(1)
+    age_ns.saturating_sub(held_ns(sack).min(tuning.ack_delay_ns)).max(1)
 }
 
 impl RoundTrip {

@@ -27,6 +27,8 @@ pub enum Failure {
     NoContext,
     /// Short packets reach the peer, and this message's do not.
     PathMtu,
+    /// No error: it had not begun, or was not delivered, when the sender quiesced.
+    HandedBack,
 }
 
 /// What the responses so far say about this attempt. The first error sticks.
@@ -102,6 +104,8 @@ impl Message {
 
     fn verdict_on_error(&mut self, response: &Response) -> Verdict {
         match response.code {
+            // Our own targets say so only while a context closes, whether or not they have a receive.
+            ReturnCode::DISABLED if !self.is_keyless => return Verdict::RetryLater,
             ReturnCode::NO_MATCH | ReturnCode::DISABLED | ReturnCode::DISABLED_GENERATION => {
                 // The index may have a new generation by the time that it is ready.
                 self.may_learn_generation |= self.is_keyless;

@@ -213,7 +213,10 @@ impl Outbox<usize> for Departures {
         self.push(route, encode(header, semantic), len_bytes, message);
     }
 
-    fn reply(&mut self, _: &Origin, _: &Header, _: Semantic<'_>) {}
+    fn reply(&mut self, to: &Origin, header: &Header, semantic: Semantic<'_>) {
+        let route = Route { to: to.peer, mac: to.mac, entropy: to.entropy };
+        self.push(route, encode(header, semantic), 0, 0);
+    }
 
     fn place(&mut self, _: Bytes<'_, usize>, _: u32) {
         unreachable!("nothing is read")
@@ -354,6 +357,7 @@ impl Pair {
         let Ok((header, rest)) = Header::parse(&packet.bytes) else { return };
         let origin = Origin { peer: NEAR, entropy: packet.entropy, ..Origin::default() };
         let (now, application) = (self.now, &mut self.application);
+        let (target, mut answers) = (Origin { peer: FAR, ..origin }, Departures::default());
         let words: Vec<_> =
             packet.bytes.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word)).collect();
         match header {
@@ -377,9 +381,7 @@ impl Pair {
                 let _ = self.receiver.handle_control(now, &origin, &control, application);
             }
             Header::Control(control) => {
-                let origin = Origin { peer: FAR, ..origin };
-                let _ =
-                    self.sender.handle_control(now, &origin, &control, &mut Departures::default());
+                _ = self.sender.handle_control(now, &target, &control, &mut Departures::default());
             }
             Header::Rudi(_) | Header::Datagram(_) => {}
             Header::Ack(ack) => {
@@ -396,10 +398,16 @@ impl Pair {
                         return *count += 1;
                     }
                 }
-                let _ = self.sender.handle_ack(now, FAR, &ack, response.as_ref(), &mut ());
+                if self.sender.handle_ack(now, FAR, &ack, response.as_ref(), &mut ()).is_err() {
+                    self.sender.disown(&target, &ack, &mut answers);
+                }
             }
-            Header::Nack(nack) => _ = self.sender.handle_nack(now, FAR, &nack, &mut ()),
+            Header::Nack(nack) if packet.to_receiver => {
+                self.receiver.handle_disowning(now, NEAR, &nack, application);
+            }
+            Header::Nack(nack) => _ = self.sender.handle_nack(now, &target, &nack, &mut answers),
         }
+        answers.packets.into_iter().for_each(|(answer, _)| self.launch(answer));
     }
 
     fn step(&mut self) {

@@ -114,6 +114,10 @@ codes! {
         PROCESSING = 0x18,
         /// An unsupported feature or an impossible event.
         UNEXPECTED = 0x19,
+        /// Experimental, and ours: a restarted target cannot tell how old this SYN's context is.
+        UNPROVEN = 0xFD,
+        /// The same for a resent SYN, which the lost target may have delivered.
+        RESTARTED = 0xFF,
     }
 }
 

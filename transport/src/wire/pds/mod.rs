@@ -2,11 +2,13 @@
 
 mod answer;
 mod codes;
+mod restart;
 mod stateless;
 
 pub use answer::{Ack, Nack, Sack};
 use bitfield::bitfield;
 pub use codes::{ControlType, NackCode, NextHeader, Wish};
+pub use restart::{Plea, Recollection};
 pub use stateless::Rudi;
 
 use super::{ByteOut, Out, ParseError, Read, halves, parse_with, take};
