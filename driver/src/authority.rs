@@ -1,17 +1,13 @@
 //! Who runs a device's commands and names its objects: the process that owns it, or a broker.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
-use uenic_firmware_iface::admin::{Limits, Opcode, QueryDevice};
+use uenic_firmware_iface::admin::{Limits, Opcode};
 use uenic_firmware_iface::{Doorbell, Handle};
-use zerocopy::FromBytes;
 
-use crate::admin::{AdminQueue, Answer, REPORT_BYTES};
-use crate::event::{EventRing, RawEvent};
-use crate::handles::Handles;
-use crate::nic::Nic;
-use crate::{Error, HostCounters, Result, Table};
+use crate::admin::{Answer, REPORT_BYTES};
+use crate::event::RawEvent;
+use crate::recovery::{Ownership, Parked};
+use crate::{HostCounters, Result};
 
 /// The kinds of object that have a table in the firmware.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,6 +19,9 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Endpoint, Self::CompletionQueue, Self::Region, Self::AddressHandle];
+
     /// How many a device can have. Doorbells name fewer slots than handles do.
     pub(crate) fn limit(self, limits: &Limits) -> usize {
         let (offered, slots) = match self {
@@ -35,12 +34,25 @@ impl Kind {
     }
 }
 
-/// An error of [`Error::DeviceFailed`] means that the device can no longer be trusted.
+/// An error of [`DeviceFailed`](crate::Error::DeviceFailed), or of mere text, means that the device
+/// is beyond recovery.
 pub(crate) trait Authority: Send {
     fn submit(&mut self, opcode: Opcode, arguments: &[u8]) -> Result<Answer>;
 
+    /// Runs a command that is meant for the firmware that came with so many restarts. `None` if that
+    /// has gone.
+    fn submit_since(
+        &mut self,
+        restarts: u32,
+        opcode: Opcode,
+        arguments: &[u8],
+    ) -> Result<Option<Answer>>;
+
+    /// What waits on a completion queue to be resumed, if anything does.
+    fn parked(&mut self, queue: Handle) -> Result<Option<Parked>>;
+
     /// What the last command left in the report area.
-    fn report(&self) -> [u8; REPORT_BYTES];
+    fn report(&mut self) -> [u8; REPORT_BYTES];
 
     fn take_handle(&mut self, kind: Kind) -> Result<Handle>;
 
@@ -48,75 +60,17 @@ pub(crate) trait Authority: Send {
 
     fn in_use(&self, kind: Kind) -> usize;
 
-    /// A count that moves about twice a second while all is well.
-    fn heartbeat(&self) -> u32;
+    /// Asks the back end how it is.
+    fn check(&mut self) -> Result<(), String>;
+
+    /// Looks at the heartbeat. While that moves, this reads no register.
+    fn watch(&mut self) -> Result<(), String>;
 
     fn take_events(&mut self) -> Vec<RawEvent>;
 
     fn count_commands(&self, counters: &mut HostCounters);
-}
 
-/// The authority of the process that has the admin queue.
-pub(crate) struct Ownership {
-    queue: AdminQueue,
-    nic: Arc<dyn Nic>,
-    /// Indexed by `Kind`.
-    handles: [Handles; 4],
-    events: EventRing,
-}
-
-impl Ownership {
-    pub(crate) fn start(nic: &Arc<dyn Nic>) -> Result<(Self, Limits)> {
-        let mut queue = AdminQueue::start(nic)?;
-        let answer = queue.run(&**nic, &QueryDevice {});
-        let body = answer
-            .and_then(|answer| {
-                answer.map_err(|status| format!("the firmware refused QueryDevice as {status:?}"))
-            })
-            .inspect_err(|_| nic.stop())
-            .map_err(Error::DeviceFailed)?;
-        let (limits, _) = Limits::read_from_prefix(&body).expect("the limits fit in a reply");
-        let handles = [
-            (Table::Endpoints, Kind::Endpoint),
-            (Table::CompletionQueues, Kind::CompletionQueue),
-            (Table::Regions, Kind::Region),
-            (Table::AddressHandles, Kind::AddressHandle),
-        ]
-        .map(|(table, kind)| Handles::new(table, kind.limit(&limits)));
-        Ok((Self { queue, nic: Arc::clone(nic), handles, events: EventRing::default() }, limits))
-    }
-}
-
-impl Authority for Ownership {
-    fn submit(&mut self, opcode: Opcode, arguments: &[u8]) -> Result<Answer> {
-        self.queue.submit(&*self.nic, opcode, arguments).map_err(Error::DeviceFailed)
-    }
-
-    fn report(&self) -> [u8; REPORT_BYTES] {
-        self.queue.report()
-    }
-
-    fn take_handle(&mut self, kind: Kind) -> Result<Handle> {
-        self.handles[kind as usize].take()
-    }
-
-    fn release_handle(&mut self, kind: Kind, handle: Handle) {
-        self.handles[kind as usize].release(handle);
-    }
-
-    fn in_use(&self, kind: Kind) -> usize {
-        self.handles[kind as usize].in_use()
-    }
-
-    fn heartbeat(&self) -> u32 {
-        self.queue.heartbeat()
-    }
-
-    fn take_events(&mut self) -> Vec<RawEvent> {
-        self.events.take(self.queue.memory())
-    }
-
-    fn count_commands(&self, counters: &mut HostCounters) {
-        self.queue.count_commands(counters);
+    fn ownership(&mut self) -> Option<&mut Ownership> {
+        None
     }
 }

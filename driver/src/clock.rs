@@ -17,6 +17,11 @@ pub(crate) trait Clock: Send + Sync {
     /// A poll found nothing. Virtual time moves on here.
     fn idle(&self) {}
 
+    /// Time moves only when a device waits or polls, so no thread can watch one.
+    fn is_virtual(&self) -> bool {
+        false
+    }
+
     /// Offers to run `task` whenever time moves. If the clock declines, the task needs a thread.
     fn adopt(&self, _task: Weak<dyn HostTask>) -> bool {
         false

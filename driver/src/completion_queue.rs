@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use crate::nic::Nic;
 use crate::pending::Ready;
-use crate::shared::{Kind, Shared, WATCH_PERIOD};
+use crate::recovery::WATCH_PERIOD;
+use crate::shared::{Kind, Shared};
 use crate::signal::Signal;
 use crate::sink::Sink;
 use crate::{Completion, Result, ring};
 
-/// Reading the clock at every empty poll would slow a spinning application.
+/// Reading the clock at every empty poll would slow a spinning application. In virtual time, one
+/// such poll can take milliseconds.
 const EMPTY_POLLS_PER_WATCH: u32 = 64;
 
 /// The vector of the queue in `slot`. The admin queue keeps the first to itself, unless it is the
@@ -31,18 +33,26 @@ pub struct CompletionQueue {
     signal: Signal,
     ready: Ready,
     empty_polls: u32,
+    polls_per_watch: u32,
 }
 
 impl CompletionQueue {
     pub(crate) fn new(device: &Arc<Shared>, depth: usize) -> Result<Self> {
-        device.create(Kind::CompletionQueue, |handle| {
-            device.healthy()?;
-            ring::check_depth("completion queue", depth)?;
-            let vector = vector_of(&*device.nic, handle.index());
-            let signal = Signal::on(&*device.nic, vector)?;
-            let sink = Arc::new(Sink::new(device, handle, depth, vector)?);
-            Ok(Self { sink, signal, ready: Ready::new(depth), empty_polls: 0 })
-        })
+        device
+            .create(Kind::CompletionQueue, |handle| {
+                device.healthy()?;
+                ring::check_depth("completion queue", depth)?;
+                let vector = vector_of(&*device.nic, handle.index());
+                let signal = Signal::on(&*device.nic, vector)?;
+                // Held throughout, so that no restart goes by that the queue is left out of.
+                let mut roll = device.queues.roll();
+                let sink = Arc::new(Sink::new(device, handle, depth, vector)?);
+                roll.hold(&sink);
+                let polls_per_watch =
+                    if device.nic.clock().is_virtual() { 1 } else { EMPTY_POLLS_PER_WATCH };
+                Ok(Self { sink, signal, ready: Ready::new(depth), empty_polls: 0, polls_per_watch })
+            })
+            .inspect(|_| device.catch_up())
     }
 
     /// Returns the completions that are ready, without blocking.
@@ -71,8 +81,9 @@ impl CompletionQueue {
     fn idle(&mut self) {
         let device = &self.sink.device;
         device.nic.idle();
-        self.empty_polls = self.empty_polls.wrapping_add(1);
-        if self.empty_polls.is_multiple_of(EMPTY_POLLS_PER_WATCH) {
+        self.empty_polls += 1;
+        if self.empty_polls == self.polls_per_watch {
+            self.empty_polls = 0;
             device.watch();
         }
     }
@@ -144,7 +155,7 @@ impl CompletionQueue {
 
     /// Makes the queue's descriptor readable as soon as a completion is ready, which may be at
     /// once. Call it last thing before each sleep on the descriptor, and [`poll`](Self::poll) after
-    /// it. A wake-up may be needless, and a card that is pulled out during the sleep may give none.
+    /// it. A wake-up may be needless.
     ///
     /// ```
     /// use tokio::io::unix::AsyncFd;
@@ -161,6 +172,7 @@ impl CompletionQueue {
     /// }
     /// ```
     pub fn arm(&mut self) -> Result<()> {
+        self.sink.device.catch_up();
         match if self.harvest_or_fail()? { None } else { self.prepare_to_sleep() } {
             None => self.sink.wake(),
             Some(Duration::MAX) => {}
@@ -208,6 +220,14 @@ impl CompletionQueue {
             self.sink.advance(Some(&mut self.ready));
         }
         self.ready.len() > 0
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        if !self.sink.device.origin.is_inherited() {
+            self.sink.device.queues.roll().release(&self.sink);
+        }
     }
 }
 

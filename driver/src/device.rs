@@ -14,7 +14,8 @@ use crate::inspect::Values;
 use crate::nic::Nic;
 use crate::options::DEFAULT_JOB;
 use crate::pci::random_seed;
-use crate::shared::{Kind, Shared, WATCH_PERIOD, refused};
+use crate::recovery::WATCH_PERIOD;
+use crate::shared::{Kind, Shared, refused};
 use crate::signal::Signal;
 use crate::{
     Access, Address, AddressHandle, Backend, Buffer, CompletionQueue, Counters, Endpoint,
@@ -196,13 +197,13 @@ impl Device {
         let deadline = self.now().saturating_add(timeout);
         loop {
             signal.clear();
+            self.shared.watch();
             let (now, taken) = (self.now(), self.shared.take_events());
             let describe = |event| lock(&self.shared.events).describe(event);
             let events: Vec<_> = taken.into_iter().filter_map(describe).collect();
             if !events.is_empty() {
                 return Ok(events);
             }
-            self.shared.watch();
             self.shared.healthy()?;
             if now >= deadline {
                 return Ok(events);

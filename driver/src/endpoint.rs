@@ -52,6 +52,8 @@ impl Endpoint {
             ring::check_depth("send queue", config.send_depth)?;
             ring::check_depth("receive queue", config.receive_depth)?;
             config.matching.map_or(Ok(()), |matching| matching.check(config.service))?;
+            // On a parked queue it starts parked, and so must be there when that catches up.
+            let mut roll = shared.queues.roll();
             let mut books = sink.books.lock();
             let mut agent =
                 Agent::new(device, handle, config, &address, books.spare_entries, seed)?;
@@ -99,8 +101,11 @@ impl Endpoint {
             books.spare_entries -= agent.spare_entries();
             agent.start(&mut books.pending, address);
             books.admit(agent);
+            roll.hold(sink);
             Ok(endpoint)
-        })?;
+        });
+        shared.catch_up();
+        let endpoint = endpoint?;
         lock(&shared.events).introduce(endpoint.handle, address);
         if config.service == Service::Srd {
             endpoint.bring_up()?;
@@ -210,6 +215,7 @@ impl Endpoint {
     }
 
     fn enter(&self, state: EndpointState) -> Result<()> {
+        self.device.catch_up();
         let command = ModifyEndpoint { handle: self.handle, state: state as u8, reserved: [0; 3] };
         match self.device.ask(&command)? {
             Ok(_) => Ok(()),
@@ -269,6 +275,7 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         if !self.device.origin.is_inherited() {
             self.sink.close_endpoint(self.handle);
+            self.device.queues.roll().release(&self.sink);
         }
     }
 }

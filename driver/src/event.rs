@@ -12,6 +12,7 @@ use uenic_firmware_iface::event::{self, DEPTH, EventKind};
 use crate::Address;
 use crate::address::ip_from_octets;
 use crate::dma::RingMemory;
+use crate::recovery::Restart;
 
 /// An asynchronous event, from [`Device::events`](crate::Device::events).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,15 @@ pub enum Event {
     SendQueueBroken(Address),
     /// The device found its receive queue corrupt, and has flushed it.
     ReceiveQueueBroken(Address),
+    /// The card's firmware failed, and the driver has restarted it under all the same handles. What
+    /// was being sent has ended as [`Interrupted`](crate::Failure::Interrupted).
+    /// [`Device::last_recovery`](crate::Device::last_recovery) says what was wrong.
+    Recovered,
+    /// The card's firmware has been replaced under traffic, and nothing was lost.
+    Updated,
+    /// Like [`Recovered`](Self::Recovered), but the firmware kept failing, so the transport now runs
+    /// on the host.
+    MovedToHost,
     /// So many events were overwritten before they were read. The device keeps 64.
     Lost(u32),
 }
@@ -34,6 +44,8 @@ pub enum Event {
 pub(crate) enum RawEvent {
     Entry([u8; size_of::<event::Event>()]),
     Lost(u32),
+    /// The driver's own.
+    Restarted(Restart),
 }
 
 /// The host's end of the event ring.
@@ -86,6 +98,9 @@ impl EndpointNames {
         let entry: event::Event = match event {
             RawEvent::Entry(bytes) => zerocopy::transmute!(bytes),
             RawEvent::Lost(count) => return Some(Event::Lost(count)),
+            RawEvent::Restarted(Restart::Recovery) => return Some(Event::Recovered),
+            RawEvent::Restarted(Restart::Update) => return Some(Event::Updated),
+            RawEvent::Restarted(Restart::MoveToHost) => return Some(Event::MovedToHost),
         };
         let endpoint = || {
             let &(handle, address) = self.0.get(&entry.endpoint.index())?;

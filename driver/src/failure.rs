@@ -36,7 +36,8 @@ pub enum Failure {
         "the other end lost its delivery context or gave the message up; it may have restarted"
     )]
     Aborted,
-    /// The peer's device answers, but has no such job, PID, index or key (`BAD_DEST_QPN`).
+    /// The peer's device answers, but has no such job, PID, index or key (`BAD_DEST_QPN`). It may have
+    /// had one when an earlier copy of the request came.
     #[error(
         "the peer answers, but has no such endpoint: its process has gone, or its job, transport, PID, index or key differs"
     )]
@@ -117,6 +118,11 @@ pub enum Failure {
     /// The driver could not make the address handle or the region that a long message needs.
     #[error("a long message needs an address handle or a region, and the device has none left")]
     NoResources,
+    /// The card's firmware failed first. The device has been [recovered](crate::Event::Recovered).
+    #[error(
+        "the card's firmware failed and was restarted, so this may or may not have taken effect; the device works again"
+    )]
+    Interrupted,
     /// The device broke. The next call on it says how.
     #[error("the device has failed")]
     DeviceFailed,
@@ -131,12 +137,14 @@ impl Failure {
             self,
             Flushed
                 | Aborted
+                | EndpointGone
                 | BadResponse
                 | Unresponsive
                 | Unreachable
                 | PeerFull
                 | PathMtu
                 | Partitioned
+                | Interrupted
                 | DeviceFailed
         )
     }
@@ -144,6 +152,11 @@ impl Failure {
     /// Whether it shows that the peer's endpoint is no longer there to wait for.
     pub(crate) fn means_peer_is_lost(self) -> bool {
         matches!(self, Self::EndpointGone | Self::Unresponsive | Self::Unreachable)
+    }
+
+    /// Whether one end's firmware may have restarted, so that the same may well work if it is tried again.
+    pub(crate) fn suggests_restart(self) -> bool {
+        matches!(self, Self::Interrupted | Self::Aborted)
     }
 
     /// `None` for a status code that means nothing.

@@ -35,6 +35,24 @@ impl Handles {
         Ok(Handle::new(old.index(), old.generation().checked_add(1).unwrap_or(1)))
     }
 
+    /// Whether a table of `limit` entries has a place for every handle that is taken.
+    pub(crate) fn check_limit(&self, limit: usize) -> Result<(), String> {
+        let free = self.released.iter().filter(|it| usize::from(it.index()) >= limit).count();
+        match self.never_used.saturating_sub(limit) - free {
+            0 => Ok(()),
+            beyond => Err(format!(
+                "the firmware's {} has {limit} entries, and {beyond} in use lie beyond them",
+                self.table
+            )),
+        }
+    }
+
+    /// For a limit that has been [checked](Self::check_limit).
+    pub(crate) fn set_limit(&mut self, limit: usize) {
+        self.released.retain(|handle| usize::from(handle.index()) < limit);
+        (self.limit, self.never_used) = (limit, self.never_used.min(limit));
+    }
+
     pub(crate) fn release(&mut self, handle: Handle) {
         self.released.push_back(handle);
     }

@@ -113,4 +113,6 @@ host_counters! {
     create_ah_err,
     /// Datagrams that the kernel would not take from the UDP fallback.
     socket_send_errors,
+    /// Times that the firmware failed, and every object was made again.
+    recoveries,
 }

@@ -92,6 +92,7 @@ mod pci;
 mod pending;
 pub mod policy;
 mod port;
+mod recovery;
 mod region;
 mod request;
 mod ring;

@@ -248,6 +248,36 @@ impl Pending {
         self.done.push(buffer);
     }
 
+    /// The plain operations that a queue has outstanding, by request number, oldest first.
+    pub(crate) fn outstanding(&self, id: QueueId) -> impl Iterator<Item = (u32, &Buffer)> {
+        let its = self.slots.iter().flatten().filter(|buffer| buffer.ticket().queue == id);
+        let mut buffers: Vec<_> = its.collect();
+        buffers.sort_unstable_by_key(|buffer| self.place_of(buffer));
+        buffers.into_iter().map(|buffer| (buffer.ticket().request, buffer))
+    }
+
+    pub(crate) fn find(&self, request: u32) -> Option<&Buffer> {
+        let slot = self.slots[request as usize & (self.slots.len() - 1)].as_ref();
+        slot.filter(|buffer| buffer.ticket().request == request)
+    }
+
+    /// Where a plain operation stands in the order of posting.
+    fn place_of(&self, buffer: &Buffer) -> u32 {
+        buffer.ticket().request.wrapping_sub(self.last_request + 1) & !AGENTS_REQUEST
+    }
+
+    /// See [`WorkRing::rewrite`].
+    pub(crate) fn rewrite(
+        &mut self,
+        id: QueueId,
+        first: u32,
+        entries: impl IntoIterator<Item = Descriptor>,
+    ) {
+        let queue = &mut self.queues[id.0 as usize];
+        queue.extensions = 0;
+        queue.ring.as_mut().expect("its endpoint exists").rewrite(first, entries);
+    }
+
     /// Takes the buffer of a plain operation that has not simply succeeded. Its room stays taken.
     pub(crate) fn take(&mut self, request: u32) -> Option<Buffer> {
         let slot = &mut self.slots[request as usize & (self.slots.len() - 1)];
@@ -261,10 +291,7 @@ impl Pending {
         };
         let mut buffers: Vec<_> =
             self.slots.iter_mut().filter_map(|slot| slot.take_if(is_its)).collect();
-        let oldest = self.last_request + 1;
-        buffers.sort_unstable_by_key(|buffer| {
-            buffer.ticket().request.wrapping_sub(oldest) & !AGENTS_REQUEST
-        });
+        buffers.sort_unstable_by_key(|buffer| self.place_of(buffer));
         buffers
     }
 }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use uenic_firmware_iface::Doorbell;
 use uenic_firmware_iface::queue::{ENTRIES_OFFSET, HOST_INDEX_OFFSET, SLEEPS_OFFSET};
-use zerocopy::{IntoBytes, Unaligned};
+use zerocopy::{FromBytes, IntoBytes, Unaligned};
 
 use crate::dma::RingMemory;
 use crate::nic::Nic;
@@ -77,5 +77,44 @@ impl<T: IntoBytes + Unaligned> WorkRing<T> {
             }
         }
         new
+    }
+}
+
+/// # For a ring that no firmware reads just now
+impl<T: FromBytes + IntoBytes + Unaligned> WorkRing<T> {
+    /// The index of the next entry.
+    pub(crate) fn written(&self) -> u32 {
+        self.written
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.mask as usize + 1
+    }
+
+    /// Whether no entry from `index` on has been overwritten.
+    pub(crate) fn still_has(&self, index: u32) -> bool {
+        self.written.wrapping_sub(index) as usize <= self.depth()
+    }
+
+    /// The entries from `first` on.
+    pub(crate) fn since(&self, first: u32) -> impl Iterator<Item = T> {
+        (0..self.written.wrapping_sub(first)).map(move |nth| {
+            let slot = (first.wrapping_add(nth) & self.mask) as usize;
+            self.memory.read(ENTRIES_OFFSET + slot * size_of::<T>())
+        })
+    }
+
+    /// All its entries, oldest first. Those that were never written are zeros.
+    pub(crate) fn last_lap(&self) -> impl Iterator<Item = T> {
+        self.since(self.written.wrapping_sub(self.mask + 1))
+    }
+
+    /// Has it hold `entries` from `first` on, for a firmware that has never slept on it.
+    pub(crate) fn rewrite(&mut self, first: u32, entries: impl IntoIterator<Item = T>) {
+        self.written = first;
+        entries.into_iter().for_each(|entry| self.push(entry));
+        (self.published, self.rung_for) = (self.written, None);
+        self.memory.store(SLEEPS_OFFSET, 0);
+        self.memory.store(HOST_INDEX_OFFSET, self.written);
     }
 }

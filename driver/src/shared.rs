@@ -1,47 +1,41 @@
 //! What all the objects of one device share: its admin queue, its tables and its health.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError, Weak};
 use std::time::Duration;
 
 use uenic_firmware_iface::admin::{self, AdminStatus, Command, Limits, Opcode};
 use uenic_firmware_iface::{Counters, Handle};
 
 use crate::admin::Answer;
+use crate::authority::Authority;
 pub(crate) use crate::authority::Kind;
-use crate::authority::{Authority, Ownership};
 use crate::control::{Admission, Owner};
 use crate::event::{EndpointNames, RawEvent};
 use crate::fork::Origin;
 use crate::nic::Nic;
+use crate::recovery::{Ownership, Parked, Progress, Queues, WATCH_PERIOD, Warden};
 use crate::shadow::Shadows;
 use crate::{Error, HostCounters, Result, lock, signal};
 
-/// How often a waiting or polling application looks at the firmware's heartbeat.
-pub(crate) const WATCH_PERIOD: Duration = Duration::from_secs(1);
-const MISSED_HEARTBEATS_LIMIT: u32 = 10;
 /// Four of a peer's longest retransmission timeouts, so that it gets several chances.
 const LINGER_LIMIT: Duration = Duration::from_secs(2);
 const FIRST_LINGER_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_LINGER_PAUSE: Duration = Duration::from_millis(10);
-
-#[derive(Default)]
-struct Watch {
-    last_look: Duration,
-    heartbeat: u32,
-    missed: u32,
-}
 
 /// Dropping it closes the device, unless it is a [view](Self::view).
 pub(crate) struct Shared {
     state: Arc<State>,
     is_view: bool,
     admission: OnceLock<Admission>,
+    warden: Option<Warden>,
 }
 
 pub(crate) struct State {
     pub(crate) nic: Arc<dyn Nic>,
+    /// As they were at the open; see [`present_limits`](Self::present_limits).
     pub(crate) limits: Limits,
     pub(crate) origin: Origin,
     /// A broker holds the device, and lends this process a share of it.
@@ -53,7 +47,9 @@ pub(crate) struct State {
     creation_errors: [AtomicU64; 4],
     /// Set only once the device has stopped touching host memory.
     failure: OnceLock<String>,
-    watch: Mutex<Watch>,
+    last_look: Mutex<Duration>,
+    progress: Arc<Progress>,
+    pub(crate) queues: Queues,
     pub(crate) events: Mutex<EndpointNames>,
     pub(crate) shadows: Shadows,
     pub(crate) sends_posted: AtomicU64,
@@ -75,40 +71,50 @@ impl Deref for Shared {
 
 impl Shared {
     pub(crate) fn start(nic: Arc<dyn Nic>) -> Result<Arc<Self>> {
-        let (ownership, limits) = Ownership::start(&nic)?;
-        Ok(Self::new(nic, limits, Box::new(ownership), false))
+        let progress = Arc::default();
+        let (ownership, limits) = Ownership::start(&nic, Arc::clone(&progress))?;
+        Ok(Self::new(nic, limits, Box::new(ownership), Some(progress)))
     }
 
+    /// A tenant has no `progress` of its own.
     pub(crate) fn new(
         nic: Arc<dyn Nic>,
         limits: Limits,
         authority: Box<dyn Authority>,
-        is_tenant: bool,
+        progress: Option<Arc<Progress>>,
     ) -> Arc<Self> {
         let state = Arc::new(State {
             nic,
             limits,
             origin: Origin::here(),
-            is_tenant,
+            is_tenant: progress.is_none(),
             is_unattended: AtomicBool::new(false),
             authority: Mutex::new(authority),
             shadows: Shadows::default(),
             creation_errors: Default::default(),
             failure: OnceLock::new(),
-            watch: Mutex::default(),
+            last_look: Mutex::default(),
+            progress: progress.unwrap_or_default(),
+            queues: Queues::default(),
             events: Mutex::default(),
             sends_posted: AtomicU64::new(0),
             receives_posted: AtomicU64::new(0),
             foreign_region: OnceLock::new(),
             beneath: OnceLock::new(),
         });
-        Arc::new(Self { state, is_view: false, admission: OnceLock::new() })
+        let warden = Warden::start(&state);
+        Arc::new(Self { state, is_view: false, admission: OnceLock::new(), warden })
     }
 
     /// The same device for its managers, who must not keep it open. They have all gone by the time
     /// that it closes, which therefore happens on the thread that drops its last object.
     pub(crate) fn view(&self) -> Self {
-        Self { state: Arc::clone(&self.state), is_view: true, admission: OnceLock::new() }
+        Self {
+            state: Arc::clone(&self.state),
+            is_view: true,
+            admission: OnceLock::new(),
+            warden: None,
+        }
     }
 
     pub(crate) fn admit(&self, admission: Admission) {
@@ -135,7 +141,30 @@ impl State {
     }
 
     pub(crate) fn limit(&self, kind: Kind) -> usize {
-        kind.limit(&self.limits)
+        kind.limit(&self.limits).min(kind.limit(&self.present_limits()))
+    }
+
+    /// Those of the firmware that runs now, which may be another than at the open.
+    pub(crate) fn present_limits(&self) -> Limits {
+        self.progress.limits().unwrap_or(self.limits)
+    }
+
+    /// How often the device has been given a fresh firmware. It wraps.
+    pub(crate) fn restarts(&self) -> u32 {
+        self.nic.relayed_restarts().unwrap_or_else(|| self.progress.restarts.load(SeqCst))
+    }
+
+    pub(crate) fn last_recovery(&self) -> Option<String> {
+        let own = self.authority().ownership().and_then(|owner| owner.last_recovery());
+        self.beneath().and_then(|card| card.last_recovery()).or(own)
+    }
+
+    pub(crate) fn authority(&self) -> MutexGuard<'_, Box<dyn Authority>> {
+        lock(&self.authority)
+    }
+
+    fn beneath(&self) -> Option<Arc<Shared>> {
+        self.beneath.get().and_then(Weak::upgrade)
     }
 
     #[inline]
@@ -155,6 +184,7 @@ impl State {
     /// Stops the device for good, and wakes everyone who waits on it. The first cause stands.
     #[cold]
     pub(crate) fn fail(&self, cause: String) -> Error {
+        self.progress.is_abandoned.store(true, SeqCst);
         let cause = self.failure.get_or_init(|| {
             self.nic.stop();
             cause
@@ -166,38 +196,57 @@ impl State {
     /// Fails the device, and the one beneath it, because their card is being restarted.
     pub(crate) fn abort(&self, cause: &str) {
         self.fail(cause.into());
-        if let Some(beneath) = self.beneath.get().and_then(Weak::upgrade) {
+        if let Some(beneath) = self.beneath() {
             beneath.abort(cause);
         }
     }
 
-    /// Asks the hardware how it is.
+    /// Asks the hardware how it is, and recovers it if need be.
     pub(crate) fn check(&self) {
-        if !self.has_failed()
-            && let Err(cause) = self.nic.check()
+        self.look(|authority| authority.check());
+        self.catch_up();
+    }
+
+    /// Notices a dead firmware, and recovers it. While the heartbeat moves, this reads no register.
+    pub(crate) fn watch(&self) {
+        let now = self.nic.clock().now();
+        let is_due = self.last_look.try_lock().is_ok_and(|mut last| {
+            let is_due = now >= *last + WATCH_PERIOD;
+            *last = if is_due { now } else { *last };
+            is_due
+        });
+        if is_due {
+            self.look(|authority| authority.watch());
+        }
+        self.catch_up();
+    }
+
+    fn look(&self, how: impl FnOnce(&mut dyn Authority) -> Result<(), String>) {
+        let mut authority = match self.authority.try_lock() {
+            Ok(authority) => authority,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            // Whoever has it runs a command, and so will notice.
+            Err(TryLockError::WouldBlock) => return,
+        };
+        if self.healthy().is_ok()
+            && let Err(cause) = how(&mut **authority)
         {
             self.fail(cause);
         }
     }
 
-    /// Notices a dead device. While the heartbeat moves, this reads no register.
-    pub(crate) fn watch(&self) {
-        // Whoever holds either lock is already looking.
-        let (Ok(mut watch), now) = (self.watch.try_lock(), self.nic.clock().now()) else { return };
-        if now < watch.last_look + WATCH_PERIOD {
-            return;
-        }
-        let Ok(heartbeat) = self.authority.try_lock().map(|it| it.heartbeat()) else { return };
-        let missed = if heartbeat == watch.heartbeat { watch.missed + 1 } else { 0 };
-        *watch = Watch { last_look: now, heartbeat, missed };
-        if missed > 0 || !self.nic.heartbeat_tells_all() {
-            self.check();
-        }
-        if missed >= MISSED_HEARTBEATS_LIMIT {
-            let whose = if self.is_tenant { "broker" } else { "firmware" };
-            let silence = WATCH_PERIOD * missed;
-            self.fail(format!("the {whose}'s heartbeat has stood still for {silence:?}"));
-        }
+    pub(crate) fn parked(&self, queue: Handle) -> Result<Option<Parked>> {
+        self.command(|authority| authority.parked(queue))
+    }
+
+    /// Runs a command that is meant for the firmware that came with so many
+    /// [restarts](Self::restarts). `None` if that has gone.
+    pub(crate) fn ask_since<C: Command>(
+        &self,
+        restarts: u32,
+        command: &C,
+    ) -> Result<Option<Answer>> {
+        self.command(|authority| authority.submit_since(restarts, C::OPCODE, command.as_bytes()))
     }
 
     /// Runs a command that the firmware may have reason to refuse.
@@ -207,12 +256,18 @@ impl State {
 
     /// The same for `arguments` that fit a command's body.
     pub(crate) fn submit(&self, opcode: Opcode, arguments: &[u8]) -> Result<Answer> {
-        self.submit_to(&mut **lock(&self.authority), opcode, arguments)
+        self.command(|authority| authority.submit(opcode, arguments))
     }
 
-    fn submit_to(&self, to: &mut dyn Authority, opcode: Opcode, bytes: &[u8]) -> Result<Answer> {
+    fn command<T>(&self, run: impl FnOnce(&mut dyn Authority) -> Result<T>) -> Result<T> {
+        // A forked child must not wait for the lock.
+        self.origin.check()?;
+        let mut authority = self.authority();
         self.healthy()?;
-        let answer = to.submit(opcode, bytes).map_err(|error| self.note(error));
+        let answer = run(&mut **authority).map_err(|error| self.note(error));
+        drop(authority);
+        // The firmware may have been recovered under it.
+        self.try_to_catch_up();
         if self.is_unattended.load(Relaxed) {
             self.nic.hand_over();
         }
@@ -236,9 +291,10 @@ impl State {
         if arguments.len() > admin::BODY_BYTES {
             return Ok(Err(AdminStatus::IllegalParameter));
         }
-        let mut authority = lock(&self.authority);
-        let answer = self.submit_to(&mut **authority, opcode, arguments)?;
-        Ok(answer.map(|body| [&body[..], &authority.report()].concat()))
+        self.command(|authority| {
+            let answer = authority.submit(opcode, arguments)?;
+            Ok(answer.map(|body| [&body[..], &authority.report()].concat()))
+        })
     }
 
     /// Runs a command whose arguments the driver has checked.
@@ -294,7 +350,13 @@ impl State {
     }
 
     pub(crate) fn take_events(&self) -> Vec<RawEvent> {
-        lock(&self.authority).take_events()
+        let of_card = self.beneath().map(|card| card.take_events()).into_iter().flatten();
+        let mut events: Vec<_> =
+            of_card.filter(|it| matches!(it, RawEvent::Restarted(_))).collect();
+        events.extend(self.authority().take_events());
+        // Whoever is told of a restart must be able to post at once.
+        self.catch_up();
+        events
     }
 
     pub(crate) fn host_counters(&self) -> HostCounters {
@@ -309,6 +371,7 @@ impl State {
             ..HostCounters::default()
         };
         lock(&self.authority).count_commands(&mut counters);
+        counters.recoveries += self.beneath().map_or(0, |card| card.host_counters().recoveries);
         self.nic.count_bus_use(&mut counters);
         counters
     }
@@ -332,11 +395,16 @@ impl State {
 impl Drop for Shared {
     fn drop(&mut self) {
         if self.origin.is_inherited() {
-            return std::mem::forget((Arc::clone(&self.state), self.admission.take()));
+            return std::mem::forget((
+                Arc::clone(&self.state),
+                self.admission.take(),
+                self.warden.take(),
+            ));
         }
         if self.is_view {
             return;
         }
+        self.warden.take().into_iter().for_each(Warden::stop);
         // A broker stays, and repeats the ACKs.
         if !self.is_tenant {
             self.linger();

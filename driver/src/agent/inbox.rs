@@ -218,6 +218,7 @@ impl Agent {
                 Some(Note::NoSuchSend) => {
                     self.take_no_such_send(pending, report.source(), report.match_bits());
                 }
+                Some(Note::NotTaken) => self.take_not_taken(pending, report),
                 Some(Note::NewEpoch) => self.take_new_epoch(pending, report),
             },
             Arrival::Write | Arrival::ReadSource => return None,

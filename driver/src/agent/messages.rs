@@ -52,6 +52,10 @@ pub(super) struct Sending {
     token: u32,
     /// A restart can overtake the end of the step before it.
     asked: Option<Asked>,
+    /// Those of the restart that it last obeyed.
+    resumed_for: u64,
+    /// The receiver has said that it will not ask for it.
+    is_not_taken: bool,
     times_postponed: u32,
 }
 
@@ -59,7 +63,18 @@ impl Sending {
     #[inline]
     pub(super) fn new(peer: Address, work: Work, is_long: bool) -> Self {
         let (phase, word, asked) = (Phase::Queued, None, None);
-        Self { peer, work, is_long, phase, word, token: 0, asked, times_postponed: 0 }
+        Self {
+            peer,
+            work,
+            is_long,
+            phase,
+            word,
+            token: 0,
+            asked,
+            resumed_for: 0,
+            is_not_taken: false,
+            times_postponed: 0,
+        }
     }
 
     fn may_wait(&self, matching: &Matching) -> bool {
@@ -115,6 +130,10 @@ impl Messages {
 
     pub(super) fn need_ticks(&self) -> bool {
         !(self.long.is_empty() && self.postponed.is_empty())
+    }
+
+    pub(super) fn is_in_epoch(&self, peer: &Address, word: Word) -> bool {
+        self.numbering.is_in_epoch(peer, word)
     }
 
     pub(super) fn clear(&mut self) {
@@ -177,9 +196,12 @@ impl Agent {
                 message.times_postponed = message.times_postponed.saturating_add(1);
                 return self.messages.postponed.push(index);
             }
+            Phase::Deferred if message.is_not_taken => {
+                return self.end_message(pending, index, Err(Failure::Aborted));
+            }
             Phase::Queued | Phase::Deferred | Phase::Resuming => {
                 let Some(asked) = message.asked.take() else { return };
-                message.phase = Phase::Resuming;
+                (message.phase, message.resumed_for) = (Phase::Resuming, asked.tokens);
                 resumed(message, asked)
             }
         };
@@ -227,6 +249,14 @@ impl Agent {
                 self.abandon_receiver(pending, index, failure);
             }
             (Phase::Probing, _) => self.enter(pending, index, Phase::Deferred),
+            // The receiver would otherwise learn it only when it next asks.
+            (Phase::Resuming, Err(failure))
+                if failure.suggests_restart() && message.peer.key != 0 =>
+            {
+                let (peer, tokens) = (message.peer, message.resumed_for);
+                self.end_message(pending, index, result);
+                self.send_note(pending, peer, Note::NoSuchSend, tokens);
+            }
             _ => self.end_message(pending, index, result),
         }
     }
@@ -280,6 +310,17 @@ impl Agent {
             let len = report.message_len() as u32;
             message.asked = Some(Asked { tokens, offset: report.token(), len });
         }
+        if message.phase == Phase::Deferred {
+            self.enter(pending, index, Phase::Deferred);
+        }
+    }
+
+    /// A peer has given up one of our long messages.
+    pub(super) fn take_not_taken(&mut self, pending: &mut Pending, note: &Report) {
+        let name = (note.source().place(), (note.match_bits() >> 32) as u32);
+        let Some(&index) = self.messages.long.get(&name) else { return };
+        let message = sending(&mut self.outbound[index]);
+        message.is_not_taken = true;
         if message.phase == Phase::Deferred {
             self.enter(pending, index, Phase::Deferred);
         }

@@ -13,6 +13,7 @@ mod peers;
 mod pressure;
 mod pulls;
 mod report;
+mod resumption;
 mod staging;
 mod steps;
 
@@ -32,6 +33,7 @@ use self::messages::Messages;
 use self::outbound::Outbound;
 use self::peers::Peers;
 use self::pulls::Pulls;
+use self::resumption::HandedBack;
 use self::staging::Staging;
 use self::steps::{Step, Steps};
 use crate::pending::{Pending, QueueId};
@@ -85,6 +87,7 @@ pub(crate) struct Agent {
     peers: Peers,
     staging: Staging,
     remote_counts: Vec<RemoteCount>,
+    handed_back: HandedBack,
     ticks: u64,
     next_tick: Option<Duration>,
 }
@@ -129,10 +132,11 @@ impl Agent {
             outbound: Slab::new(),
             messages: Messages::new(&shared.limits, address.key, seed),
             inbox: inbox.transpose()?,
-            pulls: Pulls::new(&shared.limits, seed),
+            pulls: Pulls::new(&shared.present_limits(), seed),
             peers,
             staging: Staging::new(shared, job),
             remote_counts: remote_counts.collect(),
+            handed_back: HandedBack::default(),
             ticks: 0,
             next_tick: None,
         })
@@ -157,6 +161,12 @@ impl Agent {
 
     pub(crate) fn counts_remote(&self) -> bool {
         !self.remote_counts.is_empty()
+    }
+
+    /// Whether the firmware has counted more than [`attend`](Self::attend) has passed on.
+    pub(crate) fn has_unseen_counts(&self, pending: &Pending) -> bool {
+        let memory = &pending.ring(QueueId::receives_of(self.handle)).memory;
+        self.remote_counts.iter().any(|count| memory.load(count.offset) != count.seen)
     }
 
     pub(crate) fn post(
@@ -213,8 +223,8 @@ impl Agent {
             }
             Step::Overflow(buffer) => return self.end_overflow(pending, buffer, report),
             Step::Pull(slot, step) => return self.end_pull_step(pending, slot, step, report),
-            Step::Note(handle) => {
-                self.peers.end_note(handle);
+            Step::Note(letter) => {
+                self.end_note(pending, *letter, report);
                 self.start_pulls(pending);
             }
         }
@@ -251,8 +261,8 @@ impl Agent {
         self.ticks += 1;
         if self.ticks.is_multiple_of(TICKS_PER_PROBE) {
             self.probe_receivers(pending);
-            self.remind_senders(pending);
         }
+        self.remind_senders(pending, self.ticks.is_multiple_of(TICKS_PER_PROBE));
         self.repeat_postponed(pending);
         self.relieve_senders(pending);
     }

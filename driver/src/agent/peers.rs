@@ -5,13 +5,18 @@ use std::sync::Arc;
 
 use uenic_firmware_iface::queue::Operation;
 
-use super::Agent;
 use super::steps::{Step, Work};
+use super::{Agent, Report};
+use crate::matcher::Word;
 use crate::pending::Pending;
 use crate::shared::{Kind, Shared};
-use crate::{Address, AddressHandle, Error, Result};
+use crate::{Address, AddressHandle, Error, Failure, Result};
 
 pub(super) const MOST_NOTES: usize = 16;
+/// A restart of the firmware makes a note for every peer at once. Beyond this many, they are lost.
+const MOST_WAITING_NOTES: usize = 1 << 14;
+/// How often a note is sent that a restart of either firmware may have lost.
+const NOTE_TRIES: u8 = 4;
 
 /// What one matching endpoint tells another. It travels as a restart that asks for no bytes, at an
 /// offset that says which note it is. If it is lost, a timer does its work later.
@@ -22,14 +27,26 @@ pub(super) enum Note {
     NewEpoch = u32::MAX,
     /// The message that you asked for will not come. It holds the restart's two tokens.
     NoSuchSend = u32::MAX - 1,
+    /// The message that you announced will not be asked for. Its upper half holds the token.
+    NotTaken = u32::MAX - 2,
 }
 
 impl Note {
     pub(super) fn of_restart(offset: u32, len: usize) -> Option<Self> {
-        [Self::NewEpoch, Self::NoSuchSend]
+        [Self::NewEpoch, Self::NoSuchSend, Self::NotTaken]
             .into_iter()
             .find(|&note| note as u32 == offset && len == 0)
     }
+}
+
+/// A note on its way.
+pub(super) struct Letter {
+    to: Address,
+    note: Note,
+    body: u64,
+    tries_left: u8,
+    /// While it is posted.
+    handle: Option<Arc<AddressHandle>>,
 }
 
 /// The address handles that were last used. One that is in use stays, since dropping it would flush
@@ -43,13 +60,22 @@ pub(super) struct Peers {
     handles: VecDeque<Arc<AddressHandle>>,
     capacity: usize,
     notes: usize,
+    waiting_notes: VecDeque<Letter>,
 }
 
 impl Peers {
     pub(super) fn new(device: &Arc<Shared>, job: u32, own: Address) -> Self {
         let capacity = (device.limit(Kind::AddressHandle) / 16).clamp(1, 256);
         let handles = VecDeque::new();
-        Self { device: Arc::clone(device), job, own, handles, capacity, notes: 0 }
+        Self {
+            device: Arc::clone(device),
+            job,
+            own,
+            handles,
+            capacity,
+            notes: 0,
+            waiting_notes: VecDeque::new(),
+        }
     }
 
     pub(super) fn handle_for(&mut self, address: Address) -> Result<Arc<AddressHandle>> {
@@ -85,21 +111,52 @@ impl Peers {
     pub(super) fn has_notes(&self) -> bool {
         self.notes > 0
     }
-
-    pub(super) fn end_note(&mut self, _handle: Arc<AddressHandle>) {
-        self.notes -= 1;
-    }
 }
 
 impl Agent {
     pub(super) fn send_note(&mut self, pending: &mut Pending, to: Address, note: Note, body: u64) {
-        if self.peers.notes < MOST_NOTES
+        if self.peers.waiting_notes.len() < MOST_WAITING_NOTES {
+            let letter = Letter { to, note, body, tries_left: NOTE_TRIES, handle: None };
+            self.peers.waiting_notes.push_back(letter);
+        }
+        self.post_notes(pending);
+    }
+
+    pub(super) fn end_note(&mut self, pending: &mut Pending, mut letter: Letter, report: &Report) {
+        (self.peers.notes, letter.handle) = (self.peers.notes - 1, None);
+        let waiting = &mut self.peers.waiting_notes;
+        if letter.tries_left > 0 && report.result.is_err_and(Failure::suggests_restart) {
+            waiting.push_back(letter);
+        } else if report.result.is_err_and(Failure::means_peer_is_lost) {
+            // Or each would wait out the deadline in turn.
+            waiting.retain(|other| other.to != letter.to);
+        }
+        self.post_notes(pending);
+    }
+
+    fn post_notes(&mut self, pending: &mut Pending) {
+        while self.peers.notes < MOST_NOTES
             && !self.is_closing
-            && let Ok(handle) = self.peers.handle_for(to)
+            && let Some(mut letter) = self.peers.waiting_notes.pop_front()
         {
+            // Late, it would take the receiver back to an epoch that has ended.
+            let start = Word(letter.body as u32);
+            if letter.note == Note::NewEpoch && !self.messages.is_in_epoch(&letter.to, start) {
+                continue;
+            }
+            let handle = match self.peers.handle_for(letter.to) {
+                Ok(handle) => handle,
+                // One that is outstanding will give its handle back.
+                Err(Error::Full { .. }) if self.peers.has_notes() => {
+                    return self.peers.waiting_notes.push_front(letter);
+                }
+                Err(_) => continue,
+            };
+            let offset = (letter.note as u32).into();
+            let work = Work::new(Operation::Restart, handle.handle).at(letter.body, offset);
+            (letter.handle, letter.tries_left) = (Some(handle), letter.tries_left - 1);
             self.peers.notes += 1;
-            let work = Work::new(Operation::Restart, handle.handle).at(body, (note as u32).into());
-            self.steps.post(pending, Step::Note(handle), work);
+            self.steps.post(pending, Step::Note(Box::new(letter)), work);
         }
     }
 }

@@ -8,6 +8,7 @@ use uenic_firmware_iface::admin::Limits;
 use uenic_firmware_iface::queue::Operation;
 
 use super::job::Job;
+use super::peers::Note;
 use super::steps::{Step, Work};
 use super::{Agent, Report};
 use crate::pending::Pending;
@@ -82,6 +83,8 @@ struct Active {
     /// By `PullStep`.
     is_outstanding: [bool; 3],
     has_asked: bool,
+    /// A restart of either firmware may have lost the question, so it is not left for the next round.
+    must_ask_soon: bool,
     /// Why the reservation is being given up.
     failure: Option<Failure>,
 }
@@ -127,6 +130,11 @@ impl Pulls {
 
     pub(super) fn any(&self) -> bool {
         self.active > 0
+    }
+
+    /// Whether the reservation of this slot is still wanted.
+    pub(super) fn awaits_resume(&self, slot: usize) -> bool {
+        self.slots[slot].as_ref().is_some_and(|active| active.awaits_resume())
     }
 
     pub(super) fn drain(&mut self) -> impl Iterator<Item = Job> {
@@ -179,10 +187,22 @@ impl Agent {
                 Err(Error::Full { .. }) if self.pulls.any() || self.peers.has_notes() => {
                     return self.pulls.waiting.push_front(pull);
                 }
-                Err(_) => {
-                    pull.job.into_iter().for_each(|job| job.fail(pending, Failure::NoResources))
-                }
+                Err(_) => self.drop_pull(pending, pull, Failure::NoResources),
             }
+        }
+    }
+
+    fn drop_pull(&mut self, pending: &mut Pending, pull: Pull, failure: Failure) {
+        pull.job.into_iter().for_each(|job| job.fail(pending, failure));
+        if let Rest::Deferred(token) = pull.rest {
+            self.release_sender(pending, pull.envelope.source, token, failure);
+        }
+    }
+
+    /// A sender that is still there would otherwise keep its message for ever.
+    fn release_sender(&mut self, pending: &mut Pending, to: Address, token: u32, why: Failure) {
+        if to.key != 0 && why != Failure::EndpointGone {
+            self.send_note(pending, to, Note::NotTaken, u64::from(token) << 32);
         }
     }
 
@@ -231,6 +251,7 @@ impl Agent {
             tokens,
             is_outstanding,
             has_asked: false,
+            must_ask_soon: false,
             failure: None,
         };
         self.pulls.slots[slot] = Some(Box::new(active));
@@ -253,12 +274,17 @@ impl Agent {
             work = work.turned(Operation::Restart).at(tokens, 0);
             work.extension.message_bytes = (active.pull.len as u32).into();
         }
-        active.is_outstanding[PullStep::Ask as usize] = true;
+        (active.is_outstanding[PullStep::Ask as usize], active.must_ask_soon) = (true, false);
         self.steps.post(pending, Step::Pull(slot, PullStep::Ask), work);
     }
 
-    pub(super) fn remind_senders(&mut self, pending: &mut Pending) {
-        (0..self.pulls.slots.len()).for_each(|slot| self.ask(pending, slot));
+    /// Asks every sender again, or only those that may not have heard.
+    pub(super) fn remind_senders(&mut self, pending: &mut Pending, is_for_all: bool) {
+        for slot in 0..self.pulls.slots.len() {
+            if self.pulls.slots[slot].as_ref().is_some_and(|it| is_for_all || it.must_ask_soon) {
+                self.ask(pending, slot);
+            }
+        }
     }
 
     /// The sender says that it does not have the message.
@@ -322,7 +348,8 @@ impl Agent {
             }
             (PullStep::Ask, Ok(())) => active.has_asked = true,
             // It is asked again later.
-            (PullStep::Ask, Err(_)) | (PullStep::Unreserve, _) => {}
+            (PullStep::Ask, Err(failure)) => active.must_ask_soon = failure.suggests_restart(),
+            (PullStep::Unreserve, _) => {}
         }
         if is_idle {
             self.pulls.slots[slot] = None;
@@ -334,10 +361,15 @@ impl Agent {
 
     fn abandon_sender(&mut self, pending: &mut Pending, sender: Address, failure: Failure) {
         let is_lost = |pull: &Pull| pull.envelope.source == sender;
+        let active = self.pulls.slots.iter().flatten();
+        let awaited = active.filter(|active| active.awaits_resume() && is_lost(&active.pull));
+        for tokens in awaited.filter_map(|active| active.tokens).collect::<Vec<_>>() {
+            self.release_sender(pending, sender, (tokens >> 32) as u32, failure);
+        }
         self.give_up_pulls(pending, failure, |active| is_lost(&active.pull));
         let (lost, kept) = self.pulls.waiting.drain(..).partition::<VecDeque<_>, _>(is_lost);
         self.pulls.waiting = kept;
-        lost.into_iter().filter_map(|pull| pull.job).for_each(|job| job.fail(pending, failure));
+        lost.into_iter().for_each(|pull| self.drop_pull(pending, pull, failure));
     }
 }
 

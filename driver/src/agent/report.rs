@@ -24,6 +24,12 @@ impl<'a> Report<'a> {
         Some(Self { arrival, result, control, entry })
     }
 
+    /// For a step that no firmware will end. `entry` is all zeros.
+    pub(super) fn of_interruption(entry: &'a CompletionEntry) -> Self {
+        let (arrival, result) = (Arrival::Plain, Err(Failure::Interrupted));
+        Self { arrival, result, control: CompletionControl(0), entry }
+    }
+
     pub(crate) fn is_notice(&self) -> bool {
         self.control.is_notice()
     }

@@ -1,17 +1,16 @@
 //! The descriptors that an agent has posted, and what each is for.
 
-use std::sync::Arc;
-
 use slab::Slab;
 use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::queue::{Descriptor, Extension, Operation};
 use zerocopy::FromZeros;
 
 use super::job::Job;
+use super::peers::Letter;
 use super::pulls::PullStep;
+use crate::Buffer;
 use crate::pending::{AGENTS_REQUEST, Pending, QueueId};
 use crate::shared::{Kind, Shared};
-use crate::{AddressHandle, Buffer};
 
 // A request number holds, from the top: `AGENTS_REQUEST`, the endpoint's slot, a count that tells
 // a repeated completion from the index's next use, and the step's index.
@@ -35,10 +34,10 @@ pub(super) enum Step {
     Overflow(Buffer),
     /// Of the pull in this slot.
     Pull(usize, PullStep),
-    Note(Arc<AddressHandle>),
+    Note(Box<Letter>),
 }
 
-/// A descriptor and its extension, but for the request number.
+/// A descriptor and its extension. It gets its request number as it is posted.
 #[derive(Clone, Copy)]
 pub(super) struct Work {
     pub(super) descriptor: Descriptor,
@@ -86,12 +85,32 @@ impl Work {
         self.descriptor.operation = operation as u8;
         self
     }
+
+    #[inline]
+    pub(super) fn is(&self, operation: Operation) -> bool {
+        self.descriptor.operation == operation as u8
+    }
+
+    #[inline]
+    pub(super) fn request(&self) -> u32 {
+        self.descriptor.request.get()
+    }
+
+    #[inline]
+    pub(super) fn needed_extension(&self) -> Option<Extension> {
+        (!self.is(Operation::Receive) && !self.is(Operation::Send)).then_some(self.extension)
+    }
+}
+
+/// A step as it was posted, with its request number, so that it can be posted again.
+pub(super) struct Posted {
+    pub(super) step: Step,
+    pub(super) work: Work,
 }
 
 pub(super) struct Steps {
     endpoint: Handle,
-    /// With its request number.
-    outstanding: Slab<(u32, Step)>,
+    outstanding: Slab<Posted>,
     posted: u32,
     count_bits: u32,
 }
@@ -103,27 +122,40 @@ impl Steps {
 
     /// The caller has seen to it that the rings have room.
     #[inline]
-    pub(super) fn post(&mut self, pending: &mut Pending, step: Step, work: Work) {
+    pub(super) fn post(&mut self, pending: &mut Pending, step: Step, mut work: Work) {
         self.posted = (self.posted + 1) & ((1 << self.count_bits) - 1);
         let owner = u32::from(self.endpoint.index()) << self.count_bits | self.posted;
         let request = AGENTS_REQUEST | owner << INDEX_BITS | self.outstanding.vacant_key() as u32;
-        self.outstanding.insert((request, step));
-        let (queue, extension) = match Operation::from_code(work.descriptor.operation) {
-            Some(Operation::Receive) => (QueueId::receives_of(self.endpoint), None),
-            Some(Operation::Send) => (QueueId::sends_of(self.endpoint), None),
-            _ => (QueueId::sends_of(self.endpoint), Some(work.extension)),
+        work.descriptor.request = request.into();
+        self.outstanding.insert(Posted { step, work });
+        let queue = if work.is(Operation::Receive) {
+            QueueId::receives_of(self.endpoint)
+        } else {
+            QueueId::sends_of(self.endpoint)
         };
-        pending.push(queue, extension, Descriptor { request: request.into(), ..work.descriptor });
+        pending.push(queue, work.needed_extension(), work.descriptor);
+    }
+
+    #[inline]
+    pub(super) fn has(&self, request: u32) -> bool {
+        self.outstanding.get(index_of(request)).is_some_and(|it| it.work.request() == request)
     }
 
     #[inline]
     pub(super) fn take(&mut self, request: u32) -> Option<Step> {
-        let index = request as usize % (1 << INDEX_BITS);
-        let is_outstanding = self.outstanding.get(index)?.0 == request;
-        is_outstanding.then(|| self.outstanding.remove(index).1)
+        self.has(request).then(|| self.outstanding.remove(index_of(request)).step)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Posted> {
+        self.outstanding.iter().map(|(_, posted)| posted)
     }
 
     pub(super) fn drain(&mut self) -> impl Iterator<Item = Step> {
-        self.outstanding.drain().map(|(_, step)| step)
+        self.outstanding.drain().map(|posted| posted.step)
     }
+}
+
+#[inline]
+fn index_of(request: u32) -> usize {
+    request as usize % (1 << INDEX_BITS)
 }

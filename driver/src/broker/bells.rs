@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use memmap2::MmapRaw;
 use uenic_firmware_iface::Doorbell;
 
+use crate::recovery::Restart;
 use crate::{Error, Result, memfd};
 
 const WORDS: usize = Doorbell::COUNT / u64::BITS as usize;
@@ -51,6 +52,8 @@ struct Layout {
     rung: [AtomicU64; WORDS],
     is_watched: AtomicU32,
     heartbeat: AtomicU32,
+    restarts: AtomicU32,
+    recoveries: AtomicU32,
 }
 
 /// The tenant can write all of it, so the broker believes none.
@@ -96,6 +99,21 @@ impl BellPage {
 
     pub(super) fn beat(&self) {
         self.layout().heartbeat.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn note_restart(&self, restart: Restart) {
+        self.layout().recoveries.fetch_add((restart != Restart::Update).into(), SeqCst);
+        self.layout().restarts.fetch_add(1, SeqCst);
+    }
+
+    /// How often the device has had a fresh firmware since the tenant joined.
+    pub(super) fn restarts(&self) -> u32 {
+        self.layout().restarts.load(SeqCst)
+    }
+
+    /// How many of those restarts came of a failure.
+    pub(super) fn recoveries(&self) -> u32 {
+        self.layout().recoveries.load(SeqCst)
     }
 
     pub(super) fn heartbeat(&self) -> u32 {

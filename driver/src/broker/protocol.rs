@@ -13,7 +13,7 @@ use crate::policy::{Order, OverLimit};
 use crate::{Error, Info, Port, Table};
 
 /// Rises with any change here, or to a command's layout.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 pub(super) const MAX_REQUEST_BYTES: usize = 4 << 10;
 pub(super) const MAX_ORDER_BYTES: usize = 4 << 20;
 pub(super) const MAX_REPLY_BYTES: usize = 32 << 20;
@@ -66,6 +66,14 @@ pub(super) enum Request {
     Command {
         opcode: u8,
     },
+    /// Like `Command`, for one that resumes a parked object. The value is null if the firmware that
+    /// came with so many restarts has gone.
+    Resume {
+        restarts: u32,
+        opcode: u8,
+    },
+    /// What waits on this completion queue. The value is null, or a [`Parked`](crate::recovery::Parked).
+    Parked([u8; 4]),
     /// The value is a list of [`RawEvent`](crate::event::RawEvent)s.
     Events,
 }

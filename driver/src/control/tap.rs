@@ -24,6 +24,10 @@ pub(super) struct TapRing {
     written: u32,
     /// How it stood when it was stopped.
     end: Option<TapProgress>,
+    /// The device's, when the firmware started on the ring. Each starts at the first slot.
+    restarts: u32,
+    /// By earlier firmware, and by this one.
+    dropped: (u32, u32),
     memory: RingMemory,
     device: Arc<Shared>,
 }
@@ -46,6 +50,7 @@ impl TapRing {
         let device = Arc::clone(&device.shared);
         let memory = RingMemory::new(&device.nic, ring_bytes as usize)?;
         let (address, slots) = (memory.iova().into(), 1 << slots_log2);
+        let restarts = device.restarts();
         match device.ask(&StartTap { address, slot_bytes: slot_bytes.into(), slots_log2, tap })? {
             Ok(_) => {
                 let slot_bytes = slot_bytes.into();
@@ -56,6 +61,8 @@ impl TapRing {
                     consumed: 0,
                     written: 0,
                     end: None,
+                    restarts,
+                    dropped: (0, 0),
                     memory,
                     device,
                 })
@@ -79,8 +86,9 @@ impl TapRing {
 
     /// Copies out the oldest records, whose slots the next call gives back to the firmware.
     pub(super) fn drain(&mut self) -> Result<(Progress, Vec<u8>)> {
-        let poll = PollTap { consumed: self.consumed.into(), tap: self.tap, reserved: [0; 3] };
-        let progress = self.end.map_or_else(|| self.ask(&poll), Ok)?;
+        let tap = self.tap;
+        let poll = |consumed: u32| PollTap { consumed: consumed.into(), tap, reserved: [0; 3] };
+        let progress = self.end.map_or_else(|| self.ask(poll), Ok)?;
         let waiting = progress.written.get().wrapping_sub(self.consumed);
         if waiting > self.slots {
             return Err(Error::Unsupported(format!(
@@ -95,20 +103,34 @@ impl TapRing {
             self.memory.copy_out((self.consumed % self.slots) as usize * self.slot_bytes, record);
             self.consumed = self.consumed.wrapping_add(1);
         }
-        Ok((Progress { dropped: progress.dropped.get(), now_ns: progress.now_ns.get() }, records))
+        self.dropped.1 = progress.dropped.get();
+        let dropped = self.dropped.0.wrapping_add(self.dropped.1);
+        Ok((Progress { dropped, now_ns: progress.now_ns.get() }, records))
     }
 
     /// Afterwards the firmware no longer touches the ring: it said so, or it has been stopped.
     pub(super) fn stop(&mut self) -> Result<()> {
         if self.end.is_none() {
-            let end = self.ask(&StopTap { tap: self.tap, reserved: [0; 3] });
+            let stop = StopTap { tap: self.tap, reserved: [0; 3] };
+            let end = self.ask(|_| stop);
             self.end = Some(end.map_err(|error| self.device.fail(error.to_string()))?);
         }
         Ok(())
     }
 
-    fn ask<C: Command>(&self, command: &C) -> Result<TapProgress> {
-        let body = self.device.ask(command)?.map_err(refused::<C>)?;
+    /// `command` is given the count of records consumed.
+    fn ask<C: Command>(&mut self, command: impl Fn(u32) -> C) -> Result<TapProgress> {
+        let body = loop {
+            match self.device.ask_since(self.restarts, &command(self.consumed))? {
+                Some(answer) => break answer.map_err(refused::<C>)?,
+                None => {
+                    let unread = self.written.wrapping_sub(self.consumed);
+                    let dropped = self.dropped.0.wrapping_add(self.dropped.1).wrapping_add(unread);
+                    (self.restarts, self.dropped) = (self.device.restarts(), (dropped, 0));
+                    (self.consumed, self.written) = (0, 0);
+                }
+            }
+        };
         Ok(TapProgress::read_from_prefix(&body).expect("the progress fits in a reply").0)
     }
 }

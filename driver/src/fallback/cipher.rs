@@ -124,13 +124,6 @@ impl<W: Wire> security::Cipher for Engine<W> {
         self.with_domains(|domains| domains.lease(first));
     }
 
-    fn has_keys(&self, job: Option<u32>) -> bool {
-        let has_keys = |domains: &mut Domains| {
-            job.map_or(!domains.is_empty(), |job| domains.number_of(job) != 0)
-        };
-        self.with_domains(has_keys).unwrap_or(false)
-    }
-
     fn set(&self, job: u32, keys: &KeySet) -> Result<(), Full> {
         self.with_domains(|domains| domains.set(job, keys)).unwrap_or(Ok(()))
     }

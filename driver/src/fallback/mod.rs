@@ -115,6 +115,8 @@ trait Uplink: Send + Sync + 'static {
         Vec::new()
     }
 
+    fn note_parameters(&self) {}
+
     fn port(&self) -> Result<Port>;
 
     fn set_port(&self, port: &Port) -> Result<()>;

@@ -216,6 +216,10 @@ impl Uplink for Card {
         self.0.nic.hindrances()
     }
 
+    fn note_parameters(&self) {
+        self.0.nic.note_parameters();
+    }
+
     fn port(&self) -> Result<Port> {
         self.0.nic.port()
     }

@@ -132,6 +132,10 @@ impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
         self.uplink.registers()
     }
 
+    fn note_parameters(&self) {
+        self.uplink.note_parameters();
+    }
+
     fn cipher(&self) -> Option<&dyn Cipher> {
         Some(&*self.engine)
     }

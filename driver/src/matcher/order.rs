@@ -100,6 +100,12 @@ impl Numbering {
         Some(Word(word.0 | if leads { LEADS } else { 0 }))
     }
 
+    /// Whether messages to `peer` are still numbered in the word's epoch.
+    pub(crate) fn is_in_epoch(&self, peer: &Address, word: Word) -> bool {
+        let stream = self.streams.get(&(peer.place(), peer.key));
+        stream.is_some_and(|stream| stream.next.epoch() == word.epoch())
+    }
+
     /// The message has reached the peer, or has failed. Returns the start of a new epoch if the
     /// peer may be holding later messages, and should be told.
     pub(crate) fn settle(&mut self, peer: &Address, word: Word, has_arrived: bool) -> Option<Word> {

@@ -1,14 +1,14 @@
 //! A card, driven through its registers.
 
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use memmap2::MmapRaw;
 use tock_registers::interfaces::{Readable, Writeable};
 use uenic_firmware_iface::{self as iface, Doorbell};
 use uenic_regs::control::STATUS;
-use uenic_regs::{Bus, Registers, boot, control, doorbell, identity};
+use uenic_regs::{Bus, Registers, boot, control, doorbell, identity, param};
 
 use super::Nic;
 use crate::clock::Clock;
@@ -18,7 +18,7 @@ use crate::memfd::SharedPages;
 use crate::pci::Function;
 use crate::security::Cipher;
 use crate::status::{self, Trouble};
-use crate::{HostCounters, Port, Result};
+use crate::{HostCounters, Port, Result, lock};
 
 pub(crate) struct Card {
     function: Box<dyn Function>,
@@ -27,10 +27,21 @@ pub(crate) struct Card {
     is_reused: bool,
     /// `boot.CAUSE.COUNT` when the firmware became ready.
     reboots: AtomicU32,
+    /// What the firmware was told, or zero. A reset clears the register.
+    admin_iova: AtomicU64,
+    settings: Mutex<Settings>,
     pinned_bytes: AtomicU64,
     register_reads: AtomicU64,
     doorbell_writes: AtomicU64,
     arm_writes: AtomicU64,
+}
+
+/// What the device counts on, and the card forgets if it loses power.
+#[derive(Default)]
+struct Settings {
+    port: Option<Port>,
+    /// Each register's offset and value.
+    parameters: Vec<(u32, u32)>,
 }
 
 impl Bus for Card {
@@ -52,6 +63,8 @@ impl Card {
             function,
             is_reused: false,
             reboots: AtomicU32::new(0),
+            admin_iova: AtomicU64::new(0),
+            settings: Mutex::default(),
             pinned_bytes: AtomicU64::new(0),
             register_reads: AtomicU64::new(0),
             doorbell_writes: AtomicU64::new(0),
@@ -103,6 +116,7 @@ impl Card {
 
     /// Resets the card, and waits until its DMA has ended.
     pub(crate) fn reset(&self) -> Result<(), Trouble> {
+        self.admin_iova.store(0, Relaxed);
         self.regs().control().reset().write(control::RESET::REQUEST::SET);
         status::await_reset(self, &*self.clock).map(drop)
     }
@@ -129,6 +143,23 @@ impl Card {
     pub(crate) fn restart(&self) -> Result<(), Trouble> {
         self.reset()?;
         self.await_firmware()
+    }
+
+    fn has_forgotten_us(&self) -> bool {
+        let admin = self.regs().admin();
+        self.admin_iova.load(Relaxed) != 0
+            && admin.address_high().get() == 0
+            && admin.address_low().get() == 0
+    }
+
+    fn restore_settings(&self) -> Result<()> {
+        let settings = lock(&self.settings);
+        let Some(port) = &settings.port else { return Ok(()) };
+        if self.port()?.register_values()? != port.register_values()? {
+            crate::port::write(self, port)?;
+        }
+        settings.parameters.iter().for_each(|&(offset, value)| self.write32(offset, value));
+        Ok(())
     }
 }
 
@@ -171,8 +202,11 @@ impl Nic for Card {
     }
 
     fn start(&self, admin_iova: u64) {
+        let mut settings = lock(&self.settings);
+        settings.port = settings.port.take().or_else(|| self.port().ok());
         self.regs().admin().address_low().set(admin_iova as u32);
         self.regs().admin().address_high().set((admin_iova >> 32) as u32);
+        self.admin_iova.store(admin_iova, Relaxed);
     }
 
     fn ring(&self, bell: Doorbell) {
@@ -197,12 +231,30 @@ impl Nic for Card {
             format!("the card has rebooted, because {reason}")
         } else if status.is_set(STATUS::STOPPED) {
             status::why_stopped(self).cause
-        } else if !status.is_set(STATUS::READY) {
+        } else if !status.is_set(STATUS::READY) || self.has_forgotten_us() {
             "the card's firmware has stopped: the card was reset, or lost power".into()
         } else {
             return Ok(());
         };
         Err(cause + " (see `uenic health`)")
+    }
+
+    fn can_restart(&self) -> bool {
+        !self.is_reused
+    }
+
+    fn restart(&self) -> Result<(), String> {
+        Card::restart(self).map_err(|trouble| trouble.cause)?;
+        self.restore_settings().map_err(|error| error.to_string())
+    }
+
+    fn note_parameters(&self) {
+        let offsets =
+            (param::WINDOW_OFFSET..=param::BASE_ROUND_TRIP_OFFSET).step_by(size_of::<u32>());
+        let parameters = offsets.map(|offset| (offset, self.read32(offset))).collect();
+        if status::read(self).is_ok() {
+            lock(&self.settings).parameters = parameters;
+        }
     }
 
     fn stop(&self) {
@@ -229,7 +281,9 @@ impl Nic for Card {
     }
 
     fn set_port(&self, settings: &Port) -> Result<()> {
-        crate::port::write(self, settings)
+        crate::port::write(self, settings)?;
+        lock(&self.settings).port = Some(settings.clone());
+        Ok(())
     }
 
     fn count_bus_use(&self, counters: &mut HostCounters) {

@@ -78,6 +78,29 @@ pub(crate) trait Nic: Send + Sync {
         true
     }
 
+    /// Whether a firmware that has failed is restarted, and given the device's objects again.
+    fn can_restart(&self) -> bool {
+        false
+    }
+
+    /// Ends the firmware and all its DMA, and returns once a fresh one is ready for an admin queue.
+    fn restart(&self) -> Result<(), String> {
+        Err("its firmware cannot be restarted".into())
+    }
+
+    /// Like [`restart`](Self::restart), but the fresh firmware runs on the host, because of `why`.
+    fn fall_back(&self, _why: &str) -> Result<(), String> {
+        Err("its transport cannot move to the host".into())
+    }
+
+    /// The firmware has been given the parameters that a card's registers now hold.
+    fn note_parameters(&self) {}
+
+    /// How often a broker has given the device a fresh firmware.
+    fn relayed_restarts(&self) -> Option<u32> {
+        None
+    }
+
     /// Ends all access to host memory, for good.
     fn stop(&self);
 

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use uenic_regs::tss::{COMMAND, STATUS};
-use uenic_regs::{Bus, Readable, Registers, Writeable, tss_jobs, tss_keys};
+use uenic_regs::{Bus, Readable, Registers, Writeable, tss_keys};
 use uenic_tss::{Full, KEY_BYTES, KeySet};
 
 use super::Cipher;
@@ -26,12 +26,6 @@ impl Cipher for Card {
         let (tss, _alone) = (Registers::new(self).tss(), lock(&STAGING));
         tss.lease_low().set(first as u32);
         tss.lease_high().set((first >> u32::BITS) as u32);
-    }
-
-    fn has_keys(&self, job: Option<u32>) -> bool {
-        let words = (0..self.capacity().min(tss_jobs::BYTES / 4))
-            .map(|slot| self.read32(tss_jobs::OFFSET + 4 * slot));
-        words.filter_map(|word| word.checked_sub(1)).any(|keyed| job.is_none_or(|job| job == keyed))
     }
 
     fn set(&self, job: u32, set: &KeySet) -> Result<(), Full> {

@@ -20,10 +20,10 @@ struct Ledger {
     first_unused: u64,
 }
 
-/// The first number of a new lease.
-pub(super) fn take_lease(ledger: Option<&Path>) -> Result<u64> {
+/// The first number of a new lease, which is at least `least`.
+pub(super) fn take_lease(ledger: Option<&Path>, least: u64) -> Result<u64> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let now_ns = u64::try_from(now.as_nanos()).unwrap_or(u64::MAX);
+    let now_ns = u64::try_from(now.as_nanos()).unwrap_or(u64::MAX).max(least);
     ledger.map_or(Ok(now_ns), |path| record_lease(path, now_ns))
 }
 

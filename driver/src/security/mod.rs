@@ -1,11 +1,13 @@
 //! Gives a job's keys to a device's datapath. They pass neither the firmware nor DMA memory.
 
 mod card;
+mod keyring;
 mod keys;
 mod ledger;
 
 use std::path::Path;
 
+pub(crate) use keyring::Keyring;
 pub use keys::JobKeys;
 use uenic_firmware::wire::data_overhead_bytes;
 use uenic_firmware::wire::tss::GROWTH_BYTES;
@@ -23,9 +25,6 @@ pub(crate) trait Cipher {
     fn has_counts(&self) -> bool;
 
     fn lease(&self, first: u64);
-
-    /// Whether `job` has keys; with `None`, whether any has.
-    fn has_keys(&self, job: Option<u32>) -> bool;
 
     fn set(&self, job: u32, keys: &KeySet) -> Result<(), Full>;
 }
@@ -48,7 +47,8 @@ impl Device {
     /// ```
     pub fn set_keys(&self, keys: &JobKeys) -> Result<()> {
         let objects = self.shared.in_use(Kind::Endpoint) + self.shared.in_use(Kind::AddressHandle);
-        if objects > 0 && !self.cipher()?.has_keys(Some(self.job())) {
+        self.cipher()?;
+        if objects > 0 && !self.has_keys(Some(self.job())) {
             return Err(Error::InvalidArgument(
                 "a job gets its first keys before it has an endpoint or an address handle; drop those first".into(),
             ));
@@ -70,33 +70,37 @@ impl Device {
             )));
         }
         check_mtu(&self.port()?, self.info().payload_mtu)?;
-        if !cipher.has_counts() {
-            cipher.lease(ledger::take_lease(ledger)?);
-        }
-        let outcome = cipher.set(job, &keys.0);
+        let capacity = cipher.capacity();
+        let outcome = self.with_keys(|ring, cipher| ring.set(cipher, job, &keys.0, ledger));
+        let outcome = outcome.unwrap_or(Ok(Err(Full)))?;
         self.shared.check();
         self.shared.healthy()?;
         outcome.map_err(|Full| Error::InUse {
             device: self.info().name,
-            cause: format!("all of its {} secure domains are in use", cipher.capacity()),
+            cause: format!("all of its {capacity} secure domains are in use"),
             remedy: "destroy a job that has keys first".into(),
         })
     }
 
     /// For a job whose objects have gone.
     pub(crate) fn remove_job_keys(&self, job: u32) {
-        if let Some(cipher) = self.shared.nic.cipher() {
-            // Ending a domain needs no room.
-            let _ = cipher.set(job, &KeySet::default());
-        }
+        self.with_keys(|ring, cipher| ring.remove(cipher, job));
     }
 
     /// Whether keyed jobs could go on with these settings.
     pub(crate) fn check_mtu_for_keys(&self, port: &Port, payload_mtu: usize) -> Result<()> {
-        match self.shared.nic.cipher() {
-            Some(cipher) if cipher.has_keys(None) => check_mtu(port, payload_mtu),
-            _ => Ok(()),
-        }
+        if self.has_keys(None) { check_mtu(port, payload_mtu) } else { Ok(()) }
+    }
+
+    /// Whether `job` has keys; with `None`, whether any has.
+    fn has_keys(&self, job: Option<u32>) -> bool {
+        self.shared.authority().ownership().is_some_and(|owner| owner.keys.has_keys(job))
+    }
+
+    /// No recovery runs meanwhile, so the ring and the datapath stay alike.
+    fn with_keys<T>(&self, act: impl FnOnce(&mut Keyring, &dyn Cipher) -> T) -> Option<T> {
+        let mut authority = self.shared.authority();
+        Some(act(&mut authority.ownership()?.keys, self.shared.nic.cipher()?))
     }
 
     fn cipher(&self) -> Result<&dyn Cipher> {

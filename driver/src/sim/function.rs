@@ -180,6 +180,10 @@ impl Clock for CardClock {
         }
     }
 
+    fn is_virtual(&self) -> bool {
+        matches!(self.fabric.mode(), Mode::Stepped(_))
+    }
+
     fn adopt(&self, task: Weak<dyn HostTask>) -> bool {
         let Mode::Stepped(stepped) = self.fabric.mode() else { return false };
         stepped.adopt(task);

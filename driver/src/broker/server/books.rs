@@ -11,7 +11,7 @@ use uenic_firmware::wire::ses::MAX_PID_OR_INDEX;
 use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::DestroyProcess;
 
-use super::commands::{Outcome, Vetting};
+use super::commands::Vetting;
 use super::enforcement::Enforcer;
 use super::folder::{FileId, Folder};
 use super::relay::Relay;
@@ -321,12 +321,13 @@ impl Books {
         Ok(())
     }
 
-    pub(super) fn command(&mut self, id: TenantId, opcode: u8, arguments: &[u8]) -> Outcome {
+    /// For one of the tenant's commands.
+    pub(super) fn vetting(&mut self, id: TenantId) -> Result<Vetting<'_>> {
         let device = Arc::clone(&self.tenants.device);
         let tenancy = self.tenants.get(id)?;
         // A command must find the earlier posts taken.
         tenancy.line.pass_doorbells(&*device.nic);
         let has_partitions = *self.policy.partitions() != Partitions::Open;
-        Vetting { device: &device, tenancy, has_partitions }.run(opcode, arguments)
+        Ok(Vetting { device, tenancy, has_partitions })
     }
 }

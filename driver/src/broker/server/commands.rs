@@ -1,6 +1,8 @@
 //! Vets a tenant's admin commands. The firmware gets a copy, with the job and process filled in,
 //! that names only the tenant's own handles and memory. A command that is not listed is refused.
 
+use std::sync::Arc;
+
 use uenic_firmware_iface::admin::{
     self, AdminStatus, BODY_BYTES, Command, CreateAddressHandle, CreateCompletionQueue,
     CreateEndpoint, EndpointFlags, Opcode, QueryJob, ReadTable, RegisterRegion, Service,
@@ -13,9 +15,11 @@ use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::tenancy::{Object, Tenancy};
+use crate::admin::Answer;
 use crate::authority::Kind;
 use crate::broker::not_for_tenants;
 use crate::completion_queue::vector_of;
+use crate::recovery::Parked;
 use crate::shared::Shared;
 use crate::{Error, Result};
 
@@ -41,7 +45,7 @@ fn queue_bytes<Entry>(depth_log2: u8) -> Result<u64> {
 }
 
 pub(super) struct Vetting<'a> {
-    pub(super) device: &'a Shared,
+    pub(super) device: Arc<Shared>,
     pub(super) tenancy: &'a mut Tenancy,
     pub(super) has_partitions: bool,
 }
@@ -88,6 +92,32 @@ impl Vetting<'_> {
             Opcode::ReadCounters => self.read_counters(),
             Opcode::ReadTable => self.read_table(read(bytes)?),
             _ => refuse(&format!("run the command {opcode:?}")),
+        }
+    }
+
+    pub(super) fn parked(&self, queue: Handle) -> Result<Option<Parked>> {
+        self.tenancy.check_handle(Kind::CompletionQueue, queue, true)?;
+        self.device.parked(queue)
+    }
+
+    /// Any index will do: it leads only into the tenant's own rings.
+    pub(super) fn resume(&self, restarts: u32, opcode: u8, bytes: &[u8]) -> Result<Option<Answer>> {
+        let is_own = |kind, handle| self.tenancy.check_handle(kind, handle, true).is_ok();
+        match Opcode::from_code(opcode) {
+            Some(Opcode::ResumeCompletionQueue)
+                if let command = read::<admin::ResumeCompletionQueue>(bytes)?
+                    && is_own(Kind::CompletionQueue, command.handle) =>
+            {
+                self.device.ask_since(restarts, &command)
+            }
+            Some(Opcode::ResumeEndpoint)
+                if let command = read::<admin::ResumeEndpoint>(bytes)?
+                    && is_own(Kind::Endpoint, command.handle) =>
+            {
+                self.device.ask_since(restarts, &command)
+            }
+            // Another of its threads may have just destroyed the object.
+            _ => Ok(Some(Err(AdminStatus::IllegalParameter))),
         }
     }
 

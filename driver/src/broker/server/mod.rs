@@ -18,6 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use nix::sys::signal::SigSet;
 use parking_lot::FairMutex;
@@ -31,9 +32,11 @@ use self::relay::Relay;
 use super::BrokerName;
 use crate::control::{Place, Server};
 use crate::policy::Settings;
-use crate::shared::WATCH_PERIOD;
+use crate::recovery::WATCH_PERIOD;
 use crate::signal::{self, Signal};
 use crate::{Device, Error, Result};
+
+const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 
 /// Holds a device, and shares it among tenants until it is dropped.
 ///
@@ -135,7 +138,7 @@ impl Core {
     /// Passes the device's events on, and keeps the books and the device in step.
     fn watch_over(&self, interrupts: &Signal) {
         let (device, clock) = (&self.device.shared, self.device.shared.nic.clock());
-        let mut next_review = clock.now() + WATCH_PERIOD;
+        let mut next_review = clock.now() + REVIEW_PERIOD;
         while !self.is_stopping.load(SeqCst) {
             interrupts.clear();
             let events = device.take_events();
@@ -148,9 +151,9 @@ impl Core {
             }
             if clock.now() >= next_review {
                 self.books.lock().review();
-                next_review = clock.now() + WATCH_PERIOD;
+                next_review = clock.now() + REVIEW_PERIOD;
             }
-            clock.sleep(&[interrupts.as_fd(), self.stop.as_fd()], next_review);
+            clock.sleep(&[interrupts.as_fd(), self.stop.as_fd()], clock.now() + WATCH_PERIOD);
         }
     }
 }

@@ -21,6 +21,7 @@ use crate::broker::bells::{BellPage, BellSet};
 use crate::completion_queue::vector_of;
 use crate::memfd::SharedPages;
 use crate::nic::Nic;
+use crate::recovery::Restart;
 use crate::{Error, Result, lock, signal};
 
 /// A page is watched until its tenant has been quiet for this long, or goes to sleep.
@@ -63,6 +64,10 @@ pub(super) enum Heard {
 impl Line {
     pub(super) fn allow(&self, bell: Doorbell, is_allowed: bool) {
         lock(&self.allowed).set(bell, is_allowed);
+    }
+
+    pub(super) fn note_restart(&self, restart: Restart) {
+        self.page.note_restart(restart);
     }
 
     pub(super) fn wake(&self) {

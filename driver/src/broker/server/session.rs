@@ -182,10 +182,19 @@ fn answer(
             seat.with_books(core, |books| books.release_handle(tenant, kind, handle)).map(Reply::of)
         }
         Request::Command { opcode } => {
-            Ok(match seat.with_books(core, |books| books.command(tenant, opcode, bytes))? {
+            Ok(match seat.with_books(core, |books| books.vetting(tenant)?.run(opcode, bytes))? {
                 Ok(bytes) => Reply { bytes, ..Reply::of(0) },
                 Err(status) => Reply::of(status as u8),
             })
+        }
+        Request::Resume { restarts, opcode } => {
+            let answer = seat
+                .with_books(core, |books| books.vetting(tenant)?.resume(restarts, opcode, bytes))?;
+            Ok(Reply::of(answer.map(|answer| answer.map_or_else(|status| status as u8, |_| 0))))
+        }
+        Request::Parked(queue) => {
+            let queue = zerocopy::transmute!(queue);
+            seat.with_books(core, |books| books.vetting(tenant)?.parked(queue)).map(Reply::of)
         }
         Request::Events => {
             seat.with_books(core, |books| Ok(Reply::of(books.tenancy(tenant)?.take_events())))

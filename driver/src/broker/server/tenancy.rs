@@ -135,15 +135,23 @@ impl Tenancy {
         match event {
             RawEvent::Lost(count) => self.lost_events = self.lost_events.saturating_add(count),
             RawEvent::Entry(bytes) if self.is_about(&zerocopy::transmute!(bytes)) => {
-                if self.events.len() == event::DEPTH {
-                    self.events.pop_front();
-                    self.lost_events = self.lost_events.saturating_add(1);
-                }
-                self.events.push_back(event);
+                self.keep(event)
             }
             RawEvent::Entry(_) => return,
+            RawEvent::Restarted(restart) => {
+                self.line.note_restart(restart);
+                self.keep(event);
+            }
         }
         self.line.wake();
+    }
+
+    fn keep(&mut self, event: RawEvent) {
+        if self.events.len() == event::DEPTH {
+            self.events.pop_front();
+            self.lost_events = self.lost_events.saturating_add(1);
+        }
+        self.events.push_back(event);
     }
 
     fn is_about(&self, event: &event::Event) -> bool {

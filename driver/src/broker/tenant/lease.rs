@@ -10,6 +10,7 @@ use crate::admin::{Answer, REPORT_BYTES};
 use crate::authority::{Authority, Kind};
 use crate::broker::protocol::Request;
 use crate::event::RawEvent;
+use crate::recovery::{LONGEST_SILENCE, Parked, Pulse};
 use crate::{Error, HostCounters, Result};
 
 pub(super) struct Lease {
@@ -20,11 +21,21 @@ pub(super) struct Lease {
     submitted: u64,
     completed: u64,
     refused: u64,
+    pulse: Pulse,
 }
 
 impl Lease {
     pub(super) fn new(tenant: Arc<Tenant>) -> Self {
-        Self { tenant, report: Vec::new(), handles: [0; 4], submitted: 0, completed: 0, refused: 0 }
+        let pulse = Pulse::new(&*tenant.clock);
+        Self {
+            tenant,
+            report: Vec::new(),
+            handles: [0; 4],
+            submitted: 0,
+            completed: 0,
+            refused: 0,
+            pulse,
+        }
     }
 
     fn ask(&mut self, opcode: Opcode, arguments: &[u8]) -> Result<Answer> {
@@ -51,7 +62,27 @@ impl Authority for Lease {
         answer
     }
 
-    fn report(&self) -> [u8; REPORT_BYTES] {
+    fn submit_since(
+        &mut self,
+        restarts: u32,
+        opcode: Opcode,
+        arguments: &[u8],
+    ) -> Result<Option<Answer>> {
+        let request = Request::Resume { restarts, opcode: opcode as u8 };
+        let status: Option<u8> = self.tenant.call(&request, arguments)?.value;
+        match status.map(AdminStatus::from_code) {
+            None => Ok(None),
+            Some(Some(AdminStatus::Ok)) => Ok(Some(Ok([0; BODY_BYTES]))),
+            Some(Some(refusal)) => Ok(Some(Err(refusal))),
+            Some(None) => Err(self.tenant.connection.nonsense()),
+        }
+    }
+
+    fn parked(&mut self, queue: Handle) -> Result<Option<Parked>> {
+        Ok(self.tenant.call(&Request::Parked(zerocopy::transmute!(queue)), &[])?.value)
+    }
+
+    fn report(&mut self) -> [u8; REPORT_BYTES] {
         std::array::from_fn(|index| self.report.get(index).copied().unwrap_or(0))
     }
 
@@ -73,8 +104,17 @@ impl Authority for Lease {
         self.handles[kind as usize]
     }
 
-    fn heartbeat(&self) -> u32 {
-        self.tenant.page.heartbeat()
+    fn check(&mut self) -> Result<(), String> {
+        self.tenant.connection.check()
+    }
+
+    fn watch(&mut self) -> Result<(), String> {
+        self.pulse.misses(self.tenant.page.heartbeat(), &*self.tenant.clock);
+        self.check()?;
+        match self.pulse.silence() {
+            silence if silence < LONGEST_SILENCE => Ok(()),
+            _ => Err(format!("the broker's heartbeat has stood still for {LONGEST_SILENCE:?}")),
+        }
     }
 
     fn take_events(&mut self) -> Vec<RawEvent> {
@@ -86,6 +126,7 @@ impl Authority for Lease {
         counters.completed_cmds = self.completed;
         counters.cmds_err = self.refused;
         counters.no_completion_cmds = self.submitted - self.completed;
-        counters.keep_alive_rcvd = self.heartbeat().into();
+        counters.keep_alive_rcvd = self.tenant.page.heartbeat().into();
+        counters.recoveries = self.tenant.page.recoveries().into();
     }
 }

@@ -50,7 +50,7 @@ pub(crate) fn join(broker: &BrokerName, options: &Options) -> Result<Device> {
     let (tenant, grant, limits) = Tenant::join(broker, job, descriptor.as_ref().map(Job::as_fd))?;
     let (tenant, name) = (Arc::new(tenant), BrokerName::of(&broker.folder).to_string());
     let lease = Box::new(Lease::new(Arc::clone(&tenant)));
-    let shared = Shared::new(tenant, limits, lease, true);
+    let shared = Shared::new(tenant, limits, lease, None);
     check_options(&name, options, &grant.info)?;
     Ok(Device::granted(shared, name, options, grant))
 }
@@ -164,8 +164,8 @@ impl Nic for Tenant {
         self.connection.check()
     }
 
-    fn heartbeat_tells_all(&self) -> bool {
-        false
+    fn relayed_restarts(&self) -> Option<u32> {
+        Some(self.page.restarts())
     }
 
     fn stop(&self) {

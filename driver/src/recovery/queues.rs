@@ -1,0 +1,107 @@
+//! A process's completion queues, and bringing them up to date with a fresh firmware.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::Result;
+use crate::shared::State;
+use crate::sink::Sink;
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    /// It is locked before any queue's books.
+    roll: Mutex<Roll>,
+    /// How many restarts they have all caught up with.
+    restarts: AtomicU32,
+}
+
+/// By slot, each with the number of the application's objects that hold it. The last of those takes
+/// it off, so that no other thread is left to close the device.
+#[derive(Default)]
+pub(crate) struct Roll(BTreeMap<u16, (Arc<Sink>, usize)>);
+
+impl Queues {
+    /// No queue catches up while this is held.
+    pub(crate) fn roll(&self) -> MutexGuard<'_, Roll> {
+        self.roll.lock()
+    }
+}
+
+impl Roll {
+    pub(crate) fn hold(&mut self, sink: &Arc<Sink>) {
+        self.0.entry(sink.handle.index()).or_insert_with(|| (Arc::clone(sink), 0)).1 += 1;
+    }
+
+    pub(crate) fn release(&mut self, sink: &Arc<Sink>) {
+        let slot = sink.handle.index();
+        match self.0.get_mut(&slot) {
+            Some((_, holders @ 2..)) => *holders -= 1,
+            _ => drop(self.0.remove(&slot)),
+        }
+    }
+
+    fn sinks(&self) -> impl Iterator<Item = &Sink> {
+        self.0.values().map(|(sink, _)| &**sink)
+    }
+}
+
+impl State {
+    fn lags(&self) -> bool {
+        self.restarts() != self.queues.restarts.load(SeqCst) && self.healthy().is_ok()
+    }
+
+    /// Resumes all that a rebuild has parked. The caller holds no lock of the driver's.
+    pub(crate) fn catch_up(&self) {
+        if self.lags() {
+            self.resume_queues(&self.queues.roll());
+        }
+    }
+
+    /// The same for a caller that may hold a queue's books. The next look then does it.
+    pub(crate) fn try_to_catch_up(&self) {
+        if self.lags()
+            && let Some(roll) = self.queues.roll.try_lock()
+            && !roll.sinks().any(|sink| sink.books.is_locked())
+        {
+            self.resume_queues(&roll);
+        }
+    }
+
+    #[cold]
+    fn resume_queues(&self, roll: &Roll) {
+        // Restarts in quick succession are few: the driver then gives the firmware up.
+        while self.lags() {
+            let restarts = self.restarts();
+            if roll.sinks().try_for_each(|sink| self.resume_queue(sink)).is_err() {
+                return;
+            }
+            self.queues.restarts.store(restarts, SeqCst);
+        }
+    }
+
+    fn resume_queue(&self, sink: &Sink) -> Result<()> {
+        let Some(parked) = self.parked(sink.handle)? else { return Ok(()) };
+        // The books are not held during these commands: with offload off, the host's engine needs
+        // them whenever virtual time moves.
+        let (queue, endpoints) = sink.take_stock(&parked);
+        // One is refused only if its object has gone meanwhile, or was resumed before.
+        let _ = self.ask_since(parked.restarts, &queue)?;
+        for endpoint in &endpoints {
+            let _ = self.ask_since(parked.restarts, endpoint)?;
+        }
+        // The new firmware does not know that anyone sleeps.
+        sink.wake();
+        Ok(())
+    }
+
+    /// Wakes whoever sleeps on a queue although it has news, as after a lost interrupt.
+    pub(super) fn wake_stranded(&self) {
+        if let Some(roll) = self.queues.roll.try_lock() {
+            roll.sinks().for_each(Sink::wake_if_stranded);
+        }
+    }
+}

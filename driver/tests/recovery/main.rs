@@ -1,0 +1,10 @@
+//! Cards that crash, hang, are reset or pulled out under an application.
+#![cfg(feature = "sim")]
+
+mod giving_up;
+mod in_flight;
+mod noticing;
+mod objects;
+mod rig;
+mod sweeps;
+mod tenants;
