@@ -115,6 +115,7 @@ impl Error {
 fn remedy_for(cause: &io::Error) -> &'static str {
     match Errno::from_io_error(cause) {
         Some(Errno::MFILE) => "; raise the limit with `ulimit -n`",
+        Some(Errno::NOMEM) => "; free some memory, or raise `ulimit -v` or vm.max_map_count",
         _ => "",
     }
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, ensure};
+use uenic::host::Hindrance;
 use uenic::{
     Address, Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Failure, Transport,
 };
@@ -102,6 +103,10 @@ pub fn socket_of(address: Address) -> SocketAddr {
     SocketAddr::new(address.ip, address.port)
 }
 
-pub fn send_failed(peer: SocketAddr, failure: Failure) -> Error {
-    anyhow!("could not send to {peer}: {failure}")
+pub fn send_failed(device: &Device, peer: SocketAddr, failure: Failure) -> Error {
+    let is_cause = |it: &Hindrance| matches!(it, Hindrance::SendsRefused { to, .. } if *to == peer);
+    match device.info().hindrances.into_iter().find(is_cause) {
+        Some(refusal) => anyhow!("could not send to {peer}: {refusal}"),
+        None => anyhow!("could not send to {peer}: {failure}"),
+    }
 }

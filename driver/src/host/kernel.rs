@@ -15,6 +15,9 @@ use rustix::thread::CapabilitySet;
 use super::routes::{self, Routes};
 use crate::manage::Manager;
 
+/// The inode that Linux gives the user namespace that it starts with.
+const FIRST_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+
 pub(super) trait Kernel {
     /// Writes a sysfs attribute.
     fn store(&self, attribute: &Path, value: &str) -> io::Result<()>;
@@ -115,5 +118,16 @@ impl Kernel for Linux {
 pub(crate) fn memlock_limit_bytes() -> Option<u64> {
     let is_exempt = rustix::thread::capabilities(None)
         .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
-    rustix::process::getrlimit(Resource::Memlock).current.filter(|_| !is_exempt)
+    // A rootless container's root has the capability, but the kernel does not honour it there.
+    let is_honoured = fs::metadata("/proc/self/ns/user")
+        .map_or(true, |namespace| namespace.ino() == FIRST_USER_NAMESPACE);
+    rustix::process::getrlimit(Resource::Memlock).current.filter(|_| !(is_exempt && is_honoured))
+}
+
+/// How much of that it has used.
+pub(crate) fn locked_bytes() -> Option<u64> {
+    let status = fs::read("/proc/self/status").ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let line = status.lines().find_map(|line| line.strip_prefix("VmLck:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }

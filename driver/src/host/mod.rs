@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 pub use self::binding::{BindOptions, Binding, UnbindOptions};
 pub use self::doctor::{Check, Verdict};
 pub use self::hindrance::Hindrance;
-pub(crate) use self::kernel::memlock_limit_bytes;
+pub(crate) use self::kernel::{locked_bytes, memlock_limit_bytes};
 use self::kernel::{Kernel, Linux};
 use crate::pci::sysfs::{self, PciAddress, SysfsFunction};
 use crate::{CardListing, Result};

@@ -39,6 +39,11 @@ impl IovaSpace {
         space
     }
 
+    /// How many allocations there are.
+    pub(super) fn len(&self) -> usize {
+        self.used.len()
+    }
+
     /// Takes the lowest range that fits, and returns its start.
     pub(super) fn reserve(&mut self, device: &str, len_bytes: usize) -> Result<u64> {
         let alignment =

@@ -7,7 +7,7 @@ mod bar;
 mod host;
 mod ioctl;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -18,25 +18,29 @@ use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_
 use vfio_ioctls::{VfioContainer, VfioDevice, VfioError};
 
 use self::bar::Bar;
-use self::host::BoundCard;
+use self::host::{BoundCard, Pinned};
 use super::iova::{HUGE_PAGE_BYTES, IovaSpace};
 use super::sysfs::{PciAddress, SYSFS_ROOT};
-use super::{Function, new_vectors};
+use super::{Function, MAX_VECTORS, new_vectors};
 use crate::clock::{Clock, WallClock};
 use crate::dma::Foreign;
-use crate::host::memlock_limit_bytes;
+use crate::fork::Withheld;
+use crate::host::{Hindrance, locked_bytes, memlock_limit_bytes};
 use crate::memfd::SharedPages;
 use crate::{Error, Result, lock};
 
 /// The kernel resets the function when this opens it, and again when this is dropped.
 pub(crate) struct Vfio {
-    // First, because the mapping keeps the device open and its group cannot close before it.
+    // Before the descriptors are closed.
+    _withheld: Vec<Withheld<RawFd>>,
+    // Next, because the mapping keeps the device open and its group cannot close before it.
     bar: Bar,
     device: VfioDevice,
     container: Arc<VfioContainer>,
     card: BoundCard,
     iovas: Mutex<IovaSpace>,
     vectors: Vec<OwnedFd>,
+    wanted_vectors: usize,
     clock: Arc<dyn Clock>,
 }
 
@@ -72,7 +76,15 @@ impl Vfio {
         })?;
 
         let iovas = Mutex::new(IovaSpace::new(ranges, rustix::param::page_size()));
-        Ok(Self { bar, device, container, card, iovas, vectors, clock: WallClock::shared() })
+        let descriptors = [device.as_raw_fd(), container.as_raw_fd()].into_iter();
+        let _withheld = descriptors.chain(card.group_descriptor()).map(Withheld::new).collect();
+        let (wanted_vectors, clock) = (offered.min(MAX_VECTORS) as usize, WallClock::shared());
+        Ok(Self { _withheld, bar, device, container, card, iovas, vectors, wanted_vectors, clock })
+    }
+
+    fn map_error(&self, error: VfioError, len_bytes: usize, iovas: &IovaSpace) -> Error {
+        let (bytes, limit_bytes) = (locked_bytes(), memlock_limit_bytes());
+        self.card.map_error(error, len_bytes, Pinned { mappings: iovas.len(), bytes, limit_bytes })
     }
 
     fn map(&self, memory: &MmapRaw) -> Result<u64> {
@@ -84,7 +96,7 @@ impl Vfio {
             Ok(()) => Ok(iova),
             Err(error) => {
                 iovas.cancel(iova);
-                Err(self.card.map_error(error, len_bytes, memlock_limit_bytes()))
+                Err(self.map_error(error, len_bytes, &iovas))
             }
         }
     }
@@ -150,8 +162,7 @@ impl Function for Vfio {
         let iova = iovas.reserve(self.card.name(), len_bytes)?;
         ioctl::map_pages_of(&self.container, memory, iova, len_bytes).map_err(|error| {
             iovas.cancel(iova);
-            let error = VfioError::IommuDmaMap(error.into());
-            self.card.map_error(error, len_bytes, memlock_limit_bytes())
+            self.map_error(VfioError::IommuDmaMap(error.into()), len_bytes, &iovas)
         })?;
         Ok(iova + skipped_bytes)
     }
@@ -168,6 +179,11 @@ impl Function for Vfio {
     fn stop_dma(&self) {
         // Memory decoding stays on, because the BAR is still mapped.
         write_command(&self.device, read_command(&self.device) & !COMMAND_BUS_MASTER);
+    }
+
+    fn hindrances(&self) -> Vec<Hindrance> {
+        let (given, wanted) = (self.vectors.len(), self.wanted_vectors);
+        Vec::from_iter((given < wanted).then_some(Hindrance::FewVectors { given, wanted }))
     }
 
     fn clock(&self) -> Arc<dyn Clock> {

@@ -37,6 +37,7 @@ pub fn run(global: &Global, args: &DeviceArgs) -> Result<()> {
     {
         fields.extend(card);
     }
+    info.iter().flat_map(|info| &info.hindrances).for_each(output::note);
     if state != FirmwareState::Running {
         output::note("the card's firmware is not running; `uenic health` says why");
     }

@@ -123,7 +123,7 @@ impl Pinger {
             let waited = device.now() - sent_at;
             for completion in arrived {
                 if completion.operation == Operation::Send {
-                    completion.result.map_err(|failure| send_failed(*peer, failure))?;
+                    completion.result.map_err(|failure| send_failed(device, *peer, failure))?;
                     returned = Some(completion.buffer);
                     continue;
                 }

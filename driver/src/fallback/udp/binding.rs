@@ -9,23 +9,26 @@ use uenic_firmware::wire::UDP_PORT;
 
 use super::calls::set_option;
 use super::name_of;
+use crate::fork::Withheld;
 use crate::pci::random_seed;
 use crate::{Error, Result};
 
 /// What is asked for; the kernel gives at most `net.core.rmem_max` and `wmem_max`.
-const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+pub(super) const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 /// Free blocks are looked for below the ports that Linux hands out.
 const BLOCK_PORTS: std::ops::Range<u16> = 16384..32768;
 const BLOCK_ATTEMPTS: u32 = 256;
 /// A peer's choice of entropy never makes us take a system service's port.
 pub(super) const FIRST_USER_PORT: u16 = 1024;
 
+pub(super) type Socket = Withheld<UdpSocket>;
+
 /// The ports that a device starts with.
 pub(super) struct Bound {
     pub(super) local: SocketAddr,
-    pub(super) listener: UdpSocket,
+    pub(super) listener: Socket,
     /// In per-process mode, the rest of the block.
-    pub(super) sources: Vec<UdpSocket>,
+    pub(super) sources: Vec<Socket>,
 }
 
 pub(super) fn at_port(mut address: SocketAddr, port: u16) -> SocketAddr {
@@ -80,14 +83,14 @@ fn bind_at(local: SocketAddr) -> io::Result<Bound> {
 }
 
 /// Nothing is ever read from it.
-pub(super) fn bind_source(address: SocketAddr) -> io::Result<UdpSocket> {
+pub(super) fn bind_source(address: SocketAddr) -> io::Result<Socket> {
     open(address, 0)
 }
 
-fn open(address: SocketAddr, receive_buffer_bytes: usize) -> io::Result<UdpSocket> {
+fn open(address: SocketAddr, receive_buffer_bytes: usize) -> io::Result<Socket> {
     let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = UdpSocket::from(socket_with(family, SocketType::DGRAM, flags, None)?);
+    let socket = Socket::new(socket_with(family, SocketType::DGRAM, flags, None)?.into());
     // Nothing is fragmented, and no ICMP message, which anyone could forge, lowers the MTU.
     if address.is_ipv6() {
         let level = libc::IPPROTO_IPV6;

@@ -5,17 +5,19 @@ mod calls;
 mod inbound;
 mod interfaces;
 mod outbound;
+mod refusals;
 mod routes;
 mod sockets;
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use inbound::Inbound;
 use interfaces::LocalAddresses;
 use outbound::Outbound;
+use refusals::Refusals;
 use sockets::Sockets;
 use uenic_firmware::Profile;
 use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
@@ -26,6 +28,7 @@ use super::memory::Lent;
 use super::soft_nic::SoftNic;
 use super::{Uplink, Wire};
 use crate::clock::WallClock;
+use crate::host::Hindrance;
 use crate::nic::Nic;
 use crate::{Error, HostCounters, Port, Result};
 
@@ -64,7 +67,8 @@ pub(crate) fn over_sockets(
             link_up: interface.is_up,
             speed_mbps: None,
         },
-        send_errors: Arc::clone(&sockets.send_errors),
+        refusals: Arc::clone(&sockets.refusals),
+        buffer_bytes: binding::receive_buffer_bytes()?,
     };
     let wire = Udp {
         settings: PortSettings {
@@ -117,7 +121,7 @@ impl Udp {
     fn prepare(&mut self, datagram: &mut Datagram) -> bool {
         self.ends_in_reply = false;
         if datagram.destination.is_ipv6() != self.is_ipv6 {
-            self.sockets.send_errors.fetch_add(1, Relaxed);
+            self.sockets.refusals.datagrams.fetch_add(1, Relaxed);
             return false;
         }
         datagram.source.set_ip(self.local_addresses.facing(datagram.destination));
@@ -242,10 +246,21 @@ impl Wire for Udp {
 
 struct Kernel {
     port: Port,
-    send_errors: Arc<AtomicU64>,
+    refusals: Arc<Refusals>,
+    buffer_bytes: usize,
 }
 
 impl Uplink for Kernel {
+    fn hindrances(&self) -> Vec<Hindrance> {
+        let mut hindrances = self.refusals.hindrances();
+        if self.buffer_bytes / BUFFER_PER_WINDOW < LARGEST_WINDOW_BYTES {
+            // The kernel reports twice what it was allowed to be asked for.
+            let (limit_bytes, wanted_bytes) = (self.buffer_bytes / 2, binding::SOCKET_BUFFER_BYTES);
+            hindrances.push(Hindrance::SmallSocketBuffer { limit_bytes, wanted_bytes });
+        }
+        hindrances
+    }
+
     fn port(&self) -> Result<Port> {
         Ok(self.port.clone())
     }
@@ -257,6 +272,6 @@ impl Uplink for Kernel {
     }
 
     fn count_bus_use(&self, counters: &mut HostCounters) {
-        counters.socket_send_errors = self.send_errors.load(Relaxed);
+        counters.socket_send_errors = self.refusals.datagrams.load(Relaxed);
     }
 }

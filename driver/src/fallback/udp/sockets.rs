@@ -1,22 +1,24 @@
 //! The listening socket, and one more for each entropy value, since a socket has one source port.
 
 use std::io::IoSlice;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 use rustix::net::SendFlags;
 
-use super::binding::{Bound, FIRST_USER_PORT, at_port, bind_source};
+use super::binding::{Bound, FIRST_USER_PORT, Socket, at_port, bind_source};
 use super::calls::set_option;
+use super::refusals::{Refusals, is_congestion};
 
 /// As many as a card has entropy values, so that answering one does not open a socket each time.
 const SOURCE_SOCKETS: usize = 256;
 /// What every kernel with GSO takes in one send.
 const GSO_SEGMENTS: usize = 64;
+/// A route that refuses GSO may change, or be one of many. It is tried again after this many sends.
+const SENDS_WITHOUT_GSO: u32 = 4096;
 /// A socket that is connected, and has its traffic class set, sends more cheaply. It takes about this
 /// many sends to pay for that.
 const SENDS_BEFORE_CONNECTING: u8 = 16;
@@ -33,7 +35,7 @@ pub(super) struct Path {
 struct Source {
     port: u16,
     /// `None` if the port is another program's.
-    socket: Option<UdpSocket>,
+    socket: Option<Socket>,
     connected_to: Option<SocketAddr>,
     traffic_class: u8,
     /// The destination and class that most of the last sends had, and by how many they lead.
@@ -71,12 +73,12 @@ impl Source {
 
 pub(super) struct Sockets {
     local: SocketAddr,
-    listener: UdpSocket,
-    max_segments: usize,
+    listener: Socket,
+    has_gso: bool,
+    sends_without_gso: u32,
     /// By the port's low bits, opened when first needed.
     sources: Vec<Source>,
-    /// Datagrams that the kernel refused.
-    pub(super) send_errors: Arc<AtomicU64>,
+    pub(super) refusals: Arc<Refusals>,
 }
 
 impl Sockets {
@@ -87,16 +89,22 @@ impl Sockets {
             sources[usize::from(port) % SOURCE_SOCKETS] =
                 Source { port, socket: Some(socket), ..Source::default() };
         }
-        Self { local, listener, max_segments: GSO_SEGMENTS, sources, send_errors: Arc::default() }
+        // A kernel without GSO would ignore the request in a send, and make one long datagram.
+        let has_gso = set_option(&listener, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
+        let refusals = Arc::<Refusals>::default();
+        if !has_gso {
+            refusals.segmentation_refused(Errno::ENOPROTOOPT);
+        }
+        Self { local, listener, has_gso, sends_without_gso: 0, sources, refusals }
     }
 
-    pub(super) fn listener(&self) -> &UdpSocket {
+    pub(super) fn listener(&self) -> &Socket {
         &self.listener
     }
 
-    /// How many datagrams one send may hold. It drops to one if the kernel refuses GSO.
+    /// How many datagrams one send may hold. It is one while the kernel refuses GSO.
     pub(super) fn max_segments(&self) -> usize {
-        self.max_segments
+        if self.has_gso && self.sends_without_gso == 0 { GSO_SEGMENTS } else { 1 }
     }
 
     /// The port that packets for `wanted` leave from: itself, or the listener's if it cannot be had.
@@ -117,29 +125,37 @@ impl Sockets {
     /// counted, and is then a loss like any other.
     pub(super) fn send_batch(&mut self, path: &Path, pieces: &[IoSlice<'_>], segment_bytes: usize) {
         let count = pieces.iter().map(|piece| piece.len()).sum::<usize>().div_ceil(segment_bytes);
-        let refused = match self.send(path, pieces, (count > 1).then_some(segment_bytes as u16)) {
-            Ok(()) => return,
-            // The last datagram may be short enough for a link that the others are too long for.
-            Err(Errno::EIO | Errno::EINVAL | Errno::EMSGSIZE) if count > 1 => {
-                self.send_singly(path, pieces, segment_bytes)
+        self.sends_without_gso = self.sends_without_gso.saturating_sub(1);
+        match self.send(path, pieces, (count > 1).then_some(segment_bytes as u16)) {
+            Ok(()) => self.refusals.taken(path.to, segment_bytes, count),
+            // A firewall sees the batch as one long packet. And the last datagram may be short enough
+            // for a link that the others are too long for.
+            Err(errno) if count > 1 && !is_congestion(errno) => {
+                // If single datagrams fail too, the fault is this peer's route and not GSO.
+                if self.send_singly(path, pieces, segment_bytes) {
+                    self.sends_without_gso = SENDS_WITHOUT_GSO;
+                    self.refusals.segmentation_refused(errno);
+                }
             }
-            Err(_) => count,
-        };
-        self.send_errors.fetch_add(refused as u64, Relaxed);
+            Err(errno) => self.refusals.refused(path.to, segment_bytes, count, errno),
+        }
     }
 
-    /// Returns how many the kernel refused.
+    /// Returns whether the kernel took them all.
     #[cold]
-    fn send_singly(&mut self, path: &Path, pieces: &[IoSlice<'_>], segment_bytes: usize) -> usize {
+    fn send_singly(&mut self, path: &Path, pieces: &[IoSlice<'_>], segment_bytes: usize) -> bool {
         let bytes: Vec<u8> = pieces.iter().flat_map(|piece| piece.iter().copied()).collect();
-        let is_refused =
-            |datagram: &&[u8]| self.send(path, &[IoSlice::new(datagram)], None).is_err();
-        let refused = bytes.chunks(segment_bytes).filter(is_refused).count();
-        // If single datagrams fail too, the fault is this peer's route and not GSO.
-        if refused == 0 {
-            self.max_segments = 1;
+        let mut took_all = true;
+        for datagram in bytes.chunks(segment_bytes) {
+            match self.send(path, &[IoSlice::new(datagram)], None) {
+                Ok(()) => self.refusals.taken(path.to, datagram.len(), 1),
+                Err(errno) => {
+                    self.refusals.refused(path.to, datagram.len(), 1, errno);
+                    took_all = false;
+                }
+            }
         }
-        refused
+        took_all
     }
 
     fn send(
@@ -204,7 +220,8 @@ impl Sockets {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{Ipv4Addr, Ipv6Addr};
+    use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
+    use std::sync::atomic::Ordering::Relaxed;
     use std::time::Duration;
 
     use super::super::binding::bind;
@@ -225,7 +242,7 @@ mod tests {
             &[IoSlice::new(&bytes)],
             segment_bytes,
         );
-        sockets.send_errors.swap(0, Relaxed)
+        sockets.refusals.datagrams.swap(0, Relaxed)
     }
 
     fn next_len(socket: &UdpSocket) -> usize {
@@ -258,6 +275,8 @@ mod tests {
         let peer = UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).unwrap();
         assert_eq!(send(&mut sockets, peer.local_addr().unwrap(), 4010, 2000), 2);
         assert_eq!((next_len(&peer), sockets.max_segments()), (10, GSO_SEGMENTS));
+        let told = sockets.refusals.hindrances()[0].to_string();
+        assert!(told.contains("raise the link's MTU"), "{told}");
     }
 
     #[test]

@@ -34,6 +34,7 @@ impl Host<'_> {
             add("permissions", self.check_permissions(card));
         }
         add("memlock", self.check_memlock());
+        add("huge_pages", self.check_huge_pages());
     }
 
     fn check_iommu(&self, card: Option<&SysfsFunction>) -> Outcome {
@@ -211,6 +212,19 @@ impl Host<'_> {
             _ => {
                 Outcome::Failed(format!("{limit}, too little for a device's rings; {lasting}"), fix)
             }
+        }
+    }
+
+    fn check_huge_pages(&self) -> Outcome {
+        let setting = "sys/kernel/mm/transparent_hugepage/enabled";
+        let cost = "so large regions use small pages, which is slower";
+        match self.text(setting).split(['[', ']']).nth(1) {
+            None => Outcome::Skipped(format!("the kernel has no transparent ones, {cost}")),
+            Some("never") => Outcome::Warning(
+                format!("transparent ones are set to never, {cost}"),
+                self.as_root(&format!("sh -c 'echo madvise > /{setting}'")),
+            ),
+            Some(mode) => Outcome::Passed(format!("transparent ones are set to {mode}")),
         }
     }
 

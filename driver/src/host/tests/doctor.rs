@@ -73,7 +73,7 @@ fn a_failure_does_not_end_the_checks() {
         names_with(&checks, Failed),
         ["interrupts", "modules", "binding", "group", "memlock"]
     );
-    assert_eq!(names_with(&checks, Skipped), ["permissions", "device"]);
+    assert_eq!(names_with(&checks, Skipped), ["permissions", "huge_pages", "device"]);
 }
 
 #[test]
@@ -104,6 +104,17 @@ fn interrupts_that_are_not_remapped_fail_unless_vfio_allows_that() {
     assert_finds(&fake, "interrupts", Warning, "told to allow it", "update-grub");
     fake.write("proc/interrupts", " 11:  0  SiFive PLIC  5 Edge  ttyS0\n");
     assert_finds(&fake, "interrupts", Skipped, "does not show", "");
+}
+
+#[test]
+fn a_host_without_huge_pages_is_told_what_that_costs() {
+    let (fake, _fabric, _) = ready();
+    assert_finds(&fake, "huge_pages", Skipped, "use small pages", "");
+    let setting = "sys/kernel/mm/transparent_hugepage/enabled";
+    fake.write(setting, "always madvise [never]\n");
+    assert_finds(&fake, "huge_pages", Warning, "set to never", "echo madvise > /sys/kernel");
+    fake.write(setting, "always [madvise] never\n");
+    assert_finds(&fake, "huge_pages", Passed, "set to madvise", "");
 }
 
 #[test]

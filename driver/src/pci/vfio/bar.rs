@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use uenic_regs::pci::{MSIX_PENDING_OFFSET, MSIX_TABLE_OFFSET};
 use uenic_regs::{BAR_BYTES, Bus};
 use vfio_bindings::bindings::vfio::VFIO_PCI_BAR0_REGION_INDEX;
@@ -20,11 +20,13 @@ pub(super) struct Bar(MmapRaw);
 impl Bar {
     /// The function must decode memory for as long as this lives.
     pub(super) fn map(device: &VfioDevice) -> io::Result<Self> {
-        MmapOptions::new()
+        let registers = MmapOptions::new()
             .offset(device.get_region_offset(VFIO_PCI_BAR0_REGION_INDEX))
             .len(BAR_BYTES as usize)
-            .map_raw(device.as_raw_fd())
-            .map(Self)
+            .map_raw(device.as_raw_fd())?;
+        // A child's copy would keep the card open.
+        registers.advise(Advice::DontFork)?;
+        Ok(Self(registers))
     }
 
     fn register(&self, offset: u32) -> Option<*mut u32> {

@@ -1,8 +1,9 @@
 //! Checks that the host is set up for a card, and turns each refusal into a cause and a remedy.
 
 use std::fmt::Display;
-use std::io;
+use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use vfio_ioctls::VfioError;
 
@@ -18,6 +19,15 @@ pub(super) struct BoundCard {
     group: u32,
     /// `/dev/vfio`.
     nodes: PathBuf,
+}
+
+/// What a process has pinned, when the kernel refuses it more.
+pub(super) struct Pinned {
+    /// For this card.
+    pub(super) mappings: usize,
+    /// For any purpose, if the kernel says.
+    pub(super) bytes: Option<u64>,
+    pub(super) limit_bytes: Option<u64>,
 }
 
 impl BoundCard {
@@ -78,6 +88,15 @@ impl BoundCard {
 
     fn group_node(&self) -> PathBuf {
         self.nodes.join(self.group.to_string())
+    }
+
+    /// `vfio-ioctls` keeps it to itself. A group can be open only once.
+    pub(super) fn group_descriptor(&self) -> Option<RawFd> {
+        let is_group = |entry: &fs::DirEntry| {
+            fs::read_link(entry.path()).is_ok_and(|file| file == self.group_node())
+        };
+        let entry = fs::read_dir("/proc/self/fd").ok()?.flatten().find(is_group)?;
+        entry.file_name().to_str()?.parse().ok()
     }
 
     pub(super) fn unavailable(&self, cause: impl Into<String>, remedy: impl Into<String>) -> Error {
@@ -141,40 +160,46 @@ impl BoundCard {
     }
 
     /// Explains why `len_bytes` could not be mapped for DMA.
-    pub(super) fn map_error(
-        &self,
-        error: VfioError,
-        len_bytes: usize,
-        memlock_limit_bytes: Option<u64>,
-    ) -> Error {
+    pub(super) fn map_error(&self, error: VfioError, len_bytes: usize, pinned: Pinned) -> Error {
         let errno = match &error {
             VfioError::IommuDmaMap(cause) => Some(cause.errno()),
             _ => None,
         };
-        match (errno, memlock_limit_bytes) {
+        // Otherwise the host is simply short of memory.
+        let is_passed =
+            |&limit: &u64| pinned.bytes.is_none_or(|bytes| bytes + len_bytes as u64 > limit);
+        match (errno, pinned.limit_bytes.filter(is_passed)) {
             (Some(libc::ENOMEM), Some(limit_bytes)) => self.not_set_up(
                 format!(
-                    "pinning {} KiB more for DMA would pass the memlock limit of {} KiB",
+                    "pinning {} KiB more for DMA would pass the memlock limit of {} KiB{}",
                     len_bytes >> 10,
-                    limit_bytes >> 10
+                    limit_bytes >> 10,
+                    pinned.bytes.map_or(String::new(), |it| format!(", with {} KiB locked", it >> 10))
                 ),
                 "raise it with `ulimit -l`, memlock in /etc/security/limits.conf, or \
                  LimitMEMLOCK= in a systemd unit",
             ),
             (Some(libc::ENOSPC), _) => self.unavailable(
-                "the kernel's limit on the number of DMA mappings is reached",
-                "cut many buffers from one region, or raise \
+                format!(
+                    "the kernel's limit on the number of DMA mappings is reached, at {}",
+                    pinned.mappings
+                ),
+                "drop some foreign buffers, cut many buffers from one region, or raise \
                  /sys/module/vfio_iommu_type1/parameters/dma_entry_limit and open the card again",
             ),
-            _ => Error::os(format!("map {len_bytes} bytes for DMA"))(io::Error::other(error)),
+            (Some(libc::EFAULT), _) => Error::InvalidArgument(format!(
+                "the kernel cannot pin these {len_bytes} bytes for DMA; they must be mapped, and if \
+                 the card may write them, be writable and no shared mapping of a file on disk"
+            )),
+            _ => Error::os(format!("map {len_bytes} bytes for DMA"))(
+                errno.map_or_else(|| io::Error::other(error), io::Error::from_raw_os_error),
+            ),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
     use crate::pci::sysfs::tests::{CARD, OTHER, plug};
 
@@ -288,12 +313,17 @@ mod tests {
     #[test]
     fn a_refused_mapping_names_the_limit_that_it_met() {
         let card = Host::ready().find(ADDRESS).unwrap();
-        let refused =
-            |errno, limit| card.map_error(VfioError::IommuDmaMap(os(errno).into()), 1 << 20, limit);
+        let refused = |errno, limit_bytes| {
+            let pinned = Pinned { mappings: 65_535, bytes: Some(48 << 10), limit_bytes };
+            card.map_error(VfioError::IommuDmaMap(os(errno).into()), 1 << 20, pinned)
+        };
         let memlock = refused(libc::ENOMEM, Some(64 << 10));
-        assert_explains(memlock, "unavailable", "memlock limit of 64 KiB", "ulimit -l");
+        assert_explains(memlock, "unavailable", "memlock limit of 64 KiB, with 48 KiB", "ulimit -l");
         let count = refused(libc::ENOSPC, Some(64 << 10));
-        assert_explains(count, "unavailable", "number of DMA mappings", "dma_entry_limit");
-        assert!(matches!(refused(libc::ENOMEM, None), Error::Os { .. }));
+        assert_explains(count, "unavailable", "DMA mappings is reached, at 65535", "dma_entry_limit");
+        for ample in [None, Some(2 << 20)] {
+            assert!(matches!(refused(libc::ENOMEM, ample), Error::Os { .. }));
+        }
+        assert!(refused(libc::EFAULT, None).to_string().contains("must be mapped"));
     }
 }

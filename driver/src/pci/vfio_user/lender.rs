@@ -12,12 +12,13 @@ use rustix::net::{
 use uenic_regs::vfio_user::{DmaAccess, Header, MAX_BODY_BYTES, command};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::fork::Withheld;
 use crate::pci::loans::Loans;
 
 /// Its thread ends when it is dropped.
 pub(super) struct Lender {
     pub(super) loans: Arc<Loans>,
-    socket: Arc<OwnedFd>,
+    socket: Arc<Withheld<OwnedFd>>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -26,7 +27,7 @@ impl Lender {
     pub(super) fn start() -> io::Result<(Self, OwnedFd)> {
         let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
         let (ours, theirs) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
-        let (socket, loans) = (Arc::new(ours), Arc::new(Loans::default()));
+        let (socket, loans) = (Arc::new(Withheld::new(ours)), Arc::new(Loans::default()));
         let thread = thread::Builder::new().name("uenic-dma".into()).spawn({
             let (socket, loans) = (Arc::clone(&socket), Arc::clone(&loans));
             move || _ = serve(&socket, &loans)

@@ -17,6 +17,8 @@ use rustix::net::{
 use uenic_regs::vfio_user::{Header, RegionAccess, command};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::fork::Withheld;
+
 /// How long a server may take to accept a request, and again to answer it.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -35,7 +37,7 @@ pub(super) enum LinkError {
 
 pub(super) struct Link {
     /// Does not block.
-    socket: UnixStream,
+    socket: Withheld<UnixStream>,
     patience: Duration,
     next_id: u16,
     broken: Option<LinkError>,
@@ -48,7 +50,8 @@ impl Link {
         let socket =
             rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
         rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
-        Ok(Self { socket: socket.into(), patience: PATIENCE, next_id: 0, broken: None })
+        let socket = Withheld::new(socket.into());
+        Ok(Self { socket, patience: PATIENCE, next_id: 0, broken: None })
     }
 
     /// Sends a request, and returns the start of its reply.
@@ -221,6 +224,7 @@ mod tests {
         let (socket, mut server) = UnixStream::pair().unwrap();
         socket.set_nonblocking(true).unwrap();
         server.write_all(script).unwrap();
+        let socket = Withheld::new(socket);
         (Link { socket, patience: Duration::from_millis(20), next_id: 0, broken: None }, server)
     }
 
