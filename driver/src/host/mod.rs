@@ -27,8 +27,8 @@ use std::path::{Path, PathBuf};
 pub use self::binding::{BindOptions, Binding, UnbindOptions};
 pub use self::doctor::{Check, Verdict};
 pub use self::hindrance::Hindrance;
-pub(crate) use self::kernel::{locked_bytes, memlock_limit_bytes};
 use self::kernel::{Kernel, Linux};
+pub(crate) use self::kernel::{locked_bytes, memlock_limit_bytes};
 use crate::pci::sysfs::{self, PciAddress, SysfsFunction};
 use crate::{CardListing, Result};
 

@@ -72,7 +72,7 @@ fn each_mapping_is_refused_in_turn_and_nothing_leaks() {
         let endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Srd))?;
         // SAFETY: it is leaked, and only the buffer has it.
         let foreign = unsafe { device.foreign_buffer(vec![0; 8].leak()) }?;
-        uenic::Result::Ok((endpoint, foreign, device.buffer(8)?))
+        Ok::<_, uenic::Error>((endpoint, foreign, device.buffer(8)?))
     };
     let is_enough = |limit: &usize| {
         fs::write(MAPPING_LIMIT, limit.to_string()).unwrap();
@@ -146,7 +146,8 @@ fn a_card_works_on_the_vectors_that_another_device_has_left() {
     let hog = VfioDevice::new(&path, container, false).unwrap();
     // More than the guest's one CPU has.
     let vectors: Vec<_> = (0..256).map(|_| eventfd(0, EventfdFlags::CLOEXEC).unwrap()).collect();
-    let fits = |&count: &usize| enable_vectors(&hog, &vectors[..count]) && hog.disable_msix().is_ok();
+    let fits =
+        |&count: &usize| enable_vectors(&hog, &vectors[..count]) && hog.disable_msix().is_ok();
     let all = Vec::from_iter(1..=vectors.len()).partition_point(fits);
 
     assert!(enable_vectors(&hog, &vectors[..all]));

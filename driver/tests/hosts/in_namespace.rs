@@ -104,7 +104,10 @@ fn a_firewall_that_takes_a_batch_for_one_long_packet_gets_single_ones() {
     namespace.add_rule("output", "meta length gt 9000 drop");
     pair.run(MESSAGES);
     pair.finish();
-    assert_says(hindrances(&pair.sender.device), &["segmentation offload: Operation not permitted"]);
+    assert_says(
+        hindrances(&pair.sender.device),
+        &["segmentation offload: Operation not permitted"],
+    );
     assert_eq!(pair.sender.device.host_counters().socket_send_errors, 0);
 }
 

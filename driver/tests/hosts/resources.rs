@@ -27,7 +27,10 @@ fn on_each_kind(test: impl FnOnce(&[String; 2])) {
 
 /// Its descriptors, and its mappings of DMA memory.
 fn holdings() -> (usize, usize) {
-    (descriptors().len(), fs::read_to_string("/proc/self/maps").unwrap().matches("uenic-dma").count())
+    (
+        descriptors().len(),
+        fs::read_to_string("/proc/self/maps").unwrap().matches("uenic-dma").count(),
+    )
 }
 
 #[test]

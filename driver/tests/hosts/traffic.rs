@@ -42,7 +42,8 @@ fn message(number: u64) -> Vec<u8> {
 }
 
 fn endpoints(device: &Device) -> Result<(CompletionQueue, [Endpoint; 2])> {
-    let (queue, direct) = (device.completion_queue(2 * DEPTH)?, EndpointConfig::new(Transport::Rud));
+    let (queue, direct) =
+        (device.completion_queue(2 * DEPTH)?, EndpointConfig::new(Transport::Rud));
     let matching = direct.clone().matching(Matching::default().overflow_buffers(2 * DEPTH));
     let endpoints = [device.endpoint(&queue, &direct)?, device.endpoint(&queue, &matching)?];
     Ok((queue, endpoints))

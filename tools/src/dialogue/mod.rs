@@ -323,7 +323,9 @@ impl Dialogue {
             }
             // The caller has dropped a handle of its own, which says nothing about the peer.
             (Err(Failure::Flushed), ..) => return Ok(None),
-            (Err(failure), _, Some(peer)) => return Err(send_failed(&self.station.device, peer.socket, failure)),
+            (Err(failure), _, Some(peer)) => {
+                return Err(send_failed(&self.station.device, peer.socket, failure));
+            }
             _ if id == HELLO => self.call = None,
             _ => {}
         }

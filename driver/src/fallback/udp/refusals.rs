@@ -55,7 +55,9 @@ impl Refusals {
     #[cold]
     fn forget(&self, to: SocketAddr, len_bytes: usize) {
         let mut latest = lock(&self.latest);
-        latest.take_if(|it| it.to == to && (it.errno != Errno::EMSGSIZE || len_bytes >= it.len_bytes));
+        latest.take_if(|it| {
+            it.to == to && (it.errno != Errno::EMSGSIZE || len_bytes >= it.len_bytes)
+        });
         self.has_latest.store(latest.is_some(), Relaxed);
     }
 
@@ -67,6 +69,9 @@ impl Refusals {
         let sends = (lock(&self.latest).as_ref())
             .map(|latest| Hindrance::SendsRefused { to: latest.to, errno: latest.errno as i32 });
         let errno = self.segmentation.load(Relaxed);
-        sends.into_iter().chain((errno != 0).then_some(Hindrance::NoSegmentation { errno })).collect()
+        sends
+            .into_iter()
+            .chain((errno != 0).then_some(Hindrance::NoSegmentation { errno }))
+            .collect()
     }
 }

@@ -174,7 +174,9 @@ impl BoundCard {
                     "pinning {} KiB more for DMA would pass the memlock limit of {} KiB{}",
                     len_bytes >> 10,
                     limit_bytes >> 10,
-                    pinned.bytes.map_or(String::new(), |it| format!(", with {} KiB locked", it >> 10))
+                    pinned
+                        .bytes
+                        .map_or(String::new(), |it| format!(", with {} KiB locked", it >> 10))
                 ),
                 "raise it with `ulimit -l`, memlock in /etc/security/limits.conf, or \
                  LimitMEMLOCK= in a systemd unit",
@@ -318,9 +320,19 @@ mod tests {
             card.map_error(VfioError::IommuDmaMap(os(errno).into()), 1 << 20, pinned)
         };
         let memlock = refused(libc::ENOMEM, Some(64 << 10));
-        assert_explains(memlock, "unavailable", "memlock limit of 64 KiB, with 48 KiB", "ulimit -l");
+        assert_explains(
+            memlock,
+            "unavailable",
+            "memlock limit of 64 KiB, with 48 KiB",
+            "ulimit -l",
+        );
         let count = refused(libc::ENOSPC, Some(64 << 10));
-        assert_explains(count, "unavailable", "DMA mappings is reached, at 65535", "dma_entry_limit");
+        assert_explains(
+            count,
+            "unavailable",
+            "DMA mappings is reached, at 65535",
+            "dma_entry_limit",
+        );
         for ample in [None, Some(2 << 20)] {
             assert!(matches!(refused(libc::ENOMEM, ample), Error::Os { .. }));
         }
