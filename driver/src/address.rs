@@ -249,6 +249,7 @@ impl AddressHandle {
         job: u32,
         own_port: u16,
         address: Address,
+        has_spoken: bool,
     ) -> Result<Self> {
         device.create(Kind::AddressHandle, |handle| {
             address.check_reachable_from(own_port)?;
@@ -262,6 +263,7 @@ impl AddressHandle {
                 index: address.index.into(),
                 is_absolute: u16::from(address.is_absolute).into(),
                 process: 0.into(),
+                has_spoken: u16::from(has_spoken).into(),
             })?;
             Ok(Self { device: Arc::clone(device), handle, address })
         })

@@ -157,7 +157,7 @@ impl Device {
                 "cannot send to {address}: this port speaks {version}; give it an address of the other version {remedy}"
             )));
         }
-        AddressHandle::new(&self.shared, self.job(), own.port, address)
+        AddressHandle::new(&self.shared, self.job(), own.port, address, false)
     }
 
     /// Makes `len` bytes of memory that the device can reach.

@@ -239,7 +239,7 @@ commands! {
     }
 
     /// Makes an address handle.
-    CreateAddressHandle = 11 [38] {
+    CreateAddressHandle = 11 [40] {
         /// Its name.
         pub handle: Handle,
         /// Whose it is.
@@ -258,6 +258,8 @@ commands! {
         pub is_absolute: U16,
         /// The [tenant](crate::jobs) whose it is, within the job; zero for the device's owner.
         pub process: U16,
+        /// 1 if the peer has sent us something, and so counts as one that has answered.
+        pub has_spoken: U16,
     }
 
     /// Destroys an address handle, and flushes the sends that use it.

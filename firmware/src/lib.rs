@@ -34,6 +34,8 @@ mod profile;
 mod resources;
 mod restart;
 mod rests;
+#[cfg(feature = "hosted")]
+mod stalls;
 mod table;
 mod tap;
 mod trimmed;
@@ -91,6 +93,8 @@ pub struct Firmware<S: Storage> {
     raw_frames: Fifo<Work, BURST>,
     next_heartbeat: Instant,
     rests: rests::Rests,
+    #[cfg(feature = "hosted")]
+    stalls: stalls::Stalls,
 }
 
 /// All that the transport acts on.
@@ -173,6 +177,8 @@ impl<S: Storage> Firmware<S> {
             raw_frames: Fifo::default(),
             next_heartbeat: Instant::AT_ONCE,
             rests: rests::Rests::default(),
+            #[cfg(feature = "hosted")]
+            stalls: stalls::Stalls::default(),
         }
     }
 
@@ -246,6 +252,8 @@ impl<S: Storage> Firmware<S> {
     #[inline(never)]
     fn do_chores(&mut self, now: Instant, datapath: &mut impl Datapath) {
         if now >= self.next_heartbeat {
+            #[cfg(feature = "hosted")]
+            self.excuse_stall(now);
             self.beat(now, datapath);
         }
         if now >= self.rests.due {

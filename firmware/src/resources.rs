@@ -80,6 +80,9 @@ impl<S: Storage> Firmware<S> {
             .sender
             .hold_peer(address, self.station.link.known_mac(address.ip))
             .ok_or(AdminStatus::NoResources)?;
+        if command.has_spoken != 0 {
+            self.sender.vouch_for(peer);
+        }
         let handles = &mut self.station.objects.address_handles;
         handles.insert(command.handle, AddressHandle { owner, peer, mailbox }).map(drop)
     }

@@ -96,7 +96,7 @@ impl Peers {
     fn make(&mut self, address: Address) -> Result<AddressHandle> {
         while self.handles.len() >= self.capacity && self.evict() {}
         loop {
-            match AddressHandle::new(&self.device, self.job, self.own.port, address) {
+            match AddressHandle::new(&self.device, self.job, self.own.port, address, true) {
                 Err(Error::Full { .. }) if self.evict() => {}
                 outcome => return outcome,
             }

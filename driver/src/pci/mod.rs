@@ -3,6 +3,8 @@
 mod iova;
 pub(crate) mod loans;
 pub(crate) mod sysfs;
+#[cfg(all(test, feature = "sim"))]
+mod tests;
 pub(crate) mod vfio;
 pub(crate) mod vfio_user;
 

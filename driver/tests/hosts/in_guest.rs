@@ -15,7 +15,7 @@ use vfio_ioctls::{VfioContainer, VfioDevice};
 
 use crate::forks::survive_forks;
 use crate::process::descriptors;
-use crate::resources::set_limit;
+use crate::resources::{set_limit, status_kib};
 use crate::traffic::{DEPTH, Memory, Pair};
 use crate::{assert_says, hindrances};
 
@@ -32,9 +32,7 @@ fn devices() -> ([String; 2], String) {
 }
 
 fn locked_kib() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmLck:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    status_kib("VmLck")
 }
 
 /// Each way to ask for DMA memory is refused with these words, and the traffic goes on.

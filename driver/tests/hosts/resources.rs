@@ -13,6 +13,13 @@ pub fn set_limit(resource: Resource, limit: u64) {
     setrlimit(resource, Rlimit { current: Some(limit), ..getrlimit(resource) }).unwrap();
 }
 
+/// One of the sizes that the kernel gives of this process.
+pub fn status_kib(name: &str) -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
 /// Runs `test` in a child, on each kind of device. Their other ends are not under its limits.
 fn on_each_kind(test: impl FnOnce(&[String; 2])) {
     if let Some(names) = role() {
@@ -65,9 +72,9 @@ fn a_region_that_the_kernel_will_not_map_is_refused_and_traffic_goes_on() {
         let mut pair = Pair::open(names, Memory::Regions).unwrap();
         pair.run(DEPTH as u64);
         let before = holdings();
-        set_limit(Resource::As, 64 << 30);
-        let refusal = pair.sender.device.region(64 << 30).unwrap_err();
-        assert_says(refusal, &["68719476736 bytes", "ulimit -v"]);
+        set_limit(Resource::As, (status_kib("VmSize") << 10) + (256 << 20));
+        let refusal = pair.sender.device.region(512 << 20).unwrap_err();
+        assert_says(refusal, &["536870912 bytes", "ulimit -v"]);
         assert_eq!(holdings(), before);
         pair.run(DEPTH as u64);
         pair.finish();

@@ -215,6 +215,18 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.restart_congestion_control();
     }
 
+    /// Takes only the peers' deadlines from `settings`, at any time.
+    pub fn set_deadlines(&mut self, settings: &Settings) {
+        self.settings.unreachable_after_ns = settings.unreachable_after_ns;
+        self.settings.unresponsive_after_ns = settings.unresponsive_after_ns;
+    }
+
+    /// The peer is known to be there, so its silence has the longer deadline.
+    #[inline(always)]
+    pub fn vouch_for(&mut self, peer: Id<Peer>) {
+        self.peers[peer].has_answered = true;
+    }
+
     /// Changes the window and the tuning, at any time.
     pub fn tune(&mut self, window_bytes: u32, tuning: &Tuning) {
         (self.settings.window_bytes, self.tuning) = (window_bytes, *tuning);

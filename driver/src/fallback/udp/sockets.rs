@@ -211,6 +211,8 @@ impl Sockets {
             sendmsg(socket.as_raw_fd(), pieces, &messages[..count], MsgFlags::empty(), to.as_ref())
         };
         match send() {
+            // A second try would only hear the firewall's own ICMP message.
+            Err(Errno::EPERM) => Err(Errno::EPERM),
             // A connected socket fails one send for an ICMP message about an earlier one.
             Err(_) if !is_listener && source.connected_to.is_some() => send().map(drop),
             sent => sent.map(drop),

@@ -23,6 +23,7 @@ pub fn test() -> Result<()> {
         workspace::cargo()
             .args(["test", "--workspace", "--tests", "--no-fail-fast", "--", "--ignored"])
             .args(["--skip", crate::net::IPV6_CONFORMANCE])
+            .args(["--skip", crate::net::HOST_LIMITS, "--skip", crate::guest::HOST_LIMITS])
             .env("UENIC_FIRMWARE_DIR", &folder)
             .env("UENIC_IMGTOOL", install::python_tools()?.join("imgtool"))
             .env("UENIC_PROMTOOL", install::promtool()?)

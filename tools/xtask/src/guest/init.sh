@@ -11,6 +11,7 @@ export SENDER=0000:00:03.0
 export RECEIVER=0000:00:04.0
 export RECEIVER_IP=192.0.2.2
 export NIC=0000:00:02.0
+export SIBLING=0000:00:04.1
 export HOST_BRIDGE=0000:00:00.0
 
 fail() {
@@ -119,9 +120,11 @@ succeeds dmesg
 printed 'DMAR: Host address width 39'
 passed "Linux $(uname -r) has a 39-bit IOMMU"
 
-for script in binding opening inspection traffic update sharing persistence; do
+scripts="binding opening inspection traffic limits update sharing persistence"
+[ ! -e /only ] || scripts=$(cat /only)
+for script in $scripts; do
     # shellcheck source=/dev/null
-    . /checks/$script.sh
+    . "/checks/$script.sh"
 done
 
 echo "guest: every check passed"

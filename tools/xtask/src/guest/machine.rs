@@ -97,14 +97,17 @@ impl Machine {
             .args(["-m", "1G", "-object", "memory-backend-memfd,id=ram,size=1G,share=on"])
             // At QEMU's default of 48 bits, a driver that used pointers as IOVAs would pass.
             .args(["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=39"])
-            // It is plugged into nothing.
-            .args(["-device", "virtio-net-pci,addr=2,romfile="]);
+            // It is plugged into nothing, and has more vectors than the guest's CPU.
+            .args(["-device", "virtio-net-pci,addr=2,romfile=,vectors=256"]);
         for (slot, path) in (FIRST_SLOT..).zip(sockets) {
             let socket = json!({ "type": "unix", "path": path });
+            let (driver, addr) = ("vfio-user-pci", slot.to_string());
             let card =
-                json!({ "driver": "vfio-user-pci", "addr": slot.to_string(), "socket": socket });
+                json!({ "driver": driver, "addr": addr, "multifunction": true, "socket": socket });
             qemu.arg("-device").arg(card.to_string());
         }
+        // A second function of the last card, and so in its IOMMU group.
+        qemu.arg("-device").arg(format!("pci-testdev,addr={}.1", FIRST_SLOT + sockets.len() - 1));
         qemu.arg("-kernel").arg(self.linux.join("vmlinuz")).args(["-initrd", initramfs]);
         // On a busy host the kernel's check of its timer can fail for want of time, and panic.
         qemu.args(["-append", "console=ttyS0 quiet panic=-1 no_timer_check intel_iommu=on"]);

@@ -17,6 +17,11 @@ use self::machine::Machine;
 use crate::command::Run;
 use crate::{firmware, workspace};
 
+/// Picks the tests of a host's limits that only the guest runs.
+pub const HOST_LIMITS: &str = "in_guest::";
+/// Names the scripts to run, in place of them all.
+const ONLY_VARIABLE: &str = "UENIC_GUEST_CHECKS";
+
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// Many times what a run takes on a busy host.
 const LIMIT: Duration = Duration::from_secs(1800);
@@ -33,11 +38,12 @@ pub fn run() -> Result<()> {
     );
     let target_dir = workspace::target_dir()?;
     let machine = Machine::set_up(&target_dir.join("guest"))?;
-    let uenic = build_static_uenic(&target_dir)?;
+    let uenic = build_static(&["--bin", "uenic"])?;
+    let tests = build_static(&["--test", "hosts"])?;
     let image = firmware::build(&firmware::Options::plain())?.join("uenic.img");
     let scratch = tempfile::TempDir::with_prefix("uenic-guest-")?;
     let scratch = scratch.path();
-    pack_initramfs(&machine, &uenic, &image, scratch)?;
+    pack_initramfs(&machine, [&uenic, &tests, &image], scratch)?;
 
     // The paths are relative, because a socket's must be short.
     let mut server = Command::new(&uenic)
@@ -59,20 +65,23 @@ pub fn run() -> Result<()> {
 }
 
 /// The guest has no C library.
-fn build_static_uenic(target_dir: &Path) -> Result<PathBuf> {
-    workspace::cargo()
-        .args(["build", "--package", "uenic-tools", "--bin", "uenic", "--target", TARGET])
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
-        .run()?;
-    Ok(target_dir.join(TARGET).join("debug/uenic"))
+fn build_static(program: &[&str]) -> Result<PathBuf> {
+    let mut cargo = workspace::cargo();
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
+    let packages = ["--package", "uenic-tools", "--package", "uenic", "--target", TARGET];
+    workspace::build_with(cargo, &[&packages, program].concat())
 }
 
 /// Writes `initramfs.cpio` in `scratch`.
-fn pack_initramfs(machine: &Machine, uenic: &Path, image: &Path, scratch: &Path) -> Result<()> {
+fn pack_initramfs(machine: &Machine, files: [&Path; 3], scratch: &Path) -> Result<()> {
     let root = scratch.join("root");
     Command::new("cp").arg("-R").arg(machine.root()).arg(&root).run()?;
-    fs::copy(uenic, root.join("bin/uenic"))?;
-    fs::copy(image, root.join("uenic.img"))?;
+    for (file, name) in files.into_iter().zip(["bin/uenic", "bin/hosts", "uenic.img"]) {
+        fs::copy(file, root.join(name))?;
+    }
+    if let Ok(scripts) = std::env::var(ONLY_VARIABLE) {
+        fs::write(root.join("only"), scripts)?;
+    }
     let scripts = workspace::root().join("tools/xtask/src/guest");
     Command::new("cp").arg("-R").arg(scripts.join("checks")).arg(&root).run()?;
     fs::copy(scripts.join("init.sh"), root.join("init"))?;

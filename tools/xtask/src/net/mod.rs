@@ -7,10 +7,10 @@ mod transfer;
 use std::env;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use self::namespace::{Arrivals, User};
-use self::transfer::{FILE_BYTES, Side, Stage};
+use self::namespace::{Arrivals, Namespace, User};
+use self::transfer::{FILE_BYTES, LIMIT, Side, Stage};
 use crate::command::{self, Run};
 use crate::suite::Summary;
 use crate::{install, workspace};
@@ -20,6 +20,8 @@ pub const AS_ROOT: &str = "net-as-root";
 
 /// Picks the conformance cases that need a namespace.
 pub const IPV6_CONFORMANCE: &str = "udp_ipv6_";
+/// Picks the tests of a host's limits that need one.
+pub const HOST_LIMITS: &str = "in_namespace::";
 
 const LOSS: f64 = 0.05;
 const TRANSPORTS: [&str; 2] = ["rud", "srd"];
@@ -30,11 +32,13 @@ pub fn run() -> Result<()> {
     install::programs(&[("ping", "iputils-ping")])?;
     let uenic = workspace::build_uenic()?;
     let conformance = workspace::build(&["--workspace", "--test", "conformance"])?;
+    let hosts = workspace::build(&["--workspace", "--test", "hosts"])?;
     if !command::is_root() {
         eprintln!("Network namespaces need root, so this group runs under sudo");
     }
     let over_ipv6 = command::as_root(conformance)?.args(["--ignored", IPV6_CONFORMANCE]).run();
-    command::as_root(env::current_exe()?)?.arg(AS_ROOT).arg(uenic).run().and(over_ipv6)
+    let limits = command::as_root(hosts)?.args(["--ignored", HOST_LIMITS]).run();
+    command::as_root(env::current_exe()?)?.arg(AS_ROOT).arg(uenic).run().and(over_ipv6).and(limits)
 }
 
 /// Runs every case, each in namespaces of its own.
@@ -51,6 +55,7 @@ pub fn run_as_root(uenic: &Path) -> Result<()> {
     summary.run("rud between fallbacks with no device named", || {
         between_fallbacks(stage, 1500, "rud", Device::Automatic)
     });
+    summary.run("a send that the firewall refuses names it", || behind_a_firewall(stage));
     card::run(stage, &mut summary);
     summary.finish()
 }
@@ -80,6 +85,19 @@ fn between_fallbacks(stage: &Stage, mtu: u32, transport: &str, device: Device) -
     ensure!(data.bytes > FILE_BYTES as u64, "the file went round the lossy link: {data:?}");
     check_fair_loss(&data)?;
     check_fair_loss(&acks)
+}
+
+fn behind_a_firewall(stage: &Stage) -> Result<()> {
+    let namespace = Namespace::new()?;
+    namespace.configure(
+        "nft table inet wall { chain out { type filter hook output priority 0; policy drop; }; }",
+    )?;
+    let mut send = stage.uenic(&namespace, User::Nobody);
+    send.args(["send", "sent", "127.0.0.2", "-d", "udp:127.0.0.1", "--timeout", "1s"]);
+    let error = send.start(LIMIT)?.finish().err().context("the file went through the firewall")?;
+    let remedy = "have this host's firewall pass UDP to port 4793";
+    ensure!(error.to_string().contains(remedy), "the firewall is not named: {error}");
+    Ok(())
 }
 
 fn check_fair_loss(arrivals: &Arrivals) -> Result<()> {
