@@ -38,8 +38,7 @@ pub fn run() -> Result<()> {
     );
     let target_dir = workspace::target_dir()?;
     let machine = Machine::set_up(&target_dir.join("guest"))?;
-    let uenic = build_static(&["--bin", "uenic"])?;
-    let tests = build_static(&["--test", "hosts"])?;
+    let [uenic, tests] = build_static_programs(&target_dir)?;
     let image = firmware::build(&firmware::Options::plain())?.join("uenic.img");
     let scratch = tempfile::TempDir::with_prefix("uenic-guest-")?;
     let scratch = scratch.path();
@@ -64,12 +63,14 @@ pub fn run() -> Result<()> {
     }
 }
 
-/// The guest has no C library.
-fn build_static(program: &[&str]) -> Result<PathBuf> {
+/// The guest has no C library. One build makes the command and the tests, so they share their crates.
+fn build_static_programs(target_dir: &Path) -> Result<[PathBuf; 2]> {
     let mut cargo = workspace::cargo();
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
     let packages = ["--package", "uenic-tools", "--package", "uenic", "--target", TARGET];
-    workspace::build_with(cargo, &[&packages, program].concat())
+    let programs = ["--bin", "uenic", "--test", "hosts"];
+    let tests = workspace::build_with(cargo, &[&packages[..], &programs].concat())?;
+    Ok([target_dir.join(TARGET).join("debug/uenic"), tests])
 }
 
 /// Writes `initramfs.cpio` in `scratch`.
