@@ -47,6 +47,7 @@ impl CompletionQueue {
                 // Held throughout, so that no restart goes by that the queue is left out of.
                 let mut roll = device.queues.roll();
                 let sink = Arc::new(Sink::new(device, handle, depth, vector)?);
+                device.first_index.get().map_or(Ok(()), |&first| sink.start_at(first))?;
                 roll.hold(&sink);
                 let polls_per_watch =
                     if device.nic.clock().is_virtual() { 1 } else { EMPTY_POLLS_PER_WATCH };

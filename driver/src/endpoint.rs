@@ -69,6 +69,9 @@ impl Endpoint {
             let (receives, receive_depth_log2) =
                 make_ring(receive_entries, Doorbell::Receive(slot))?;
             let eager_limit = config.matching.map_or(0, |matching| matching.eager_limit);
+            let mut flags = config.flags();
+            // Only a parked endpoint can be given its indices.
+            flags.set_is_parked(shared.first_index.get().is_some());
             let command = CreateEndpoint {
                 handle,
                 completion_queue: sink.handle,
@@ -81,7 +84,7 @@ impl Endpoint {
                 receive_depth_log2,
                 not_ready_retries: retries_code(config.not_ready_retries)?,
                 eager_limit_bytes: (eager_limit as u32).into(),
-                flags: config.flags().0,
+                flags: flags.0,
                 management: config.management.into(),
                 ..zerocopy::FromZeros::new_zeroed()
             };
@@ -98,6 +101,10 @@ impl Endpoint {
             };
             books.pending.open_queue(endpoint.sends, config.send_depth, sends);
             books.pending.open_queue(endpoint.receives, config.receive_depth, receives);
+            if let Some(&first) = shared.first_index.get() {
+                books.pending.rewrite(endpoint.sends, first, []);
+                books.pending.rewrite(endpoint.receives, first, []);
+            }
             books.spare_entries -= agent.spare_entries();
             agent.start(&mut books.pending, address);
             books.admit(agent);
@@ -106,6 +113,9 @@ impl Endpoint {
         });
         shared.catch_up();
         let endpoint = endpoint?;
+        if shared.first_index.get().is_some() {
+            shared.unpark(sink)?;
+        }
         lock(&shared.events).introduce(endpoint.handle, address);
         if config.service == Service::Srd {
             endpoint.bring_up()?;

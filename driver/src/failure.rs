@@ -17,9 +17,6 @@ pub enum Failure {
     /// The device lacks the operation (`UNSUPPORTED_OP`).
     #[error("the device lacks this operation")]
     Unsupported,
-    /// The device does not know the address handle (`INVALID_AH`).
-    #[error("the device does not know the address handle")]
-    InvalidAddressHandle,
     /// The device does not know the buffer (`INVALID_LKEY`).
     #[error("the device does not know the buffer")]
     InvalidBuffer,
@@ -168,10 +165,10 @@ impl Failure {
     fn from_code(code: u8) -> Option<Self> {
         Some(match Status::from_code(code)? {
             Status::Ok => return None,
-            Status::Flushed => Self::Flushed,
+            // A handle that is dropped before the device has taken the request is unknown by then.
+            Status::Flushed | Status::InvalidAddressHandle => Self::Flushed,
             Status::Internal => Self::Internal,
             Status::UnsupportedOperation => Self::Unsupported,
-            Status::InvalidAddressHandle => Self::InvalidAddressHandle,
             Status::InvalidRegion => Self::InvalidBuffer,
             Status::BadLength => Self::TooLong,
             Status::RemoteAccess => Self::RemoteAccess,

@@ -97,6 +97,10 @@ impl Pending {
         }
     }
 
+    pub(crate) fn number_from(&mut self, request: u32) {
+        self.last_request = request & !AGENTS_REQUEST;
+    }
+
     pub(crate) fn open_queue(&mut self, id: QueueId, depth: usize, ring: WorkRing<Descriptor>) {
         let index = id.0 as usize;
         self.queues.resize_with(self.queues.len().max(index + 1), Queue::default);

@@ -56,6 +56,8 @@ pub(crate) struct State {
     pub(crate) receives_posted: AtomicU64,
     /// The region over all IOVAs, which foreign buffers name. Only the device's end removes it.
     pub(crate) foreign_region: OnceLock<Handle>,
+    /// Where a test has new rings start, just below the wrap of their indices.
+    pub(crate) first_index: OnceLock<u32>,
     /// With offload off, the card's device that carries this one's frames.
     beneath: OnceLock<Weak<Shared>>,
 }
@@ -100,6 +102,7 @@ impl Shared {
             sends_posted: AtomicU64::new(0),
             receives_posted: AtomicU64::new(0),
             foreign_region: OnceLock::new(),
+            first_index: OnceLock::new(),
             beneath: OnceLock::new(),
         });
         let warden = Warden::start(&state);

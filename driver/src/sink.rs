@@ -134,6 +134,29 @@ impl Sink {
         Ok(Self { device: Arc::clone(device), handle, books, memory, depth_log2, vector })
     }
 
+    /// Has a new queue's counts start in the last lap before their wrap.
+    pub(crate) fn start_at(&self, first: u32) -> Result<()> {
+        let mut books = self.books.lock();
+        books.consumed = first;
+        books.pending.number_from(first);
+        self.take_notices(&mut books, first);
+        drop(books);
+        // Zeros would pass for that lap's entries.
+        let mut stale = CompletionControl(0);
+        stale.set_phase(!phase_at(first, self.depth_log2));
+        for slot in (first..=u32::MAX).map(|index| index as usize % (1 << self.depth_log2)) {
+            let end = ENTRIES_OFFSET + (slot + 1) * size_of::<CompletionEntry>();
+            self.memory.store(end - size_of::<u32>(), stale.0);
+        }
+        let (handle, first) = (self.handle, first.into());
+        self.device.run(&ResumeCompletionQueue {
+            handle,
+            written: first,
+            notices_given: first,
+            notices_taken: first,
+        })
+    }
+
     /// Wakes whoever waits, for a completion that the driver made itself.
     pub(crate) fn wake(&self) {
         signal::raise(&self.device.nic.vectors()[self.vector]);

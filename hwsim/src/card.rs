@@ -113,6 +113,7 @@ impl Card {
             write_delay_ns: WRITE_DELAY_NS,
             strikes: Strikes::default(),
             few_contexts: spec.few_contexts,
+            starts_near_wraps: spec.starts_near_wraps,
         };
         Self {
             hardware,

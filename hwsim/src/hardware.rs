@@ -87,6 +87,8 @@ pub(crate) struct Hardware {
     pub(crate) strikes: Strikes,
     /// If set, the native firmware has the smallest image's tables, and this many contexts.
     pub(crate) few_contexts: Option<u16>,
+    /// The next native firmware to send anything starts its PSNs and message ids near their wraps.
+    pub(crate) starts_near_wraps: bool,
 }
 
 impl Hardware {

@@ -46,6 +46,8 @@ pub struct DmaAccess {
     pub addresses: Range<usize>,
     /// It writes them.
     pub is_write: bool,
+    /// What it read, if that was one aligned word, as a ring's index is.
+    pub word_read: Option<u32>,
 }
 
 /// Host memory that a card reaches by asking its owner. Each call says whether the owner allowed it.
@@ -174,16 +176,19 @@ impl Iommu {
                 Backing::Indirect(memory) => Piece::Behind(&**memory, address),
             };
             let end = done + room.min(len - done);
-            if let (Some(watcher), Piece::At(host)) = (&self.watcher, &piece) {
-                let addresses = host.addr()..host.addr() + (end - done);
-                watcher(DmaAccess { addresses, is_write: access == Access::Write });
-            }
             if !copy(piece, done..end) {
                 return Err(Refused(address));
             }
             done = end;
         }
         Ok(())
+    }
+
+    fn show(&self, host: *mut u8, len: usize, access: Access, word_read: Option<u32>) {
+        if let Some(watcher) = &self.watcher {
+            let addresses = host.addr()..host.addr() + len;
+            watcher(DmaAccess { addresses, is_write: access == Access::Write, word_read });
+        }
     }
 
     /// Reads `len` bytes onto the end of `out`. An aligned four-byte read is atomic, and acquires
@@ -204,8 +209,10 @@ impl Iommu {
                 // even on a read-only page.
                 let word = unsafe { AtomicU32::from_ptr(host.cast()) }.load(Ordering::Relaxed);
                 fence(Ordering::Acquire);
+                self.show(host, part.len(), Access::Read, Some(u32::from_le(word)));
                 out.extend_from_slice(&word.to_ne_bytes());
             } else {
+                self.show(host, part.len(), Access::Read, None);
                 // A frame is sealed after this, and growing again would copy it.
                 out.reserve(part.len() + TRAILER_BYTES);
                 // SAFETY: `host` is valid for this length, `out` has room for it and is the card's
@@ -227,6 +234,7 @@ impl Iommu {
                 Piece::At(host) => host,
                 Piece::Behind(memory, iova) => return memory.write(iova, bytes),
             };
+            self.show(host, bytes.len(), Access::Write, None);
             if is_word(host, bytes.len())
                 && let Ok(word) = bytes.try_into().map(u32::from_ne_bytes)
             {

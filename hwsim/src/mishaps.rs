@@ -46,7 +46,7 @@ impl World {
         self.change(card, |card, _, _| card.hardware.host.interrupts_lost.get())
     }
 
-    /// Shows `watcher` each of the card's accesses to mapped pages, just before it is made.
+    /// Shows `watcher` each of the card's accesses to mapped pages.
     pub fn watch_dma(&mut self, card: CardId, watcher: impl Fn(DmaAccess) + Send + 'static) {
         self.change(card, |card, _, _| card.hardware.host.iommu.watcher = Some(Box::new(watcher)));
     }

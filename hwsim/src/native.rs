@@ -15,6 +15,8 @@ use crate::datapath::Moment;
 use crate::hardware::{Hardware, Trial};
 use crate::processor::Request;
 
+const WRAP_MARGIN: u16 = 24;
+
 /// Runs the boot ROM, and returns its last write.
 pub(crate) fn boot(ram: &mut [u32], moment: Moment<'_>) -> Request {
     let mut retained = moment.hardware.retained.clone();
@@ -79,7 +81,10 @@ impl Native {
         let mut profile = Profile { raw_only, ..tables };
         (profile.sender.contexts, profile.receiver.contexts) = (contexts, contexts);
         let counters = retained::saved_counters(&moment.hardware.retained);
-        let firmware = Firmware::new(&mut Heap, &profile, counters, &moment);
+        let mut firmware = Firmware::new(&mut Heap, &profile, counters, &moment);
+        if moment.hardware.starts_near_wraps {
+            firmware.start_near_wraps(WRAP_MARGIN);
+        }
         let major = INTERFACE::MAJOR.val(iface::VERSION_MAJOR.into());
         moment
             .hardware

@@ -54,6 +54,7 @@ impl Hardware {
         fabric: &mut Fabric,
     ) {
         if egress.seal {
+            self.starts_near_wraps = false;
             frame.resize(frame.len() + TRAILER_BYTES, 0);
             if self.cipher.as_mut().is_some_and(|cipher| !cipher.send(&mut frame, egress)) {
                 return fabric.buffers.recycle(frame);

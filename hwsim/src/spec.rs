@@ -54,6 +54,7 @@ pub struct CardSpec {
     pub(crate) is_ipv6: bool,
     pub(crate) has_cipher: bool,
     pub(crate) few_contexts: Option<u16>,
+    pub(crate) starts_near_wraps: bool,
 }
 
 impl Default for CardSpec {
@@ -72,6 +73,7 @@ impl Default for CardSpec {
             is_ipv6: false,
             has_cipher: true,
             few_contexts: None,
+            starts_near_wraps: false,
         }
     }
 }
@@ -108,6 +110,12 @@ impl CardSpec {
     pub fn with_small_tables(self, contexts: u16) -> Result<Self, SpecError> {
         let small = Self { few_contexts: Some(contexts), ..self };
         (2..=64).contains(&contexts).then_some(small).ok_or(SpecError::Contexts(contexts))
+    }
+
+    /// With a native firmware whose PSNs and message ids start just below their wraps. Once it has
+    /// sent anything its successors start at random, so that peers can tell them apart.
+    pub fn near_wraps(self) -> Self {
+        Self { starts_near_wraps: true, ..self }
     }
 
     /// With this RV32 binary as its boot ROM.

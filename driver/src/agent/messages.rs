@@ -216,11 +216,7 @@ impl Agent {
         report: &Report,
     ) {
         let message = sending(&mut self.outbound[index]);
-        // The application may drop the handle while a message has no step for that to flush.
-        let result = match report.result {
-            Err(Failure::InvalidAddressHandle) => Err(Failure::Flushed),
-            result => result,
-        };
+        let result = report.result;
         let name = (listed_place(message.peer), message.token);
         match (message.phase, result) {
             (Phase::Announcing | Phase::Resuming, _) if report.is_deferred() => {

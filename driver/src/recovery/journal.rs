@@ -183,10 +183,11 @@ impl Journal {
         Some(parked.collect::<Vec<_>>()).filter(|all| !all.is_empty() || self.is_parked(queue))
     }
 
-    /// Returns whether the queue was parked.
+    /// Returns whether the queue was parked, or has no endpoint that could be using it.
     pub(super) fn unpark_queue(&mut self, handle: Handle) -> bool {
+        let is_unused = || self.endpoints.values().all(|it| it.command.completion_queue != handle);
         let queue = self.queues.get_mut(&handle.index()).filter(|it| it.command.handle == handle);
-        queue.is_some_and(|queue| std::mem::take(&mut queue.is_parked))
+        queue.is_some_and(|queue| std::mem::take(&mut queue.is_parked) || is_unused())
     }
 
     /// Returns whether the endpoint was parked, and its queue was not.

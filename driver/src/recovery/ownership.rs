@@ -123,8 +123,9 @@ impl Ownership {
         match opcode {
             Opcode::CreateEndpoint => {
                 let command: CreateEndpoint = read(body);
-                let command =
-                    with_parking(command, self.journal.is_parked(command.completion_queue));
+                let is_parked = EndpointFlags(command.flags).is_parked()
+                    || self.journal.is_parked(command.completion_queue);
+                let command = with_parking(command, is_parked);
                 body[..size_of::<CreateEndpoint>()].copy_from_slice(command.as_bytes());
                 true
             }

@@ -71,6 +71,12 @@ impl State {
         }
     }
 
+    /// Resumes an endpoint that was made parked, with no restart.
+    pub(crate) fn unpark(&self, sink: &Sink) -> Result<()> {
+        let roll = self.queues.roll();
+        self.resume_queue(sink).map(|()| self.resume_queues(&roll))
+    }
+
     #[cold]
     fn resume_queues(&self, roll: &Roll) {
         // Restarts in quick succession are few: the driver then gives the firmware up.

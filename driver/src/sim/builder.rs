@@ -26,6 +26,7 @@ pub struct FabricBuilder {
     has_encryption: bool,
     memory_bytes: Option<u32>,
     few_contexts: Option<u16>,
+    starts_near_wraps: bool,
     endpoints: Option<usize>,
     rom: Option<Vec<u8>>,
     image: Option<Vec<u8>>,
@@ -54,6 +55,7 @@ impl Default for FabricBuilder {
             has_encryption: true,
             memory_bytes: None,
             few_contexts: None,
+            starts_near_wraps: false,
             endpoints: None,
             rom: None,
             image: None,
@@ -128,6 +130,12 @@ impl FabricBuilder {
         Self { endpoints: Some(endpoints), ..self }
     }
 
+    /// Starts the counts that wrap just below their ends: the indices of the application's rings,
+    /// its request numbers, and the PSNs and message ids of each card's first native firmware.
+    pub fn near_wraps(self) -> Self {
+        Self { starts_near_wraps: true, ..self }
+    }
+
     /// Powers the cards on. It fails if a number is out of range, or a card would refuse its image.
     pub fn build(self) -> Result<Fabric> {
         let Self { seed, cards, faults, is_live, .. } = self;
@@ -152,6 +160,9 @@ impl FabricBuilder {
         };
         let fabric = Fabric::new(mode, seed, cards);
         fabric.set_faults(faults)?;
+        if self.starts_near_wraps {
+            fabric.start_rings_near_wraps();
+        }
         Ok(fabric)
     }
 
@@ -171,6 +182,9 @@ impl FabricBuilder {
         }
         if let Some(endpoints) = self.endpoints {
             spec = spec.with_endpoints(endpoints)?;
+        }
+        if self.starts_near_wraps {
+            spec = spec.near_wraps();
         }
         if let Some(rom) = &self.rom {
             spec = spec.with_rom(rom)?;

@@ -16,6 +16,8 @@ use crate::manage::Manager;
 use crate::pci::Function;
 use crate::{Backend, Device, Error, Options, Result};
 
+const WRAP_MARGIN: u64 = 32;
+
 /// Simulated cards, numbered from 0, and the network between them. Clones share one fabric.
 ///
 /// A method that takes a card's number and returns no `Result` panics if there is no such card.
@@ -30,6 +32,7 @@ struct Shared {
     is_owned: Vec<AtomicBool>,
     /// Spares a transport on the host the world's lock when nobody listens.
     is_tracing: AtomicBool,
+    starts_rings_near_wraps: AtomicBool,
 }
 
 pub(super) enum Mode {
@@ -203,11 +206,23 @@ impl Fabric {
 impl Fabric {
     pub(super) fn new(mode: Mode, seed: u64, cards: usize) -> Self {
         let is_owned = (0..cards).map(|_| AtomicBool::new(false)).collect();
-        Self { shared: Arc::new(Shared { mode, seed, is_owned, is_tracing: false.into() }) }
+        let (is_tracing, starts_rings_near_wraps) = Default::default();
+        Self {
+            shared: Arc::new(Shared { mode, seed, is_owned, is_tracing, starts_rings_near_wraps }),
+        }
+    }
+
+    pub(super) fn start_rings_near_wraps(&self) {
+        self.shared.starts_rings_near_wraps.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn open_as(&self, card: usize, name: String, options: &Options) -> Result<Device> {
-        Device::on_function(self.function(card)?, Backend::Simulator, name, options)
+        let device = Device::on_function(self.function(card)?, Backend::Simulator, name, options)?;
+        if self.shared.starts_rings_near_wraps.load(Ordering::Relaxed) {
+            let below = 1 + (device.random() % WRAP_MARGIN) as u32;
+            device.shared.first_index.get_or_init(|| below.wrapping_neg());
+        }
+        Ok(device)
     }
 
     /// Takes a card as a bare PCIe function, whatever its firmware does.

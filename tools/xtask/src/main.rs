@@ -1,6 +1,7 @@
 //! The project's chores, run as `cargo xtask`.
 
 mod bench;
+mod campaign;
 mod captures;
 mod command;
 mod firmware;
@@ -40,6 +41,12 @@ enum Chore {
         #[arg(long, value_name = "ROW")]
         only: Vec<String>,
     },
+    /// Run seeded simulations of the whole system under faults, and check its promises
+    #[command(disable_help_flag = true)]
+    Campaign {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<std::ffi::OsString>,
+    },
     /// Compare `uenic decode` with a folder of captures whose fields are known
     Captures(captures::Options),
     /// Build the firmware and the boot ROM for the card's RISC-V core, in target/firmware
@@ -65,6 +72,7 @@ fn run() -> anyhow::Result<()> {
     firmware::rustc::exec_if_wrapping()?;
     match Chore::parse() {
         Chore::Test { groups } => suite::run(&groups),
+        Chore::Campaign { arguments } => campaign::run(&arguments),
         Chore::Captures(options) => captures::run(&options),
         Chore::Bench { names, only } => bench::run(&names, &only),
         Chore::Firmware(options) => firmware::build(&options).map(drop),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::command::Run;
-use crate::{firmware, guest, lint, mpi, net, regs, rtl, sharing, workspace};
+use crate::{campaign, firmware, guest, lint, mpi, net, regs, rtl, sharing, workspace};
 
 /// Tests that share their set-up.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -15,6 +15,8 @@ pub enum Group {
     Unit,
     /// One message of 4 GiB - 1 bytes (needs 5 GiB of memory)
     Longest,
+    /// A few hundred seeds of the fault campaign pass, and it catches deliberate bugs
+    Campaign,
     /// The generated register definitions and reference match their sources
     Regs,
     /// ruff, mypy and shellcheck on the scripts
@@ -40,6 +42,7 @@ impl Group {
             Self::Longest => {
                 workspace::cargo().args(["test", "--workspace", "--test", "longest_message"]).run()
             }
+            Self::Campaign => campaign::test(),
             Self::Regs => regs::check(),
             Self::Lint => lint::run(),
             Self::Firmware => firmware::test(),

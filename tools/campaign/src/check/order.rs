@@ -1,0 +1,84 @@
+//! Order: on ROD, between matching endpoints, and among a matching endpoint's receives.
+
+use std::collections::BTreeMap;
+
+use uenic::Transport;
+
+use super::{EndpointId, Ledger, Op, OpId, Work};
+use crate::violation::{Checked, require};
+
+impl Ledger {
+    pub(super) fn check_order(&self) -> Checked {
+        let mut streams = BTreeMap::<(EndpointId, EndpointId), Vec<&Op>>::new();
+        for op in &self.ops {
+            let service = self.endpoints[op.endpoint].service;
+            if let Work::Send { to, .. } = op.work
+                && (service.is_matching || service.transport == Transport::Rod)
+            {
+                streams.entry((op.endpoint, to)).or_default().push(op);
+            }
+        }
+        streams.values().try_for_each(|stream| self.check_stream(stream))?;
+        self.check_oldest_receives()
+    }
+
+    /// No message that succeeded takes an earlier receive than one that was sent before it, and that
+    /// this receive admits.
+    fn check_stream(&self, stream: &[&Op]) -> Checked {
+        let is_matching = self.endpoints[stream[0].endpoint].service.is_matching;
+        let taken = |op: &&Op| op.arrival?.taker.filter(|_| op.has_succeeded());
+        for (at, later) in stream.iter().enumerate() {
+            let Some(its_taker) = taken(later) else { continue };
+            for earlier in stream[..at].iter().filter(|op| taken(op) > Some(its_taker)) {
+                // Between matching endpoints, a failed send ends the order of those under way.
+                let is_parted =
+                    |op: &&Op| op.failure().is_some() && !op.ended_before(earlier.posted);
+                require!(
+                    !self.admits(its_taker.0, earlier)
+                        || is_matching && stream[..at].iter().any(is_parted),
+                    Order,
+                    "{later} took receive #{}, ahead of {earlier}",
+                    its_taker.0
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// A message goes to the oldest receive that admits it.
+    fn check_oldest_receives(&self) -> Checked {
+        let mut sends_by_taker = BTreeMap::new();
+        for send in &self.ops {
+            sends_by_taker.extend(send.arrival.and_then(|it| it.taker).map(|(id, _)| (id, send)));
+        }
+        for (&taker, send) in &sends_by_taker {
+            let (endpoint, Some(arrival)) = (self.ops[taker].endpoint, send.arrival) else {
+                continue;
+            };
+            if !self.endpoints[endpoint].service.is_matching {
+                continue;
+            }
+            for older in self.ops[..taker].iter().filter(|op| op.endpoint == endpoint) {
+                let was_free = match sends_by_taker.get(&older.id) {
+                    Some(other) => other.posted > arrival.at,
+                    None => older.cancelled.is_some_and(|cancelled| cancelled > arrival.at),
+                };
+                require!(
+                    !(was_free && self.admits(older.id, send)),
+                    Order,
+                    "{send} took receive #{taker}, although the older {older} admits it"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn admits(&self, receive: OpId, send: &Op) -> bool {
+        match (self.ops[receive].work, send.work) {
+            (Work::Receive { filter, .. }, Work::Send { tag, .. }) => {
+                filter.admits(tag, &self.endpoints[send.endpoint].address)
+            }
+            _ => false,
+        }
+    }
+}
