@@ -87,7 +87,9 @@ pub(super) struct Context {
 
 impl Context {
     pub(super) fn key(peer: HostAddress, initiator_id: u16, start: Psn) -> u32 {
-        peer.key() ^ u32::from(initiator_id) << 8 ^ start.0
+        // Spread, or peers that number their packets alike would meet each other's tombstones.
+        const SPREAD: u32 = 0x9E37_79B9;
+        (peer.key().wrapping_mul(SPREAD) ^ u32::from(initiator_id)).wrapping_mul(SPREAD) ^ start.0
     }
 
     pub(super) fn review_usualness(&mut self) {

@@ -54,7 +54,8 @@ impl Ledger {
         match failure {
             _ if matches!(op.work, Work::Refused { expected, .. } if expected == failure) => true,
             Failure::Flushed => op.may_be_flushed,
-            Failure::EndpointGone => target.was_away_for(op),
+            // A card that was reset, and whose driver has not noticed, has no endpoints.
+            Failure::EndpointGone => target.was_away_for(op) || self.is_shaken(op, at_an_end),
             Failure::UnknownToPeer => target.dropped.is_some() && self.is_shaken(op, at_an_end),
             Failure::BadKey => lacks_window && self.transport_of(op) != Transport::Srd,
             Failure::RemoteAccess => lacks_window && self.transport_of(op) == Transport::Srd,

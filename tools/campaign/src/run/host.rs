@@ -1,6 +1,7 @@
 //! A process: its start, its objects and its end.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use uenic::{
     Access, Address, AddressHandle, CompletionQueue, Device, Endpoint, EndpointConfig, Error,
@@ -153,6 +154,8 @@ impl Run {
         self.ledger.may_flush(id, |_| true);
         self.ledger.endpoints[id].dropped = Some(self.ledger.tick());
         drop(endpoint);
+        // Its peers find out by a timer that its long messages will not come.
+        self.disturb(Duration::ZERO);
         self.collect(host, None)?;
         self.ledger.check_all_ended(id)
     }
