@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use memmap2::MmapRaw;
 use tock_registers::interfaces::{Readable, Writeable};
@@ -30,6 +30,8 @@ pub(crate) struct Card {
     /// What the firmware was told, or zero. A reset clears the register.
     admin_iova: AtomicU64,
     settings: Mutex<Settings>,
+    /// Why bus mastering was turned off under a running device.
+    cut_off: OnceLock<String>,
     pinned_bytes: AtomicU64,
     register_reads: AtomicU64,
     doorbell_writes: AtomicU64,
@@ -64,6 +66,7 @@ impl Card {
             is_reused: false,
             reboots: AtomicU32::new(0),
             admin_iova: AtomicU64::new(0),
+            cut_off: OnceLock::new(),
             settings: Mutex::default(),
             pinned_bytes: AtomicU64::new(0),
             register_reads: AtomicU64::new(0),
@@ -188,8 +191,11 @@ impl Nic for Card {
 
     fn take_back(&self, iova: u64, len_bytes: usize) {
         // The application will reuse the memory, so a card that keeps it must lose the bus.
-        if self.function.take_back(iova, len_bytes).is_err() {
+        if let Err(error) = self.function.take_back(iova, len_bytes) {
             self.function.stop_dma();
+            let _ = self.cut_off.set(format!(
+                "the card was taken off the bus, as it could still reach the application's memory: {error}"
+            ));
         }
     }
 
@@ -219,6 +225,9 @@ impl Nic for Card {
     }
 
     fn check(&self) -> Result<(), String> {
+        if let Some(cause) = self.cut_off.get() {
+            return Err(cause.clone());
+        }
         let boot_cause = self.regs().boot().cause().extract();
         let status = status::read(self).map_err(|gone| gone.cause)?;
         let cause = if status.is_set(STATUS::DMA_FAULT) {
@@ -240,7 +249,7 @@ impl Nic for Card {
     }
 
     fn can_restart(&self) -> bool {
-        !self.is_reused
+        !self.is_reused && self.cut_off.get().is_none()
     }
 
     fn restart(&self) -> Result<(), String> {

@@ -71,7 +71,7 @@ impl Vfio {
         ioctl::bind_vectors(&device, &mut vectors).map_err(|error| {
             card.unavailable(
                 format!("none of its {offered} MSI-X vectors could be enabled: {error}"),
-                "boot without pci=nomsi, and look in the kernel's log",
+                "boot without pci=nomsi, or free some of those in /proc/interrupts",
             )
         })?;
 

@@ -1,6 +1,8 @@
 //! Cards under the kernel's own vfio-pci. These change the kernel's settings, so they run only in the
 //! QEMU guest, as root and one at a time.
 
+mod recovery;
+
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
