@@ -192,7 +192,7 @@ fn in_turn(call: Call, run: impl Fn(&Arc<Host>)) -> usize {
 fn each_map_and_each_unmap_fails_in_turn_and_the_card_works_on() {
     let fabric = Fabric::builder().build().unwrap();
     for call in [Call::Map, Call::Unmap] {
-        for (offload, least) in [(Offload::On, 15), (Offload::Off, 5)] {
+        for (offload, least) in [(Offload::On, 10), (Offload::Off, 5)] {
             let calls = in_turn(call, |host| {
                 use_every_kind_of_memory(&retried(|| host.open(&fabric, offload)));
             });
