@@ -35,6 +35,7 @@ pub struct Device {
 }
 
 /// What `open` found out, for [`Info`].
+#[derive(Clone)]
 pub(crate) struct Identity {
     pub(crate) name: String,
     pub(crate) backend: Backend,
@@ -94,18 +95,19 @@ impl Device {
     /// Which path the device has and why, and its limits.
     pub fn info(&self) -> Info {
         let Identity { name, backend, fallback_reason } = &self.state.identity;
+        let fallback_reason = fallback_reason.clone().or_else(|| self.shared.nic.fallback_reason());
         Info {
             name: name.clone(),
             backend: *backend,
             offload: fallback_reason.is_none(),
-            fallback_reason: fallback_reason.clone(),
+            fallback_reason,
             job: self.job(),
             payload_mtu: lock(&self.state.settings).payload_mtu,
             max_endpoints: self.shared.limit(Kind::Endpoint),
             max_completion_queues: self.shared.limit(Kind::CompletionQueue),
             max_regions: self.shared.limit(Kind::Region),
             max_address_handles: self.shared.limit(Kind::AddressHandle),
-            max_contexts: self.shared.limits.contexts.get() as usize,
+            max_contexts: self.shared.present_limits().contexts.get() as usize,
             hindrances: self.shared.nic.hindrances(),
         }
     }

@@ -8,10 +8,15 @@ use uenic_firmware_iface::admin::Service;
 use crate::broker::{self, BrokerName};
 use crate::control::{self, Place};
 use crate::device::Identity;
-use crate::nic::Card;
+use crate::nic::{Card, Movable, Nic};
 use crate::pci::{self, Function};
+use crate::status::Trouble;
 use crate::target::{Medium, Target};
 use crate::{Backend, Device, Error, Offload, Options, Result, fallback};
+
+/// How often an open starts a firmware that stops, before it gives that up.
+const STARTS: u32 = 3;
+const ON_RECOVERY_IMAGE: &str = "the card was opened on its recovery image, which only passes frames (`uenic fw query` says why)";
 
 impl Device {
     /// Opens a device with the default [`Options`].
@@ -90,27 +95,49 @@ impl Device {
         options: &Options,
     ) -> Result<Self> {
         let (card_seed, host_seed) = (card.function().seed(), card.function().seed());
-        card.restart().map_err(|trouble| trouble.on(&name))?;
         let identity = |fallback_reason| Identity { name: name.clone(), backend, fallback_reason };
-        let device = Self::start(card.clone(), identity(None), options, card_seed)?;
+        let may_fall_back = card.can_restart() && options.offload != Offload::On;
+        let failure = start_firmware(card, may_fall_back).map_err(|trouble| trouble.on(&name))?;
+        let nic: Arc<dyn Nic> = match options.offload {
+            _ if !may_fall_back => card.clone(),
+            Offload::Auto if !card.runs_recovery_image() => {
+                Arc::new(Movable::for_transport(card, identity(None), options))
+            }
+            _ => Arc::new(Movable::for_frames(card)),
+        };
+        let device = Self::start(nic, identity(None), options, card_seed)?;
 
         let offers = |service| device.shared.limits.offers(service);
-        let lack = || match card.runs_recovery_image() {
-            true => {
-                "the card runs its recovery image, which only passes frames (`uenic fw query` says why)"
-            }
-            false => "the card's firmware lacks RUD or SRD",
+        let lack = || match (&failure, card.runs_recovery_image()) {
+            (Some(cause), _) => format!("the card's recovery image was booted, because {cause}"),
+            (None, true) => ON_RECOVERY_IMAGE.into(),
+            (None, false) => "the card's firmware lacks RUD or SRD".into(),
         };
         let reason = match options.offload {
-            Offload::Off => "offload was turned off",
+            Offload::Off => "offload was turned off".into(),
             _ if offers(Service::Rud) && offers(Service::Srd) => return Ok(device),
             Offload::Auto => lack(),
             Offload::On => return Err(Error::Unsupported(format!("{name}: {}", lack()))),
         };
-        let beneath = Arc::downgrade(&device.shared);
         let nic = fallback::over_raw_queue(device, options)?;
-        let device = Self::start(nic, identity(Some(reason.into())), options, host_seed)?;
-        device.shared.rest_on(beneath);
-        Ok(device)
+        Self::start(nic, identity(Some(reason)), options, host_seed)
+    }
+}
+
+/// Leaves a firmware ready. If that is the recovery image in place of one that stops at every
+/// start, returns how that one stopped.
+fn start_firmware(card: &Card, may_fall_back: bool) -> Result<Option<String>, Trouble> {
+    let mut starts = 1..STARTS;
+    loop {
+        let Err(trouble) = card.restart() else { return Ok(None) };
+        if !may_fall_back || !card.has_stopped() {
+            return Err(trouble);
+        }
+        if starts.next().is_none() {
+            return match card.boot_recovery_image() {
+                Ok(()) => Ok(Some(trouble.cause)),
+                Err(_) => Err(trouble),
+            };
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError};
 use std::time::Duration;
 
 use uenic_firmware_iface::admin::{self, AdminStatus, Command, Limits, Opcode};
@@ -58,8 +58,6 @@ pub(crate) struct State {
     pub(crate) foreign_region: OnceLock<Handle>,
     /// Where a test has new rings start, just below the wrap of their indices.
     pub(crate) first_index: OnceLock<u32>,
-    /// With offload off, the card's device that carries this one's frames.
-    beneath: OnceLock<Weak<Shared>>,
 }
 
 impl Deref for Shared {
@@ -103,7 +101,6 @@ impl Shared {
             receives_posted: AtomicU64::new(0),
             foreign_region: OnceLock::new(),
             first_index: OnceLock::new(),
-            beneath: OnceLock::new(),
         });
         let warden = Warden::start(&state);
         Arc::new(Self { state, is_view: false, admission: OnceLock::new(), warden })
@@ -130,10 +127,6 @@ impl Shared {
 }
 
 impl State {
-    pub(crate) fn rest_on(&self, beneath: Weak<Shared>) {
-        let _ = self.beneath.set(beneath);
-    }
-
     pub(crate) fn leave_unattended(&self) {
         self.is_unattended.store(true, Relaxed);
         self.nic.hand_over();
@@ -159,15 +152,11 @@ impl State {
 
     pub(crate) fn last_recovery(&self) -> Option<String> {
         let own = self.authority().ownership().and_then(|owner| owner.last_recovery());
-        self.beneath().and_then(|card| card.last_recovery()).or(own)
+        self.nic.beneath().and_then(|card| card.last_recovery()).or(own)
     }
 
     pub(crate) fn authority(&self) -> MutexGuard<'_, Box<dyn Authority>> {
         lock(&self.authority)
-    }
-
-    fn beneath(&self) -> Option<Arc<Shared>> {
-        self.beneath.get().and_then(Weak::upgrade)
     }
 
     #[inline]
@@ -199,7 +188,7 @@ impl State {
     /// Fails the device, and the one beneath it, because their card is being restarted.
     pub(crate) fn abort(&self, cause: &str) {
         self.fail(cause.into());
-        if let Some(beneath) = self.beneath() {
+        if let Some(beneath) = self.nic.beneath() {
             beneath.abort(cause);
         }
     }
@@ -219,6 +208,9 @@ impl State {
             is_due
         });
         if is_due {
+            if self.healthy().is_ok() && self.nic.trial_is_ending() {
+                self.see_trial_out();
+            }
             self.look(|authority| authority.watch());
         }
         self.catch_up();
@@ -353,7 +345,7 @@ impl State {
     }
 
     pub(crate) fn take_events(&self) -> Vec<RawEvent> {
-        let of_card = self.beneath().map(|card| card.take_events()).into_iter().flatten();
+        let of_card = self.nic.beneath().map(|card| card.take_events()).into_iter().flatten();
         let mut events: Vec<_> =
             of_card.filter(|it| matches!(it, RawEvent::Restarted(_))).collect();
         events.extend(self.authority().take_events());
@@ -374,7 +366,7 @@ impl State {
             ..HostCounters::default()
         };
         lock(&self.authority).count_commands(&mut counters);
-        counters.recoveries += self.beneath().map_or(0, |card| card.host_counters().recoveries);
+        counters.recoveries += self.nic.beneath().map_or(0, |card| card.host_counters().recoveries);
         self.nic.count_bus_use(&mut counters);
         counters
     }

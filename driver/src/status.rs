@@ -11,7 +11,7 @@ use crate::clock::Clock;
 
 const RESET_TIMEOUT: Duration = Duration::from_secs(5);
 /// Enough for a trial to hang, the watchdog to end it, and the boot ROM to check every slot.
-const BOOT_TIMEOUT: Duration = Duration::from_secs(40);
+pub(crate) const BOOT_TIMEOUT: Duration = Duration::from_secs(40);
 const FIRST_POLL: Duration = Duration::from_micros(10);
 const LONGEST_POLL: Duration = Duration::from_millis(10);
 /// The values of `boot.STATE.SLOT` that are not a slot.
@@ -62,15 +62,19 @@ pub(crate) fn await_reset(bus: &dyn Bus, clock: &dyn Clock) -> Result<Status, Tr
 pub(crate) fn await_boot(bus: &dyn Bus, clock: &dyn Clock) -> Result<Status, Trouble> {
     await_reset(bus, clock)?;
     settle(bus, clock, BOOT_TIMEOUT)?.map_err(|status| match status.is_set(STATUS::BOOTING) {
-        true => Trouble {
-            cause: format!("its boot ROM has not finished within {BOOT_TIMEOUT:?}"),
-            remedy: "see `uenic log`, and power-cycle the card",
-        },
+        true => rom_is_stuck(),
         false => Trouble {
             cause: format!("its firmware has not become ready within {BOOT_TIMEOUT:?}"),
             remedy: SEE_HEALTH,
         },
     })
+}
+
+pub(crate) fn rom_is_stuck() -> Trouble {
+    Trouble {
+        cause: format!("its boot ROM has not finished within {BOOT_TIMEOUT:?}"),
+        remedy: "see `uenic log`, and power-cycle the card",
+    }
 }
 
 /// Like [`await_boot`]. The inner error is the last status, once time has run out.
@@ -90,7 +94,8 @@ pub(crate) fn settle(
     poll(bus, clock, timeout, is_over)
 }
 
-fn poll(
+/// The inner error is the last status, once time has run out.
+pub(crate) fn poll(
     bus: &dyn Bus,
     clock: &dyn Clock,
     timeout: Duration,

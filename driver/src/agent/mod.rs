@@ -42,6 +42,7 @@ use crate::shared::Shared;
 use crate::{
     Address, Buffer, Counter, Device, EndpointConfig, Error, Failure, PostError, Request, Result,
 };
+pub(crate) use pulls::MOST_SLOTS as MOST_RESERVATIONS;
 
 /// Waiting is counted in ticks, of which a poll makes at most one. So time in which the application
 /// did not poll is not held against a peer.

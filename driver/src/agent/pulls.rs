@@ -14,7 +14,7 @@ use super::{Agent, Report};
 use crate::pending::Pending;
 use crate::{Address, AddressHandle, Buffer, Envelope, Error, Failure, Result};
 
-const MOST_SLOTS: usize = 32;
+pub(crate) const MOST_SLOTS: usize = 32;
 /// A slot has at most one of each [`PullStep`] outstanding.
 pub(super) const MOST_STEPS: usize = 3 * MOST_SLOTS;
 

@@ -51,6 +51,8 @@ pub(crate) struct Grant {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Request {
     Port,
+    /// The value is why the transport has moved to the host, if it has.
+    MoveToHost,
     /// The value is an IOVA, and a sealed file comes with it.
     Map {
         len_bytes: usize,

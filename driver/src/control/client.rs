@@ -16,8 +16,8 @@ use crate::{Error, Result};
 const HELLO_PATIENCE: Duration = Duration::from_secs(5);
 /// An application gives its firmware 10 s to answer.
 const APPLICATION_PATIENCE: Duration = Duration::from_secs(15);
-/// A manager may first have to wait for the card to boot.
-const MANAGER_PATIENCE: Duration = Duration::from_secs(60);
+/// For an owner that may have to wait for the card to boot, as a manager may at any request.
+const BOOT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Why a request got no answer. The client is of no use afterwards.
 #[derive(Clone, Copy)]
@@ -99,8 +99,8 @@ impl Client {
     }
 
     pub(crate) fn call(&mut self, request: &Request) -> Result<Result<Reply, Refusal>, Lost> {
-        let patience =
-            if self.welcome.is_application { APPLICATION_PATIENCE } else { MANAGER_PATIENCE };
+        let may_await_boot = !self.welcome.is_application || matches!(request, Request::Reboot(_));
+        let patience = if may_await_boot { BOOT_PATIENCE } else { APPLICATION_PATIENCE };
         // A late answer must not be taken for the next request's.
         exchange(&self.channel, request, patience).inspect_err(|_| self.channel.hang_up())
     }

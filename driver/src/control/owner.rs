@@ -11,7 +11,10 @@ use uenic_regs::{
 use super::claims::Claims;
 use super::{Refusal, Welcome};
 use crate::nic::{Card, Nic};
+use crate::update::{self, Order, Outcome};
 use crate::{Backend, Device, Error, Options, Port, Result};
+
+const REBOOTED: &str = "the card was rebooted on an operator's request";
 
 pub(crate) struct Owner {
     name: String,
@@ -157,7 +160,7 @@ impl Owner {
             let Welcome { program, .. } = self.welcome();
             return Err(Refusal::InUse {
                 cause: format!(
-                    "this would break the application that has the card open ({program}, process {}); nothing was done",
+                    "this would disturb the application that has the card open ({program}, process {}); nothing was done",
                     std::process::id()
                 ),
                 remedy: "stop it first, or insist with --force".into(),
@@ -167,12 +170,39 @@ impl Owner {
         let device = restart.map(|_| self.device.lock());
         // Held throughout, so that the lease cannot pass on between the check and the write.
         let needs_lease = writes().any(|(offset, _)| is_leased(offset));
-        let _unleased = needs_lease.then(|| self.claims.unless_leased(visit)).transpose()?;
-        if let Some((cause, device)) = restart.zip(device.as_deref().and_then(Option::as_ref)) {
-            device.shared.abort(cause);
+        let unleased = needs_lease.then(|| self.claims.unless_leased(visit)).transpose()?;
+        let write = move || {
+            writes().for_each(|(offset, value)| card.function().write32(offset, value));
+            drop(unleased);
+        };
+        match restart.and_then(|cause| self.outlasting(device.as_deref()?, cause)) {
+            Some(device) => update::restart_under(&device.shared, write)?,
+            None => write(),
         }
-        writes().for_each(|(offset, value)| card.function().write32(offset, value));
         Ok(())
+    }
+
+    pub(super) fn reboot(&self, visit: u64, order: Order) -> Result<Outcome, Refusal> {
+        let (boot, device) = (self.card()?.boot(), self.device.lock());
+        drop(self.claims.unless_leased(visit)?);
+        let outcome = match self.outlasting(&device, REBOOTED) {
+            Some(device) => update::switch(&device.shared, boot, order),
+            None => {
+                let launched = boot.launch(order.launch());
+                launched.map(|()| Outcome::Rebooted).map_err(|trouble| trouble.on(&self.name))
+            }
+        };
+        Ok(outcome?)
+    }
+
+    /// The device, if it is to outlast a restart of the firmware. Otherwise it fails for `cause`.
+    fn outlasting<'a>(&self, device: &'a Option<Device>, cause: &str) -> Option<&'a Device> {
+        let device = device.as_ref()?;
+        if self.is_application && !device.shared.has_failed() {
+            return Some(device);
+        }
+        device.shared.abort(cause);
+        None
     }
 }
 
@@ -218,9 +248,7 @@ fn restart_by(offset: u32, value: u32) -> Option<&'static str> {
         control::RESET_OFFSET if control::RESET::REQUEST.is_set(value) => {
             Some("the card was reset on an operator's request")
         }
-        boot::REBOOT_OFFSET if boot::REBOOT::KEY.read(value) == keys::REBOOT => {
-            Some("the card was rebooted on an operator's request")
-        }
+        boot::REBOOT_OFFSET if boot::REBOOT::KEY.read(value) == keys::REBOOT => Some(REBOOTED),
         _ => None,
     }
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::update::Order;
 use crate::{Backend, Error, Port};
 
 /// Rises when a peer of the old version would go wrong. A new request needs no new version.
@@ -43,6 +44,8 @@ pub(crate) enum Request {
     Usage,
     /// Why the application's device has failed, if it has.
     Failure,
+    /// Why its transport has moved to the host, if it has.
+    MoveToHost,
     HostCounters,
     Counters,
     Port,
@@ -64,6 +67,8 @@ pub(crate) enum Request {
         opcode: u8,
         body: Vec<u8>,
     },
+    /// The value is an [`Outcome`](crate::update::Outcome).
+    Reboot(Order),
     TakeLease {
         purpose: String,
     },

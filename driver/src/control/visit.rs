@@ -48,6 +48,9 @@ impl Visit {
             Request::Failure => Reply::of(owner.in_turn(|device| {
                 device.filter(|_| owner.is_application)?.shared.failure().map(str::to_owned)
             })),
+            Request::MoveToHost => {
+                Reply::of(owner.in_turn(|device| device?.shared.nic.fallback_reason()))
+            }
             Request::HostCounters => Reply::of(owner.with_device(|d| Ok(d.host_counters()))?),
             Request::Counters => {
                 let counters = owner.with_device(Device::counters)?;
@@ -76,6 +79,7 @@ impl Visit {
                     Err(status) => Reply::of(status as u8),
                 }
             }
+            Request::Reboot(order) => Reply::of(owner.reboot(self.id, order)?),
             Request::TakeLease { ref purpose } => {
                 owner.claims.take_lease(self.id, format!("process {} ({purpose})", self.pid))?;
                 self.has_lease = true;

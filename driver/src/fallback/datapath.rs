@@ -99,7 +99,10 @@ impl<W: Wire> Datapath for Inline<W> {
         if !W::HOLDS_BACK {
             fence(Ordering::SeqCst);
         }
-        memory::fetch(from, &mut self.fetched);
+        match self.wire.locate(from) {
+            Some(from) => memory::fetch(from, &mut self.fetched),
+            None => self.fetched.resize(self.fetched.len() + from.len_bytes as usize, 0),
+        }
     }
 
     fn take_fetched(&mut self, into: &mut [u8]) -> bool {
@@ -114,7 +117,9 @@ impl<W: Wire> Datapath for Inline<W> {
 
     fn publish(&mut self, address: u64, bytes: &[u8]) {
         self.wire.return_payloads();
-        memory::publish(address, bytes);
+        let span = HostSpan { address, len_bytes: bytes.len() as u32 };
+        let Some(to) = self.wire.locate(span) else { return };
+        memory::publish(to.address, bytes);
         self.published = true;
         self.delivered |= bytes.len() > size_of::<CompletionTail>();
     }
@@ -138,6 +143,7 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn place(&mut self, offset_bytes: usize, to: HostSpan) {
+        let Some(to) = self.wire.locate(to) else { return };
         let copy = self.mirror.as_ref().and_then(|mirror| mirror.oldest_copy());
         let bytes = match copy.or(self.cipher.decrypted()) {
             None => self.wire.frame_from(offset_bytes),
@@ -165,7 +171,7 @@ impl<W: Wire> Datapath for Inline<W> {
     }
 
     fn transmit(&mut self, head: &[u8], payload: HostSpan, egress: Egress) {
-        let payload = Lent::new(payload);
+        let Some(payload) = self.wire.locate(payload).map(Lent::new) else { return };
         if egress.domain != 0 {
             let mirror = self.mirror.as_deref_mut();
             return self.cipher.transmit((head, &payload), egress, &mut self.wire, mirror);

@@ -48,10 +48,17 @@ fn new_eventfd() -> Result<OwnedFd> {
     eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(Error::os("make an eventfd"))
 }
 
+fn duplicate(descriptor: impl AsFd) -> Result<OwnedFd> {
+    descriptor.as_fd().try_clone_to_owned().map_err(Error::os("duplicate a descriptor"))
+}
+
 impl<W: Wire> Engine<W> {
     pub(super) fn new(wire: W, profile: &Profile, clock: Arc<dyn Clock>) -> Result<Self> {
-        let vectors: Arc<[OwnedFd]> = (0..VECTORS).map(|_| new_eventfd()).collect::<Result<_>>()?;
-        let news = wire.news().try_clone_to_owned().map_err(Error::os("duplicate a descriptor"))?;
+        let vectors: Arc<[OwnedFd]> = match wire.inherited_vectors() {
+            Some(vectors) => vectors.iter().map(duplicate).collect::<Result<_>>()?,
+            None => (0..VECTORS).map(|_| new_eventfd()).collect::<Result<_>>()?,
+        };
+        let news = duplicate(wire.news())?;
         let datapath = Inline::new(wire, Arc::clone(&vectors), Arc::clone(&clock));
         let firmware = Firmware::new(&mut Heap, profile, Counters::default(), &datapath);
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;

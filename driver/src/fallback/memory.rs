@@ -1,4 +1,4 @@
-//! The fallback's DMA: an IOVA is a pointer, and each access is a copy that finishes at once.
+//! The fallback's DMA: an address is a pointer, and each access is a copy that finishes at once.
 //!
 //! Every address comes from the firmware, which forms them only inside the rings and regions that
 //! the driver gave it. The driver unmaps one only after the firmware has let it go, or has been

@@ -8,20 +8,24 @@ mod habits;
 mod memory;
 mod mirror;
 mod raw;
+mod reach;
 mod running;
 mod soft_nic;
 mod udp;
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use memory::Lent;
-pub(crate) use raw::over_raw_queue;
+pub(crate) use raw::{in_place_of_card, over_raw_queue};
+pub(crate) use reach::Reach;
 pub(crate) use udp::{over_sockets, udp_window_bytes};
-use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
+use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, HostSpan, PortSettings};
 use uenic_firmware::wire::net::{Datagram, Hop};
 use uenic_regs::Bus;
 
 use crate::host::Hindrance;
+use crate::shared::Shared;
 use crate::{HostCounters, Port, Result};
 
 /// Carries the engine's frames. Nothing here blocks, or moves virtual time.
@@ -33,6 +37,17 @@ trait Wire: Send + 'static {
     const HOLDS_BACK: bool = false;
 
     fn settings(&self) -> PortSettings;
+
+    /// The vectors of the card whose place the engine takes, if it does.
+    fn inherited_vectors(&self) -> Option<&[OwnedFd]> {
+        None
+    }
+
+    /// Turns an IOVA into a pointer, which it is already unless the engine takes a card's place.
+    #[inline]
+    fn locate(&self, span: HostSpan) -> Option<HostSpan> {
+        Some(span)
+    }
 
     /// Readable when there may be news, once [`prepare_to_sleep`](Self::prepare_to_sleep) agreed.
     fn news(&self) -> BorrowedFd<'_>;
@@ -108,6 +123,10 @@ trait Wire: Send + 'static {
 /// What lies under a [`Wire`], for the questions that are not about frames.
 trait Uplink: Send + Sync + 'static {
     fn registers(&self) -> Option<&dyn Bus> {
+        None
+    }
+
+    fn beneath(&self) -> Option<Arc<Shared>> {
         None
     }
 

@@ -1,12 +1,12 @@
 //! Frames through a card's raw queue. To the card, this is an application like any other.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use uenic_firmware::Profile;
-use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
+use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, HostSpan, PortSettings};
 use uenic_firmware::hosted::{frame_is_sealed, seal_frame};
 use uenic_firmware::wire::TRAILER_BYTES;
 use uenic_firmware::wire::net::ETHERNET_BYTES;
@@ -15,14 +15,14 @@ use uenic_regs::Bus;
 
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
-use super::{Uplink, Wire};
+use super::{Reach, Uplink, Wire};
 use crate::host::Hindrance;
 use crate::nic::Nic;
 use crate::port::LARGEST_LINK_MTU;
 use crate::shared::Shared;
 use crate::{
     Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Error, HostCounters, Operation,
-    Port, Result,
+    Options, Port, Result,
 };
 
 const FRAME_BYTES: usize = ETHERNET_BYTES + LARGEST_LINK_MTU as usize;
@@ -36,14 +36,33 @@ const REPLY_BUFFERS: usize = 2;
 /// How long the last frames are given to leave.
 const CLOSING_TIMEOUT: Duration = Duration::from_millis(100);
 
-pub(crate) fn over_raw_queue(card: Device, options: &crate::Options) -> Result<Arc<dyn Nic>> {
+pub(crate) fn over_raw_queue(card: Device, options: &Options) -> Result<Arc<dyn Nic>> {
+    spawn(card, options, None)
+}
+
+/// The same for a device that ran on the card until now, and keeps its IOVAs and its vectors.
+pub(crate) fn in_place_of_card(
+    card: Device,
+    options: &Options,
+    reach: Arc<Reach>,
+) -> Result<Arc<dyn Nic>> {
+    spawn(card, options, Some(reach))
+}
+
+fn spawn(card: Device, options: &Options, reach: Option<Arc<Reach>>) -> Result<Arc<dyn Nic>> {
     if !card.shared.limits.offers(Service::Raw) {
         return Err(Error::Unsupported(
             "the card's firmware has no raw queue, so the transport cannot run on the host".into(),
         ));
     }
-    let (wire, clock) = (RawQueue::open(&card)?, Arc::clone(card.shared.nic.clock()));
-    SoftNic::spawn(wire, Card(card.shared), &options.size(Profile::HOST_ON_CARD)?, clock)
+    let (wire, clock) =
+        (RawQueue::open(&card, reach.clone())?, Arc::clone(card.shared.nic.clock()));
+    SoftNic::spawn(
+        wire,
+        Card { device: card.shared, reach },
+        &options.size(Profile::HOST_ON_CARD)?,
+        clock,
+    )
 }
 
 enum Arrival {
@@ -56,6 +75,7 @@ struct RawQueue {
     endpoint: Endpoint,
     completions: CompletionQueue,
     card: Arc<Shared>,
+    reach: Option<Arc<Reach>>,
     arrivals: VecDeque<Arrival>,
     to_repost: Vec<Buffer>,
     to_send: Vec<Buffer>,
@@ -63,7 +83,7 @@ struct RawQueue {
 }
 
 impl RawQueue {
-    fn open(card: &Device) -> Result<Self> {
+    fn open(card: &Device, reach: Option<Arc<Reach>>) -> Result<Self> {
         let completions = card.completion_queue(SEND_BUFFERS + RECEIVE_BUFFERS)?;
         let config = EndpointConfig::for_service(Service::Raw).depth(SEND_BUFFERS, RECEIVE_BUFFERS);
         let mut spare = card.buffers(SEND_BUFFERS + RECEIVE_BUFFERS, FRAME_BYTES)?;
@@ -71,6 +91,7 @@ impl RawQueue {
             endpoint: card.endpoint(&completions, &config)?,
             completions,
             card: Arc::clone(&card.shared),
+            reach,
             arrivals: VecDeque::with_capacity(SEND_BUFFERS + RECEIVE_BUFFERS),
             to_repost: spare.split_off(SEND_BUFFERS),
             to_send: Vec::with_capacity(SEND_BUFFERS),
@@ -114,6 +135,15 @@ impl Wire for RawQueue {
             gateway: port.and_then(|port| port.gateway).map(Into::into),
             port_block: None,
         }
+    }
+
+    fn inherited_vectors(&self) -> Option<&[OwnedFd]> {
+        self.reach.as_ref().map(|_| self.card.nic.vectors())
+    }
+
+    #[inline]
+    fn locate(&self, span: HostSpan) -> Option<HostSpan> {
+        self.reach.as_ref().map_or(Some(span), |reach| reach.locate(span))
     }
 
     fn news(&self) -> BorrowedFd<'_> {
@@ -205,38 +235,46 @@ impl Drop for RawQueue {
     }
 }
 
-struct Card(Arc<Shared>);
+struct Card {
+    device: Arc<Shared>,
+    reach: Option<Arc<Reach>>,
+}
 
 impl Uplink for Card {
     fn registers(&self) -> Option<&dyn Bus> {
-        self.0.nic.registers()
+        self.device.nic.registers()
+    }
+
+    fn beneath(&self) -> Option<Arc<Shared>> {
+        Some(Arc::clone(&self.device))
     }
 
     fn hindrances(&self) -> Vec<Hindrance> {
-        self.0.nic.hindrances()
+        self.device.nic.hindrances()
     }
 
     fn note_parameters(&self) {
-        self.0.nic.note_parameters();
+        self.device.nic.note_parameters();
     }
 
     fn port(&self) -> Result<Port> {
-        self.0.nic.port()
+        self.device.nic.port()
     }
 
     fn set_port(&self, port: &Port) -> Result<()> {
-        self.0.nic.set_port(port)
+        self.device.nic.set_port(port)
     }
 
     fn watch(&self) -> Result<(), String> {
-        self.0.watch();
-        self.0.failure().map_or(Ok(()), |cause| Err(cause.into()))
+        self.reach.as_deref().map_or(Ok(()), Reach::check)?;
+        self.device.watch();
+        self.device.failure().map_or(Ok(()), |cause| Err(cause.into()))
     }
 
     fn count_bus_use(&self, counters: &mut HostCounters) {
-        let card = self.0.host_counters();
+        let card = self.device.host_counters();
         (counters.descriptors_posted, counters.receives_posted) =
             (card.descriptors_posted, card.receives_posted);
-        self.0.nic.count_bus_use(counters);
+        self.device.nic.count_bus_use(counters);
     }
 }

@@ -17,6 +17,7 @@ use crate::host::Hindrance;
 use crate::memfd::SharedPages;
 use crate::nic::Nic;
 use crate::security::Cipher;
+use crate::shared::Shared;
 use crate::{Error, HostCounters, Port, Result, lock};
 
 pub(super) struct SoftNic<W: Wire, U> {
@@ -142,6 +143,10 @@ impl<W: Wire, U: Uplink> Nic for SoftNic<W, U> {
 
     fn retained(&self) -> Option<Box<retained::Memory>> {
         self.engine.retained()
+    }
+
+    fn beneath(&self) -> Option<Arc<Shared>> {
+        self.uplink.beneath()
     }
 
     fn hindrances(&self) -> Vec<Hindrance> {

@@ -7,6 +7,7 @@ use uenic_regs::{Bus, control};
 
 use super::Manager;
 use crate::control::{MAX_WRITE_WORDS, Request};
+use crate::update::{Order, Outcome};
 use crate::{Error, Result, lock, status};
 
 /// Long enough for another manager's query, and far too short for its flash.
@@ -39,14 +40,14 @@ impl Manager {
         if words.contains(&u32::MAX) { self.card()?.check() } else { Ok(()) }
     }
 
-    /// Writes a register. A write that would break an application that owns the card takes `force`.
+    /// Writes a register. A write that would disturb an application that owns the card takes `force`.
     pub fn write_register(&self, offset: u32, value: u32, force: bool) -> Result<()> {
         self.call(&Request::Write { offset, words: vec![value], force })?;
         self.card()?.check()
     }
 
     /// Restarts the card's firmware, and waits until that is ready. If an application owns the
-    /// card, this takes `force`, and fails the application's device.
+    /// card, this takes `force`, and is to the application like a crash of the firmware.
     pub fn reset(&self, force: bool) -> Result<()> {
         let card = self.card()?;
         self.write_register(control::RESET_OFFSET, control::RESET::REQUEST::SET.value, force)?;
@@ -55,6 +56,11 @@ impl Manager {
         let trouble = (!is_ready).then(|| status::why_stopped(&card));
         card.check()?;
         trouble.map_or(Ok(()), |trouble| Err(trouble.on(&self.0.name)))
+    }
+
+    /// Has the card's owner reboot it. Returns once the boot ROM has done its work.
+    pub(crate) fn reboot(&self, order: Order) -> Result<Outcome> {
+        self.get(&Request::Reboot(order))
     }
 
     pub(crate) fn card(&self) -> Result<CardBus> {
@@ -112,13 +118,8 @@ impl CardBus {
     pub(crate) fn write_block(&self, offset: u32, words: &[u32]) {
         let offsets = (offset..).step_by(MAX_WRITE_WORDS * size_of::<u32>());
         for (words, offset) in words.chunks(MAX_WRITE_WORDS).zip(offsets) {
-            self.write(offset, words, false);
+            self.write(offset, words);
         }
-    }
-
-    /// Writes even where that breaks an application that owns the card.
-    pub(crate) fn force_write32(&self, offset: u32, value: u32) {
-        self.write(offset, &[value], true);
     }
 
     /// Fails if an access has failed since the last call, or if the card has gone.
@@ -145,8 +146,8 @@ impl CardBus {
         }
     }
 
-    fn write(&self, offset: u32, words: &[u32], force: bool) {
-        let request = Request::Write { offset, words: words.into(), force };
+    fn write(&self, offset: u32, words: &[u32]) {
+        let request = Request::Write { offset, words: words.into(), force: false };
         self.attempt(|| self.manager.call(&request).map(drop));
     }
 
@@ -167,6 +168,6 @@ impl Bus for CardBus {
     }
 
     fn write32(&self, offset: u32, value: u32) {
-        self.write(offset, &[value], false);
+        self.write(offset, &[value]);
     }
 }

@@ -42,6 +42,7 @@ pub struct Health {
     retained: Vec<u32>,
     host_retained: Vec<u32>,
     application_failure: Option<String>,
+    moved_to_host: Option<String>,
 }
 
 impl Manager {
@@ -49,6 +50,7 @@ impl Manager {
     pub fn health(&self) -> Result<Health> {
         let mut health = Health {
             application_failure: self.get(&Request::Failure)?,
+            moved_to_host: self.get(&Request::MoveToHost)?,
             host_retained: self.host_retained()?.map_or_else(Vec::new, |memory| memory.to_vec()),
             registers: Vec::new(),
             otp: Vec::new(),
@@ -129,6 +131,11 @@ impl Health {
     /// Why the device of the application that owns the card has failed, if it has.
     pub fn application_failure(&self) -> Option<&str> {
         self.application_failure.as_deref()
+    }
+
+    /// Why that application's transport has left the card for the host, if it has.
+    pub fn moved_to_host(&self) -> Option<&str> {
+        self.moved_to_host.as_deref()
     }
 
     /// The card's retained memory, with its boot report and its log.

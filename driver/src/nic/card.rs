@@ -11,6 +11,7 @@ use uenic_regs::control::STATUS;
 use uenic_regs::{Bus, Registers, boot, control, doorbell, identity, param};
 
 use super::Nic;
+use super::reboot::TrialEnd;
 use crate::clock::Clock;
 use crate::dma::Foreign;
 use crate::host::Hindrance;
@@ -29,6 +30,7 @@ pub(crate) struct Card {
     reboots: AtomicU32,
     /// What the firmware was told, or zero. A reset clears the register.
     admin_iova: AtomicU64,
+    trial_end: TrialEnd,
     settings: Mutex<Settings>,
     /// Why bus mastering was turned off under a running device.
     cut_off: OnceLock<String>,
@@ -67,6 +69,7 @@ impl Card {
             reboots: AtomicU32::new(0),
             admin_iova: AtomicU64::new(0),
             cut_off: OnceLock::new(),
+            trial_end: TrialEnd::default(),
             settings: Mutex::default(),
             pinned_bytes: AtomicU64::new(0),
             register_reads: AtomicU64::new(0),
@@ -130,6 +133,7 @@ impl Card {
             return Err(status::why_stopped(self));
         }
         self.reboots.store(self.regs().boot().cause().read(boot::CAUSE::COUNT), Relaxed);
+        self.trial_end.refresh(self.boot());
         let major = self.regs().control().interface().read(control::INTERFACE::MAJOR);
         let known = u32::from(iface::VERSION_MAJOR);
         status::read(self)?;
@@ -255,6 +259,10 @@ impl Nic for Card {
     fn restart(&self) -> Result<(), String> {
         Card::restart(self).map_err(|trouble| trouble.cause)?;
         self.restore_settings().map_err(|error| error.to_string())
+    }
+
+    fn trial_is_ending(&self) -> bool {
+        self.can_restart() && self.trial_end.is_near(self.boot())
     }
 
     fn note_parameters(&self) {

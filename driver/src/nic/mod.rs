@@ -1,6 +1,8 @@
 //! What the driver's core needs from whatever runs the firmware: a card, or the host itself.
 
 mod card;
+mod movable;
+mod reboot;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -8,6 +10,8 @@ use std::time::Duration;
 
 pub(crate) use card::Card;
 use memmap2::MmapRaw;
+pub(crate) use movable::Movable;
+pub(crate) use reboot::{Boot, Launch};
 use uenic_firmware_iface::{Doorbell, retained};
 use uenic_regs::Bus;
 
@@ -16,6 +20,7 @@ use crate::dma::Foreign;
 use crate::host::Hindrance;
 use crate::memfd::SharedPages;
 use crate::security::Cipher;
+use crate::shared::Shared;
 use crate::{HostCounters, Port, Result};
 
 pub(crate) trait Nic: Send + Sync {
@@ -91,6 +96,22 @@ pub(crate) trait Nic: Send + Sync {
     /// Like [`restart`](Self::restart), but the fresh firmware runs on the host, because of `why`.
     fn fall_back(&self, _why: &str) -> Result<(), String> {
         Err("its transport cannot move to the host".into())
+    }
+
+    /// Why the transport has left the card for the host, if it has since the device was opened.
+    fn fallback_reason(&self) -> Option<String> {
+        None
+    }
+
+    /// For a transport on the host, the card's own device, which carries its frames.
+    fn beneath(&self) -> Option<Arc<Shared>> {
+        None
+    }
+
+    /// Whether the transport runs in an image whose trial is about to run out. It reads no register
+    /// until shortly before.
+    fn trial_is_ending(&self) -> bool {
+        false
     }
 
     /// The firmware has been given the parameters that a card's registers now hold.

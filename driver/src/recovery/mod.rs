@@ -15,12 +15,9 @@ mod tallies;
 mod warden;
 
 pub(crate) use ownership::{Ownership, Progress};
-#[allow(unused_imports)]
 pub(crate) use pause::Pause;
 pub(crate) use pulse::{LONGEST_SILENCE, Pulse, WATCH_PERIOD};
 pub(crate) use queues::Queues;
-#[allow(unused_imports)]
-pub(crate) use rebuild::Rebuild;
 use serde::{Deserialize, Serialize};
 pub(crate) use warden::Warden;
 

@@ -1,5 +1,4 @@
 //! Replacing the firmware on purpose.
-#![allow(dead_code)]
 
 use std::collections::BTreeMap;
 use std::sync::MutexGuard;
@@ -27,6 +26,8 @@ pub(crate) struct Pause<'a> {
     authority: Option<MutexGuard<'a, Box<dyn Authority>>>,
     /// Once the old firmware has closed everything.
     legacy: Option<Legacy>,
+    /// What the application is told. By default that depends on whether everything was closed.
+    kind: Option<Restart>,
     stage: Stage,
 }
 
@@ -48,7 +49,7 @@ impl State {
             ));
         }
         let authority = Some(authority);
-        Ok(Pause { device: self, authority, legacy: None, stage: Stage::OldFirmware })
+        Ok(Pause { device: self, authority, legacy: None, kind: None, stage: Stage::OldFirmware })
     }
 }
 
@@ -90,7 +91,7 @@ impl Pause<'_> {
         Ok(())
     }
 
-    fn query<C: Command, T: FromBytes>(&mut self, command: &C) -> Result<T, String> {
+    pub(crate) fn query<C: Command, T: FromBytes>(&mut self, command: &C) -> Result<T, String> {
         let refusal = |status| format!("the firmware refused {:?} as {status:?}", C::OPCODE);
         self.ask(command)?.map(|body| read(&body)).map_err(refusal)
     }
@@ -103,6 +104,18 @@ impl Pause<'_> {
         self.owner().rebuild(&legacy)?;
         self.stage = Stage::Rebuilt;
         Ok(())
+    }
+
+    /// Has the application hear of a rebuild as this.
+    pub(crate) fn count_as(&mut self, kind: Restart) {
+        self.kind = Some(kind);
+    }
+
+    /// Like a [rebuild](Self::rebuild), on a firmware that it starts on the host because of `why`.
+    pub(crate) fn move_to_host(&mut self, why: &str) -> Result<(), String> {
+        self.owner().nic.fall_back(why)?;
+        self.count_as(Restart::MoveToHost);
+        self.rebuild().map_err(|error| error.to_string())
     }
 
     /// Lets traffic go on: on the new firmware, or with no rebuild on the old one.
@@ -118,7 +131,9 @@ impl Pause<'_> {
             Stage::HalfRebuilt => return Err("the firmware did not take every object".into()),
             Stage::Rebuilt => {
                 self.owner().admit_peers()?;
-                self.owner().announce(if is_orderly { Restart::Update } else { Restart::Recovery });
+                let usual = if is_orderly { Restart::Update } else { Restart::Recovery };
+                let kind = self.kind.unwrap_or(usual);
+                self.owner().announce(kind);
             }
             Stage::Resumed => {}
         }

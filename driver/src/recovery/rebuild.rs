@@ -18,7 +18,7 @@ use super::{Ownership, Restart};
 use crate::admin::AdminQueue;
 use crate::authority::Kind;
 use crate::nic::Nic;
-use crate::status;
+use crate::{agent, status};
 
 /// How often the firmware is restarted with no spell of health in between.
 const MOST_RESTARTS: u32 = 3;
@@ -78,8 +78,9 @@ impl Ownership {
             }
         };
         self.nic.fall_back(&why).map_err(|obstacle| format!("{why}; {obstacle}"))?;
-        self.rebuild_after_crash(Restart::MoveToHost)
-            .map_err(|error| format!("{why}; on the host, {error}"))
+        // A card that only passes frames has merely changed its image.
+        let restart = self.nic.beneath().map_or(Restart::Recovery, |_| Restart::MoveToHost);
+        self.rebuild_after_crash(restart).map_err(|error| format!("{why}; on the host, {error}"))
     }
 
     /// Fails if there is no card to restart.
@@ -144,7 +145,8 @@ impl Ownership {
         let needs_reservations = !journal.jobs.is_empty()
             || journal.endpoints.values().any(|it| EndpointFlags(it.command.flags).host_matches());
         let promised = self.progress.limits().unwrap_or(self.limits).reservations;
-        let reservations = if needs_reservations { promised.get() as usize } else { 0 };
+        let usable = agent::MOST_RESERVATIONS.min(promised.get() as usize);
+        let reservations = if needs_reservations { usable } else { 0 };
         let needs = [
             ("jobs", journal.jobs.len(), new.jobs),
             ("partition rules", rules, new.partition_rules),

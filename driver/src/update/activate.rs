@@ -3,23 +3,22 @@
 use std::time::Duration;
 
 use uenic_boot::{Confirmed, TRIAL_MS};
-use uenic_regs::boot::{CAUSE, REBOOT, REBOOT_OFFSET, STATE};
+use uenic_regs::Readable;
+use uenic_regs::boot::STATE;
 use uenic_regs::control::{STATUS, STOP};
-use uenic_regs::param::TRIAL_DEADLINE_OFFSET;
-use uenic_regs::{Bus, Readable, keys};
 
 use super::error::{incomplete, name, not_possible};
 use super::survey::{Survey, examine};
 use super::tenure::{BOOT_TIMEOUT, Card, Tenure};
-use super::{BootReason, Role, Running, Slot, UpdateError};
+use super::{BootReason, Order, Outcome, Role, Running, Slot, UpdateError};
 use crate::manage::Manager;
 use crate::{Error, Result, status};
 
 /// An image may report ready and hang at once. This outlasts the watchdog, in the card's own time.
-const SETTLE_MS: u32 = 25;
+pub(super) const SETTLE_MS: u32 = 25;
 
 /// How to [activate](Manager::activate) an image. By default it is the one that was flashed, with
-/// the card's own deadline, and an application that owns the card is not disturbed.
+/// the card's own deadline, and at no risk to the messages of an application that owns the card.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Activation {
@@ -39,7 +38,8 @@ impl Activation {
         Self { deadline: Some(deadline), ..self }
     }
 
-    /// Reboots even a card that an application owns, whose device then fails.
+    /// Goes on even if a peer will not close its contexts. To the application that owns the card,
+    /// that is then like a crash of the firmware.
     pub fn force(self, is_forced: bool) -> Self {
         Self { is_forced, ..self }
     }
@@ -60,6 +60,11 @@ impl Activation {
 impl Manager {
     /// Boots the image that was flashed, on trial, and waits until it is ready or the card has
     /// given it up. With no new image, a card that does not run its confirmed one boots that.
+    ///
+    /// If an application or a broker has the card open, its traffic pauses meanwhile, and no message
+    /// fails, is lost or is repeated. That holds too if this fails because a
+    /// [peer will not close](UpdateError::PeerWillNotClose), or the image
+    /// [cannot take over](UpdateError::CannotTakeOver).
     pub fn activate(&self, how: &Activation) -> Result<Running> {
         let card = Card::of(self)?;
         let deadline_ms = how.deadline_ms()?;
@@ -72,7 +77,8 @@ impl Manager {
     }
 
     /// Ends a trial. Outside one, it returns to the image that was confirmed before this one, which
-    /// is booted on trial, and confirmed once it answers.
+    /// is booted on trial, and confirmed once it answers. An application fares as in
+    /// [`activate`](Self::activate), and `force` is as in [`Activation::force`].
     pub fn roll_back(&self, force: bool) -> Result<Running> {
         let card = Card::of(self)?;
         let slot = card.exclusively("rolling back", |tenure| {
@@ -138,32 +144,19 @@ impl Card {
         deadline_ms: Option<u32>,
         force: bool,
     ) -> Result<()> {
-        if let Some(owner) = self.manager.application().filter(|_| !force) {
-            return Err(Error::InUse {
-                device: self.manager.name(),
-                cause: format!(
-                    "a reboot would break the application that has the card open ({}, process {}); \
-                     nothing was done",
-                    owner.program, owner.pid
-                ),
-                remedy: "stop it first, or insist with --force".into(),
-            });
+        let slot = slot.map_or(0, |slot| slot as u8);
+        match self.manager.reboot(Order { slot, trial_ms: deadline_ms, is_forced: force })? {
+            Outcome::Rebooted => Ok(()),
+            Outcome::CalledOff(Some(peer)) => Err(UpdateError::PeerWillNotClose { peer }.into()),
+            Outcome::CalledOff(None) => Err(not_possible(
+                "the firmware does not bring its traffic to rest",
+                "stop the application first, or insist with --force",
+            )),
+            Outcome::WentBack(cause) => {
+                let running = self.manager.running_image()?;
+                Err(UpdateError::CannotTakeOver { cause, running }.into())
+            }
         }
-        let boots = || self.regs().boot().cause().read(CAUSE::COUNT);
-        let (boots_before, usual_ms) = (boots(), self.read32(TRIAL_DEADLINE_OFFSET));
-        self.bus.check()?;
-        let request =
-            REBOOT::SLOT.val(slot.map_or(0, |slot| slot as u32)) + REBOOT::KEY.val(keys::REBOOT);
-        self.bus.force_write32(TRIAL_DEADLINE_OFFSET, deadline_ms.unwrap_or(usual_ms));
-        match force {
-            true => self.bus.force_write32(REBOOT_OFFSET, request.value),
-            false => self.bus.write32(REBOOT_OFFSET, request.value),
-        }
-        let booted = self.wait("begun to reboot", BOOT_TIMEOUT, |_| boots() != boots_before);
-        let booted = booted.and_then(|()| self.await_rom());
-        // The deadline was for this trial only.
-        self.bus.force_write32(TRIAL_DEADLINE_OFFSET, usual_ms);
-        booted.and(self.bus.check())
     }
 
     /// Waits for the outcome of a [`reboot`](Self::reboot). It needs no lease, so that another

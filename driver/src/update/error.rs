@@ -1,5 +1,7 @@
 //! Why an update failed.
 
+use std::net::SocketAddr;
+
 use uenic_boot::layout::SLOT_BYTES;
 use uenic_boot::{Image, Policy};
 use uenic_firmware_iface::VERSION_MAJOR;
@@ -47,6 +49,29 @@ pub enum UpdateError {
         /// What ended its trial.
         reason: BootReason,
         /// The same, in more words.
+        cause: String,
+        /// What runs instead.
+        running: Option<Running>,
+    },
+    /// A peer did not close its contexts with the card, which was therefore not rebooted.
+    #[error(
+        "the update is called off, because the peer at {peer} has not closed its contexts; traffic \
+         goes on with the old image; try again once that peer answers, or insist with --force, \
+         which leaves the outcome of messages in flight unknown"
+    )]
+    PeerWillNotClose {
+        /// One such peer.
+        peer: SocketAddr,
+    },
+    /// The image could not take over from the one that an application was using, so the card was
+    /// rebooted again. The application goes on.
+    #[error(
+        "the image cannot serve the application that has the card open: {cause}; the card runs {}; \
+         use another image, or stop the application first",
+        name(running)
+    )]
+    CannotTakeOver {
+        /// What it lacks, or how it failed.
         cause: String,
         /// What runs instead.
         running: Option<Running>,

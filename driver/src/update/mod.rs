@@ -3,7 +3,8 @@
 //!
 //! An image is flashed beside the one that runs, activated on trial, and confirmed. Until that last
 //! step, the card returns to the old image by itself if the new one stops, its deadline passes or
-//! the power fails.
+//! the power fails. An application or a broker that has the card open goes on: its traffic pauses
+//! for the reboot, and loses no message.
 //!
 //! ```
 //! use std::ops::ControlFlow;
@@ -28,9 +29,11 @@ mod confirm;
 mod error;
 mod flash;
 mod lock;
+mod quiesce;
 mod settings;
 mod state;
 mod survey;
+mod switch;
 mod tenure;
 
 pub use uenic_boot::{Digest, Key};
@@ -41,3 +44,4 @@ pub use self::confirm::Confirmation;
 pub use self::error::UpdateError;
 pub use self::flash::{FlashPlan, Progress};
 pub use self::state::{Firmware, ImageInfo, Role, Running, SecureBoot, SlotState, hex};
+pub(crate) use self::switch::{Order, Outcome, restart_under, switch};

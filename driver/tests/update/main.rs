@@ -18,9 +18,13 @@ macro_rules! on_both_roms {
 }
 
 mod bad_input;
+mod busy;
 mod images;
 mod journal;
+mod live;
+mod moving;
 mod power;
 mod rig;
 mod secure;
+mod talk;
 mod trial;

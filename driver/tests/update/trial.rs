@@ -175,16 +175,13 @@ fn a_confirmation_that_races_the_deadline_tells_what_came_of_it() {
 }
 
 #[test]
-fn an_application_lives_through_a_flash_and_is_rebooted_only_by_force() {
+fn a_trial_that_one_application_began_is_confirmed_under_the_next() {
     let rig = Rig::new(Rom::Native);
     let device = rig.fabric.open(0).unwrap();
     let card = device.manager();
     card.flash(&image(2), |_| ControlFlow::Continue(())).unwrap();
-    assert_fails(card.activate(&Activation::default()), "--force");
+    assert_eq!(card.activate(&Activation::default()).unwrap().slot, Slot::B);
     device.counters().unwrap();
-
-    assert_eq!(card.activate(&Activation::default().force(true)).unwrap().slot, Slot::B);
-    assert!(matches!(device.counters(), Err(Error::DeviceFailed(_))));
     drop((card, device));
 
     let device = rig.fabric.open(0).unwrap();

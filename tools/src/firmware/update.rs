@@ -28,6 +28,8 @@ pub enum Command {
         image: Option<PathBuf>,
     },
     /// Boot the flashed image on trial; unless confirmed in time, the old one returns
+    ///
+    /// The traffic of an application that has the card open pauses meanwhile, and loses no message.
     Activate {
         /// How long the trial lasts, as in 90s, 10m or 2h [default: the card's parameter]
         #[arg(long, value_name = "TIME", value_parser = units::positive_duration)]
@@ -35,7 +37,7 @@ pub enum Command {
         /// Boot this slot instead
         #[arg(long, ignore_case = true)]
         slot: Option<SlotName>,
-        /// Even if that breaks an application that has the card open
+        /// Go on even if a peer will not close, which puts the messages in flight in doubt
         #[arg(long)]
         force: bool,
     },
@@ -43,7 +45,7 @@ pub enum Command {
     Confirm,
     /// End a trial, or else go back to the image that was confirmed before
     Rollback {
-        /// Even if that breaks an application that has the card open
+        /// Go on even if a peer will not close, which puts the messages in flight in doubt
         #[arg(long)]
         force: bool,
     },

@@ -148,6 +148,12 @@ fn problems(health: &Health) -> Vec<String> {
             );
         }
     }
+    if let Some(reason) = health.moved_to_host() {
+        problems.push(format!(
+            "the application has lost its offload: {reason}; it gets that back when it is \
+             restarted, after `uenic fw activate` has booted a sound image"
+        ));
+    }
     if let Some(cause) = health.application_failure() {
         problems
             .push(format!("the application's device has failed: {cause}; restart the application"));

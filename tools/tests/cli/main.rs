@@ -1,5 +1,6 @@
 //! The `uenic` command, run as a user runs it. Nothing here needs root.
 
+mod busy_update;
 mod decode;
 mod fabric;
 mod firmware;

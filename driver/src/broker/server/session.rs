@@ -155,6 +155,7 @@ fn answer(
         |len_bytes| seat.with_books(core, |books| books.uncharge_mapping(tenant, len_bytes));
     match request {
         Request::Port => core.device.port().map(Reply::of),
+        Request::MoveToHost => Ok(Reply::of(core.device.shared.nic.fallback_reason())),
         // Pinning and freeing much memory take long, so the books are not held meanwhile.
         Request::Map { len_bytes } => {
             let len_bytes = in_whole_pages(len_bytes)?;

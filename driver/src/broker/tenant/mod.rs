@@ -164,6 +164,11 @@ impl Nic for Tenant {
         self.connection.check()
     }
 
+    fn fallback_reason(&self) -> Option<String> {
+        // A move is a restart, so until the first one the broker need not be asked.
+        (self.page.restarts() != 0).then(|| self.call(&Request::MoveToHost, &[]).ok()?.value)?
+    }
+
     fn relayed_restarts(&self) -> Option<u32> {
         Some(self.page.restarts())
     }

@@ -42,15 +42,14 @@ passed "fw activate starts a trial that outlasts VFIO's resets, and fw confirm e
 
 start_receiver
 succeeds uenic -d "$RECEIVER" -y fw flash /uenic.img
-refuses '--force' uenic -d "$RECEIVER" -y fw activate
+succeeds uenic -d "$RECEIVER" fw activate --deadline 30m
 succeeds uenic -d "$SENDER" send /init "$RECEIVER_IP" --timeout 60
 wait "$RECEIVING" || fail "recv exited with status $?"
 succeeds cmp /init /tmp/received
-succeeds uenic -d "$RECEIVER" fw activate --deadline 30m
 succeeds uenic -d "$RECEIVER" --json fw confirm
 printed '"was_on_trial":true'
 runs_image "$RECEIVER" null
-passed "a card is flashed under its application, which carries on"
+passed "a card is flashed and activated under its application, which carries on"
 
 selftest "$SENDER"
 transfer rud on
