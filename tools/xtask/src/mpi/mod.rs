@@ -5,6 +5,7 @@ mod hpcc;
 mod launch;
 mod stage;
 mod tenants;
+mod updates;
 
 use std::env;
 use std::path::Path;
@@ -75,6 +76,7 @@ pub fn run_as_root(stage: &Path, filter: &str) -> Result<()> {
         hpcc::run(&Job::new(stage, Mpi::OpenMpiMtl, HOSTS), &Cluster::new(9000, LOSS)?)
     });
     case("Open MPI on simulated cards", &|| on_simulated_cards(stage));
+    case("Open MPI across a firmware update of every card", &|| updates::across_updates(stage));
     case("the interface, for a tenant of a broker", &|| tenants::interface(stage));
     case("two tenants run mpirun at once on the same two cards", &|| tenants::two_users(stage));
     case("8 ranks of MPICH share 2 cores", &|| {

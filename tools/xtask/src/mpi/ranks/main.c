@@ -24,6 +24,7 @@ static const struct {
     {"one-sided", one_sided},
     {"dynamic-window", dynamic_window},
     {"await-go", await_go},
+    {"rounds", rounds},
     {"flood", flood},
     {"long-computation", long_computation},
 };

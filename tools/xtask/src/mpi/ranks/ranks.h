@@ -25,5 +25,6 @@ void probes(void);
 void collectives(void);
 void one_sided(void);
 void dynamic_window(void);
+void rounds(void);
 void flood(void);
 void long_computation(void);
