@@ -7,6 +7,7 @@ mod fast_path;
 mod image;
 mod operations;
 mod providers;
+mod recovery;
 mod rtl;
 mod sharing;
 mod simulated;
@@ -34,6 +35,8 @@ pub enum Name {
     Cluster,
     /// The RISC-V image's instructions for each packet, and its memory
     Firmware,
+    /// How long traffic stands still after a crash or a hang, and in an update
+    Recovery,
     /// How two jobs split one card's link, and what a tenant's mischief leaves its neighbour
     Fairness,
     /// The fallback's bulk rate against a bare UDP socket
@@ -68,6 +71,7 @@ pub fn run(names: &[Name], rows: &[String]) -> Result<()> {
                 Name::Congestion => congestion::run(&mut report),
                 Name::Cluster => congestion::cluster(&mut report),
                 Name::Firmware => image::run(&mut report),
+                Name::Recovery => recovery::run(&mut report),
                 Name::Fairness => fairness::run(&mut report),
                 Name::Fallback => fallback::run(&mut report),
                 Name::Encryption => fallback::encryption(&mut report),
