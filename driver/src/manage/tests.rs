@@ -26,7 +26,8 @@ fn the_lease_keeps_others_from_the_flash_and_an_application_from_the_card() {
     holder.write_register(flash_page::OFFSET, 7, false).unwrap();
 
     let card = other.card().unwrap();
-    card.force_write32(flash_page::OFFSET, 8);
+    card.write32(flash_page::OFFSET, 8);
+    other.write_register(flash_page::OFFSET, 8, true).unwrap_err();
     assert_eq!(card.read32(flash_page::OFFSET), u32::MAX);
     for refusal in [card.check().err(), other.lease("another").err(), Device::open(&name).err()] {
         let refusal = refusal.unwrap();
