@@ -85,8 +85,9 @@ impl From<Group> for String {
 impl TryFrom<String> for Group {
     type Error = Error;
 
+    /// A path is taken as it is: a cgroup's name may end in a space, or be that of a mount.
     fn try_from(text: String) -> Result<Self> {
-        text.parse()
+        if text.starts_with('/') { Ok(Self::cgroup(&components(&text))) } else { text.parse() }
     }
 }
 

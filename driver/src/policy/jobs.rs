@@ -1,6 +1,7 @@
 //! The jobs of one device, and the ids that rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use crate::{Error, JobKeys, Result};
 pub(super) const ROOT: u32 = 0;
 /// The broker's own, in the default partition, for managers. It is never listed, made or destroyed.
 pub(crate) const BROKERS_JOB: u32 = 0;
+const IDS: Range<u32> = 1..management::JOB;
 
 /// A job to make.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,6 +89,16 @@ impl Registry {
         self.live.iter_mut().find(|job| job.id == id)
     }
 
+    /// A job that [`create`](Self::create) would not have put there.
+    pub(super) fn flaw(&self) -> Option<String> {
+        let mut seen = BTreeSet::new();
+        self.live.iter().find_map(|&JobSpec { id, .. }| match seen.insert(id) {
+            _ if !IDS.contains(&id) => Some(format!("job {id}, which is no job's id")),
+            false => Some(format!("job {id}, which is there twice")),
+            true => None,
+        })
+    }
+
     /// Frees the ids that have rested enough. If the clock was set back, a rest starts again.
     pub(super) fn wake(&mut self, now: Duration, rest: Duration) {
         self.resting.retain(|_, since_ms| {
@@ -112,8 +124,8 @@ impl Registry {
     ) -> Result<()> {
         let id = job.id;
         let in_use = |cause, remedy| Err(Error::InUse { device: device.into(), cause, remedy });
-        if !(1..management::JOB).contains(&id) {
-            let last = management::JOB - 1;
+        if !IDS.contains(&id) {
+            let last = IDS.end - 1;
             return Err(Error::InvalidArgument(format!("a job's id is 1 to {last}, not {id}")));
         }
         if self.get(id).is_some() {

@@ -1,6 +1,6 @@
 //! Who is a member of which partition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -93,6 +93,19 @@ impl Partitions {
             Self::Table(table) => table,
             Self::Open | Self::Closed => &[],
         }
+    }
+
+    /// A partition that no partition file gives.
+    pub(super) fn flaw(&self) -> Option<String> {
+        let mut seen = BTreeSet::new();
+        self.table().iter().find_map(|Partition { key, ports, .. }| {
+            let flaw = match ports.keys().find(|ip| ip.to_canonical() != **ip) {
+                _ if !(1..=DEFAULT_PARTITION).contains(key) => "which is no partition's key".into(),
+                _ if !seen.insert(key) => "which is there twice".into(),
+                mapped => format!("whose port {} is not written as IPv4", mapped?),
+            };
+            Some(format!("partition {key}, {flaw}"))
+        })
     }
 
     /// By key, or by name in any case.

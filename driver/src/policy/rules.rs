@@ -66,6 +66,16 @@ pub(super) struct State {
     pub(super) partitions: Partitions,
 }
 
+impl State {
+    /// Refuses what no order could have made, since a broker would enforce something else.
+    pub(super) fn checked(self, store: &Store) -> Result<Self> {
+        match self.jobs.flaw().or_else(|| self.partitions.flaw()) {
+            Some(flaw) => Err(store.damaged(&format!("at {flaw}"))),
+            None => Ok(self),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Rules {
     pub(super) own: State,
@@ -109,7 +119,10 @@ impl Policy {
         let mut policy = Self {
             device: device.into(),
             settings: settings.clone(),
-            rules: Rules { own: store.load()?, every_device: shared_store.load()? },
+            rules: Rules {
+                own: store.load::<State>()?.checked(&store)?,
+                every_device: shared_store.load()?,
+            },
             ledger: Ledger::default(),
             store,
             shared_store,

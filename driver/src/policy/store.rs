@@ -14,6 +14,7 @@ use crate::{Error, Result};
 /// Rises with any change that an older broker would misread.
 const VERSION: u64 = 1;
 const LONGEST_FILE_BYTES: u64 = 64 << 20;
+const WRITABLE_BY_GROUP_OR_OTHERS: u32 = 0o022;
 
 #[derive(Deserialize)]
 struct Versioned {
@@ -36,6 +37,11 @@ impl Store {
 
     fn unusable(&self, cause: String, remedy: &str) -> Error {
         Error::Unavailable { device: self.0.display().to_string(), cause, remedy: remedy.into() }
+    }
+
+    pub(super) fn damaged(&self, place: &str) -> Error {
+        let cause = format!("the broker's state is damaged {place}");
+        self.unusable(cause, "it was left as it is; restore it, or move it away to start anew")
     }
 
     /// Keeps other brokers from changing the file until the result is dropped.
@@ -74,35 +80,34 @@ impl Store {
             read => read.map_err(Error::os(format!("read {}", self.0.display())))?,
         };
         let is_ours = [ROOT, rustix::process::geteuid().as_raw()].contains(&file.uid());
-        if !is_ours || file.mode() & 0o002 != 0 {
+        if !is_ours || file.mode() & WRITABLE_BY_GROUP_OR_OTHERS != 0 {
             let remedy = "check what it holds, then chown it to the broker's user, with mode 0600";
             return Err(self.unusable("another user can write to this file".into(), remedy));
         }
+        self.decode(&bytes)
+    }
+
+    pub(super) fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
         // Not serde's own text, which can quote a key.
         let damaged = |error: serde_json::Error| {
             let (line, column) = (error.line(), error.column());
-            let cause = format!("the broker's state is damaged at line {line}, column {column}");
-            self.unusable(cause, "it was left as it is; restore it, or move it away to start anew")
+            self.damaged(&format!("at line {line}, column {column}"))
         };
-        let Versioned { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
         if version != VERSION {
             return Err(self.unusable(
                 format!("its format has version {version}, and this uenic reads version {VERSION}"),
                 "it was left as it is; use the uenic that wrote it, or move it away to start anew",
             ));
         }
-        serde_json::from_slice(&bytes).map(|Contents { state, .. }| state).map_err(damaged)
+        serde_json::from_slice(bytes).map(|Contents { state, .. }| state).map_err(damaged)
     }
 
     /// A crash leaves the old contents or the new. The caller holds the [lock](Self::lock).
     pub(crate) fn save(&self, state: &impl Serialize) -> Result<()> {
         let draft = self.0.with_added_extension("new");
         let replace = || {
-            let mut bytes = serde_json::to_vec_pretty(&Contents { version: VERSION, state })?;
-            bytes.push(b'\n');
-            if bytes.len() as u64 > LONGEST_FILE_BYTES {
-                return Err(ErrorKind::FileTooLarge.into());
-            }
+            let bytes = encode(state)?;
             // It may hold keys, so it is never a file, or a link, that was there before.
             let _ = fs::remove_file(&draft);
             let mut file =
@@ -117,4 +122,13 @@ impl Store {
             Error::os(format!("write {}", self.0.display()))(error)
         })
     }
+}
+
+pub(super) fn encode(state: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec_pretty(&Contents { version: VERSION, state })?;
+    bytes.push(b'\n');
+    if bytes.len() as u64 > LONGEST_FILE_BYTES {
+        return Err(ErrorKind::FileTooLarge.into());
+    }
+    Ok(bytes)
 }

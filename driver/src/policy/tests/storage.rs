@@ -9,6 +9,14 @@ use super::*;
 /// Never change it: files like it are on users' disks.
 const VERSION_1: &str = include_str!("state-version-1.json");
 
+impl Host {
+    /// Whatever the umask, no other user can write to it.
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o644)).unwrap();
+    }
+}
+
 fn furnish(policy: &mut Policy) {
     policy.load("Storage=0x42 : 192.0.2.1=full, 2001:db8::2 ;").unwrap();
     let limits = "hca_handle=4 pinned_bytes=1G".parse().unwrap();
@@ -32,7 +40,7 @@ fn a_restart_and_a_file_of_version_1_both_give_back_what_was_ordered() {
 
     let other = Host::new();
     let file = other.path("0000:03:00.0.json");
-    fs::write(&file, VERSION_1).unwrap();
+    other.write("0000:03:00.0.json", VERSION_1);
     assert_eq!(other.start(CARD).everything(), ordered);
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
@@ -50,7 +58,7 @@ fn a_newer_or_damaged_file_is_refused_by_name_and_left_as_it_is() {
             ("", "the broker's state is damaged"),
         ] {
             let host = Host::new();
-            fs::write(host.path(name), text).unwrap();
+            host.write(name, text);
             assert_refused(Policy::open(&host.settings(CARD), CARD), &format!("{name}: {saying}"));
             assert_eq!(fs::read_to_string(host.path(name)).unwrap(), text);
         }
@@ -94,11 +102,45 @@ fn the_file_is_whole_at_every_moment() {
 }
 
 #[test]
-fn a_file_that_anyone_can_write_is_not_believed() {
-    let host = Host::new();
-    drop(host.start(CARD));
-    fs::set_permissions(host.path("0000:03:00.0.json"), fs::Permissions::from_mode(0o666)).unwrap();
-    assert_refused(Policy::open(&host.settings(CARD), CARD), "another user can write to this file");
+fn a_file_that_another_user_can_write_is_not_believed() {
+    for name in ["0000:03:00.0.json", "every-device.json"] {
+        let host = Host::new();
+        host.start(CARD).limit("/", "* regions=1").unwrap();
+        let open_with = |mode| {
+            fs::set_permissions(host.path(name), fs::Permissions::from_mode(mode)).unwrap();
+            Policy::open(&host.settings(CARD), CARD)
+        };
+        assert_refused(open_with(0o602), "another user can write to this file");
+        assert_refused(open_with(0o620), "another user can write to this file");
+        assert!(open_with(0o644).is_ok());
+    }
+}
+
+#[test]
+fn a_file_with_what_no_order_could_have_made_is_refused() {
+    let twice = r#""live": [{ "id": 3, "users": [0], "limits": {} },"#;
+    for (right, wrong, saying) in [
+        (r#""id": 3"#, r#""id": 0"#, "job 0, which is no job's id"),
+        (r#""id": 3"#, r#""id": 16777215"#, "job 16777215, which is no job's id"),
+        (r#""live": ["#, twice, "job 3, which is there twice"),
+        (r#""key": 66"#, r#""key": 0"#, "partition 0, which is no partition's key"),
+        (r#""key": 66"#, r#""key": 32834"#, "partition 32834, which is no partition's key"),
+        (r#""key": 66"#, r#""key": 32767"#, "partition 32767, which is there twice"),
+        ("192.0.2.1", "::ffff:192.0.2.1", "partition 66, whose port ::ffff:192.0.2.1 is not"),
+    ] {
+        let host = Host::new();
+        host.write("0000:03:00.0.json", &VERSION_1.replace(right, wrong));
+        assert_refused(Policy::open(&host.settings(CARD), CARD), &format!("damaged at {saying}"));
+    }
+}
+
+#[test]
+fn a_limit_stays_with_its_cgroup_across_a_restart_however_that_is_called() {
+    for (typed, path) in [("/a /", "/a "), ("/sys/fs/cgroup/sys/fs/cgroup/a", "/sys/fs/cgroup/a")] {
+        let host = Host::new();
+        host.start(CARD).limit(typed, "03:00.0 regions=1").unwrap();
+        assert_eq!(host.start(CARD).group(path).max(Resource::Regions), Some(1));
+    }
 }
 
 #[test]
