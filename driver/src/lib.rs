@@ -77,6 +77,9 @@ mod failure;
 mod fallback;
 mod foreign;
 mod fork;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod handles;
 pub mod host;
 pub mod inband;

@@ -48,6 +48,8 @@ pub use job::Job;
 pub use name::system;
 pub(crate) use name::{BrokerName, locate};
 pub(crate) use protocol::Grant;
+#[cfg(feature = "fuzzing")]
+pub(crate) use protocol::VERSION;
 pub use server::Broker;
 pub(crate) use tenant::join;
 

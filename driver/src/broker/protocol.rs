@@ -13,7 +13,7 @@ use crate::policy::{Order, OverLimit};
 use crate::{Error, Info, Port, Table};
 
 /// Rises with any change here, or to a command's layout.
-pub(super) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 2;
 pub(super) const MAX_REQUEST_BYTES: usize = 4 << 10;
 pub(super) const MAX_ORDER_BYTES: usize = 4 << 20;
 pub(super) const MAX_REPLY_BYTES: usize = 32 << 20;

@@ -20,6 +20,8 @@ use std::time::{Duration, Instant};
 pub(crate) use client::{Client, Lost};
 pub(crate) use owner::Owner;
 pub(crate) use place::Place;
+#[cfg(feature = "fuzzing")]
+pub(crate) use protocol::VERSION;
 pub(crate) use protocol::{MAX_WRITE_WORDS, Progress, Refusal, Reply, Request, Welcome};
 pub(crate) use server::Server;
 pub(crate) use visit::Visit;

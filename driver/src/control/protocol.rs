@@ -14,7 +14,7 @@ use crate::update::Order;
 use crate::{Backend, Error, Port};
 
 /// Rises when a peer of the old version would go wrong. A new request needs no new version.
-pub(super) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 pub(super) const MAX_REQUEST_BYTES: usize = 4 << 10;
 pub(super) const MAX_DATA_BYTES: usize = 4 << 20;
 pub(super) const MAX_REPLY_BYTES: usize = MAX_DATA_BYTES + (64 << 10);

@@ -4,6 +4,8 @@
 //! match after each change.
 
 mod admin;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod group;
 mod jobs;
 mod ledger;

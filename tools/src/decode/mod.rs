@@ -3,6 +3,8 @@
 mod capture;
 mod datagram;
 mod fields;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod headers;
 mod line;
 mod names;

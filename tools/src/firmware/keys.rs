@@ -18,7 +18,7 @@ const PEM_COLUMNS: usize = 64;
 const MAKE_ONE: &str = "`uenic image keygen` makes an Ed25519 key in PEM form";
 
 /// What a file holds.
-struct Found {
+pub struct Found {
     public: Key,
     private: Option<SigningKey>,
 }
@@ -66,7 +66,7 @@ fn read(path: &Path) -> Result<Found> {
 
 /// Editors and mail change a key's encoding, line ends and indentation, and add text around it.
 /// PEM is ASCII, so dropping every other byte undoes byte order marks and UTF-16 too.
-fn parse(bytes: &[u8]) -> Result<Found> {
+pub fn parse(bytes: &[u8]) -> Result<Found> {
     let text: String =
         bytes.iter().filter(|byte| byte.is_ascii_graphic()).map(|&byte| char::from(byte)).collect();
     let mut found: Option<Found> = None;

@@ -3,7 +3,7 @@
 mod elf;
 mod files;
 mod image;
-mod keys;
+pub mod keys;
 mod query;
 mod update;
 

@@ -73,9 +73,13 @@ impl Dump {
         File::open(path)
             .and_then(|file| file.take(LARGEST_DUMP_BYTES).read_to_end(&mut text))
             .with_context(|| format!("could not read {name}"))?;
+        Self::parse(&text, &name.to_string())
+    }
+
+    pub fn parse(text: &[u8], name: &str) -> Result<Self> {
         let not_a_dump = || format!("{name} is not a whole dump from `uenic health dump`");
         // An editor may have added a byte order mark.
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         let whole: Value = serde_json::from_slice(text).with_context(not_a_dump)?;
         match whole["version"].as_u64().filter(|_| whole["format"] == FORMAT) {
             Some(VERSION) => serde_json::from_value(whole).with_context(not_a_dump),

@@ -44,30 +44,33 @@ pub fn run(global: &Global, args: &HealthArgs) -> Result<()> {
         // Telling which program crashed means reading flash, which a plain look should not do.
         command => Dump::take(&device::manage(global)?, command.is_some() || symbols.is_some())?,
     };
-    let mut report = describe(&dump);
+    let with_log = matches!(args.command, Some(HealthCommand::Show { .. }));
+    let (report, lines) = show(&dump, symbols.as_ref(), with_log);
+    if let Some(HealthCommand::Dump { file }) = &args.command {
+        if dump.save(file, &report)? {
+            global.report_aside(&report, &lines);
+            return Ok(());
+        }
+        output::note(format_args!("the dump is in {}", file.display()));
+    }
+    global.report(&report, &lines)
+}
+
+/// Returns it as JSON, and as lines.
+pub fn show(dump: &Dump, symbols: Option<&Symbols>, with_log: bool) -> (Value, Vec<String>) {
+    let mut report = describe(dump);
     let mut lines = output::lines_of(&report, "");
-    let crash = dump.health.crash().map(|crash| crash::describe(&crash, &dump, symbols.as_ref()));
+    let crash = dump.health.crash().map(|crash| crash::describe(&crash, dump, symbols));
     let (crash, crash_lines) = crash.unwrap_or_default();
     report["crash"] = crash;
     lines.extend(crash_lines);
-
-    match &args.command {
-        Some(HealthCommand::Dump { file }) => {
-            if dump.save(file, &report)? {
-                global.report_aside(&report, &lines);
-                return Ok(());
-            }
-            output::note(format_args!("the dump is in {}", file.display()));
-        }
-        Some(HealthCommand::Show { .. }) => {
-            let events = log::events(&dump.health);
-            report["events"] = events.iter().map(log::Entry::json).collect();
-            lines.push("log:".into());
-            lines.extend(events.iter().map(|event| format!("  {}", event.line())));
-        }
-        None => {}
+    if with_log {
+        let events = log::events(&dump.health);
+        report["events"] = events.iter().map(log::Entry::json).collect();
+        lines.push("log:".into());
+        lines.extend(events.iter().map(|event| format!("  {}", event.line())));
     }
-    global.report(&report, &lines)
+    (report, lines)
 }
 
 fn describe(dump: &Dump) -> Value {

@@ -1,8 +1,8 @@
 //! How a device is: `info`, `health`, `log`, `selftest`, `reset` and `reg`; and the tool's manual.
 
 mod crash;
-mod dump;
-mod health;
+pub mod dump;
+pub mod health;
 mod info;
 mod log;
 mod manual;

@@ -3,7 +3,7 @@
 mod copy;
 mod image_trace;
 mod report;
-mod run;
+pub mod run;
 mod serve;
 
 use std::fs::File;

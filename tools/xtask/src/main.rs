@@ -5,6 +5,7 @@ mod campaign;
 mod captures;
 mod command;
 mod firmware;
+mod fuzz;
 mod guest;
 mod install;
 mod lint;
@@ -51,6 +52,8 @@ enum Chore {
     Captures(captures::Options),
     /// Build the firmware and the boot ROM for the card's RISC-V core, in target/firmware
     Firmware(firmware::Options),
+    /// Fuzz all that uenic parses, or only some of it
+    Fuzz(fuzz::Options),
     /// Place and route the card on an ECP5-85, and report its size and speed
     Synth,
     /// Regenerate the register definitions and docs/reference.md
@@ -76,6 +79,7 @@ fn run() -> anyhow::Result<()> {
         Chore::Captures(options) => captures::run(&options),
         Chore::Bench { names, only } => bench::run(&names, &only),
         Chore::Firmware(options) => firmware::build(&options).map(drop),
+        Chore::Fuzz(options) => fuzz::run(&options),
         Chore::Synth => synth::run(),
         Chore::Regs => regs::regenerate(),
         Chore::RtlServe(options) => rtl::serve(&options),

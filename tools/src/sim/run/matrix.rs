@@ -43,7 +43,7 @@ pub fn read_file(path: &Path, topology: &Topology) -> Result<Matrix> {
     read(BufReader::new(file), topology).with_context(|| path.display().to_string())
 }
 
-fn read(mut input: impl BufRead, topology: &Topology) -> Result<Matrix> {
+pub fn read(mut input: impl BufRead, topology: &Topology) -> Result<Matrix> {
     let mut reader = Reader {
         topology,
         line: 0,

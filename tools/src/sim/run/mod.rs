@@ -1,6 +1,6 @@
 //! `uenic sim run`: a traffic pattern on a cluster of hosts that run the firmware.
 
-mod matrix;
+pub mod matrix;
 mod options;
 mod plot;
 mod report;
