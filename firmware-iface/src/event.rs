@@ -39,7 +39,7 @@ layout! {
         pub reserved: u8,
         /// The endpoint, if it is about one.
         pub endpoint: Handle,
-        /// The event's number again, written with the fields above. A reader that finds another has
+        /// The event's number again, written before the fields above. A reader that finds another has
         /// been overtaken.
         pub check: U32,
         /// The event's number, written last.

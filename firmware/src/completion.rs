@@ -116,6 +116,18 @@ impl CompletionQueue {
         self.push(entry, skipped, datapath);
     }
 
+    /// The same without a source, in one copy of the code.
+    #[inline(never)]
+    fn write_tail(
+        &mut self,
+        request: u32,
+        status: Status,
+        sizes: (u32, u32),
+        datapath: &mut impl Datapath,
+    ) {
+        self.write(request, status, sizes, None, datapath);
+    }
+
     /// Writes all of an entry.
     #[inline(never)]
     pub(crate) fn write_whole(&mut self, entry: &CompletionEntry, datapath: &mut impl Datapath) {
@@ -145,7 +157,7 @@ impl<S: Storage> Objects<S> {
         status: Status,
         datapath: &mut impl Datapath,
     ) {
-        self.queue_of(endpoint).write(request, status, (0, 0), None, datapath);
+        self.queue_of(endpoint).write_tail(request, status, (0, 0), datapath);
     }
 
     /// Ends work that the sender does not have, and that got no message.
@@ -164,13 +176,7 @@ impl<S: Storage> Objects<S> {
         datapath: &mut impl Datapath,
     ) {
         self.release(work);
-        self.queue_of(work.endpoint).write(
-            work.request,
-            Status::Ok,
-            (len_bytes, 0),
-            None,
-            datapath,
-        );
+        self.queue_of(work.endpoint).write_tail(work.request, Status::Ok, (len_bytes, 0), datapath);
     }
 }
 
@@ -188,7 +194,7 @@ impl<S: Storage> Station<S> {
         count(&mut self.counters.send_wrs, 1);
         count(&mut self.counters.send_bytes, len_bytes);
         self.objects.release(work);
-        self.finish_send(work, Status::Ok, 0, datapath);
+        self.finish_send(work).write(work.request, Status::Ok, (0, 0), None, datapath);
     }
 
     /// Ends any work that the sender had.
@@ -210,7 +216,7 @@ impl<S: Storage> Station<S> {
         let handed_back = work.address_handle.filter(|_| status == Status::Again);
         let handle = handed_back.map(|id| self.objects.address_handles.handle_of(id));
         let handle: U32 = zerocopy::transmute!(handle.unwrap_or_default());
-        self.finish_send(work, status, handle.get(), datapath);
+        self.finish_send(work).write_tail(work.request, status, (0, handle.get()), datapath);
     }
 
     pub(crate) fn count_end(&mut self, kind: Kind, status: Status, len_bytes: u32) {
@@ -231,22 +237,15 @@ impl<S: Storage> Station<S> {
         *bytes += u64::from(len_bytes);
     }
 
-    /// This leaves the endpoint room for another.
+    /// Leaves the endpoint room for another, and returns where the completion goes.
     #[inline(always)]
-    fn finish_send(
-        &mut self,
-        work: &Work,
-        status: Status,
-        message_bytes: u32,
-        datapath: &mut impl Datapath,
-    ) {
+    fn finish_send(&mut self, work: &Work) -> &mut CompletionQueue {
         let endpoint = &mut self.objects.endpoints[work.endpoint];
         endpoint.unfinished_sends -= 1;
         if endpoint.sends.wants_fetch() {
             self.attention.add_inline(Doorbell::Send(work.endpoint.index() as Slot));
         }
-        let queue = &mut self.objects.completion_queues[endpoint.completion_queue];
-        queue.write(work.request, status, (0, message_bytes), None, datapath);
+        &mut self.objects.completion_queues[endpoint.completion_queue]
     }
 }
 

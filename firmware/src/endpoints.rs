@@ -1,5 +1,7 @@
 //! An endpoint's life: its making, its states and its end, and the events that come of them.
 
+use core::mem::offset_of;
+
 use uenic_firmware_iface::admin::{self, AdminStatus, EndpointFlags, EndpointState, Hold};
 use uenic_firmware_iface::event::{self, EventKind};
 use uenic_firmware_iface::log::Event;
@@ -52,7 +54,9 @@ impl<S: Storage> Station<S> {
             number: self.events.into(),
         };
         let offset = admin::EVENTS_OFFSET + slot * size_of::<event::Event>();
-        datapath.publish(self.admin_address + offset as u64, event.as_bytes());
+        let address = self.admin_address + offset as u64;
+        datapath.publish(address + offset_of!(event::Event, check) as u64, event.check.as_bytes());
+        datapath.publish(address, event.as_bytes());
         datapath.interrupt(admin::VECTOR);
     }
 

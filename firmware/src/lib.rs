@@ -136,12 +136,9 @@ impl<S: Storage> Firmware<S> {
         counters: Counters,
         datapath: &impl Datapath,
     ) -> Self {
-        Self {
+        let mut firmware = Self {
             sender: Sender::new(storage, &profile.sender, &profile.tuning),
-            receiver: restart::awaiting_host(
-                Receiver::new(storage, &profile.receiver, &profile.tuning),
-                datapath.now(),
-            ),
+            receiver: Receiver::new(storage, &profile.receiver, &profile.tuning),
             due: Instant::AT_ONCE,
             next_chore: Instant::AT_ONCE,
             flooded_polls: 0,
@@ -179,7 +176,9 @@ impl<S: Storage> Firmware<S> {
             rests: rests::Rests::default(),
             #[cfg(feature = "hosted")]
             stalls: stalls::Stalls::default(),
-        }
+        };
+        firmware.await_host(datapath.now());
+        firmware
     }
 
     /// For tests: has message ids and PSNs start at most `margin` below their wraps. Peers cannot

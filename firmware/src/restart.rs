@@ -6,11 +6,10 @@ use uenic_firmware_iface::restart::{
 };
 use uenic_firmware_iface::{Doorbell, Handle, Slot};
 use uenic_transport::Instant;
-use uenic_transport::receiver::{Receiver, SUSPICION_NS};
+use uenic_transport::receiver::SUSPICION_NS;
 use uenic_transport::storage::Storage;
 
 use crate::admin::{Outcome, require};
-use crate::objects::Work;
 use crate::{Datapath, Firmware};
 
 const MILLISECOND_NS: u32 = 1_000_000;
@@ -21,18 +20,14 @@ fn milliseconds(duration_ns: u64) -> u16 {
     (((duration_ns + u64::from(MILLISECOND_NS - 1)) / 64) as u32 / (MILLISECOND_NS / 64)) as u16
 }
 
-/// Only a host can tell whether an earlier firmware had work, and whether it will be rebuilt.
-#[inline(always)]
-pub(crate) fn awaiting_host<S: Storage>(
-    mut receiver: Receiver<Work, S>,
-    now: Instant,
-) -> Receiver<Work, S> {
-    receiver.hold(now.after(UNATTENDED_HOLD_NS));
-    receiver.suspect(now + SUSPICION_NS);
-    receiver
-}
-
 impl<S: Storage> Firmware<S> {
+    /// Only a host can tell whether an earlier firmware had work, and whether it will be rebuilt.
+    #[inline(always)]
+    pub(crate) fn await_host(&mut self, now: Instant) {
+        self.receiver.hold(now.after(UNATTENDED_HOLD_NS));
+        self.receiver.suspect(now + SUSPICION_NS);
+    }
+
     pub(crate) fn take_over(&mut self, now: Instant, command: &admin::Configure) {
         let suspicion_ms = command.suspicion_ms.get().min(SUSPICION_MS);
         self.receiver.hold(if command.is_rebuild == 0 { Instant::AT_ONCE } else { Instant::NEVER });

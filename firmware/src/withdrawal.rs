@@ -68,12 +68,14 @@ impl<S: Storage> Firmware<S> {
             self.complete_sends(datapath);
         }
         let station = &mut self.station;
-        self.sender.cancel(|work, peer| station.withdraw(which, (work, Some(peer)), datapath));
         let code = match which {
-            Withdrawal::Destroyed(_) | Withdrawal::Flushed(_) => ReturnCode::UNDELIVERABLE,
             Withdrawal::Region(_) => ReturnCode::BAD_MEMORY_KEY,
-            Withdrawal::AddressHandle(_) | Withdrawal::Barred => return,
+            _ => ReturnCode::UNDELIVERABLE,
         };
-        self.receiver.revoke(code, |work| station.withdraw(which, (&work, None), datapath));
+        self.sender
+            .cancel(code, |work, peer| station.withdraw(which, (work, Some(peer)), datapath));
+        if !matches!(which, Withdrawal::AddressHandle(_) | Withdrawal::Barred) {
+            self.receiver.revoke(code, |work| station.withdraw(which, (&work, None), datapath));
+        }
     }
 }

@@ -10,7 +10,7 @@ pub(crate) const OPENING_LIMIT_NS: u64 = 60_000_000_000;
 /// Where back-off ends.
 pub(crate) const MAX_TIMEOUT_NS: u32 = 500_000_000;
 /// How long a context stays open with nothing to do.
-pub(crate) const IDLE_CLOSE_NS: u64 = 1_000_000_000;
+pub(crate) const IDLE_CLOSE_NS: u32 = 1_000_000_000;
 /// How many PSNs a target tracks, and a source assumes until it is told otherwise.
 pub(crate) const WINDOW_PSNS: i32 = 1024;
 

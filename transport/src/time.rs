@@ -35,12 +35,20 @@ impl Instant {
     pub fn after(self, duration_ns: u32) -> Self {
         Self(self.0 + u64::from(duration_ns))
     }
+
+    /// When the last copy of a packet that leaves now has arrived, or died.
+    #[inline(always)]
+    pub(crate) fn after_lifetime(self) -> Self {
+        self.after(crate::PACKET_LIFETIME_NS as u32)
+    }
 }
 
 impl Add<u64> for Instant {
     type Output = Self;
 
-    #[inline]
+    // On the core a call is shorter than the sum.
+    #[cfg_attr(target_arch = "riscv32", inline(never))]
+    #[cfg_attr(not(target_arch = "riscv32"), inline)]
     fn add(self, duration_ns: u64) -> Self {
         Self(self.0.saturating_add(duration_ns))
     }

@@ -69,7 +69,7 @@ fn panicked(info: &PanicInfo) -> ! {
 }
 
 /// Moves to the handler's stack, and calls [`record`] with `ra`, `sp` and `t0` as they were.
-// SAFETY: it never returns, and nothing else uses the end of memory.
+// SAFETY: it never returns, and the tables that may lie at the end of memory are never read again.
 #[unsafe(naked)]
 extern "C" fn enter(panic: Option<&PanicInfo>, kind: CrashKind, cause: u32, pc: u32, at: u32) -> ! {
     naked_asm!(

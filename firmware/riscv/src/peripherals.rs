@@ -185,7 +185,7 @@ pub fn bar() -> Registers<'static, Bar> {
     Registers::new(&Bar)
 }
 
-/// Where the memory ends that a program may use. The crash handler's stack follows.
+/// Where the memory ends. After a crash, the handler's stack takes the last of it.
 pub fn memory_end() -> usize {
-    (local::ram::ADDRESS + bar().identity().memory().get() - crate::crash::STACK_BYTES) as usize
+    (local::ram::ADDRESS + bar().identity().memory().get()) as usize
 }

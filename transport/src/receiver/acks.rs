@@ -317,6 +317,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     }
 
     /// An ACK that answers no packet in particular: it names one that the cumulative PSN covers.
+    #[inline(never)]
     pub(super) fn unprompted(&self, now: Instant, id: Id<Context>, wish: Wish) -> Answer {
         let Context { origin, ref window, .. } = self.contexts[id];
         Answer {
@@ -329,6 +330,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         }
     }
 
+    #[inline(never)]
     pub(super) fn ask_to_close(
         &mut self,
         now: Instant,

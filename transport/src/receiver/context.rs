@@ -196,7 +196,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     /// Its initiator sends no more SYNs.
     pub(super) fn confirm(&mut self, now: Instant, id: Id<Context>) {
         if let unknown @ None = &mut self.contexts[id].last_syn_by {
-            *unknown = Some(now + PACKET_LIFETIME_NS);
+            *unknown = Some(now.after_lifetime());
             self.unconfirmed_contexts -= 1;
         }
     }
@@ -256,6 +256,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         Ok(id)
     }
 
+    #[inline(never)]
     pub(super) fn handle_context_timeout(
         &mut self,
         now: Instant,

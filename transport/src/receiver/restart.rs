@@ -51,7 +51,7 @@ pub(super) struct Succession {
 
 impl Succession {
     pub(super) fn note_retirement(&mut self, now: Instant, context: &Context) {
-        self.quiet_at = now + PACKET_LIFETIME_NS;
+        self.quiet_at = now.after_lifetime();
         self.remembers_until = self.remembers_until.max(context.free_at());
     }
 
@@ -111,7 +111,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     #[inline(never)]
     pub(super) fn stranger(&self, now: Instant, code: NackCode) -> NoContext {
         let payload = self.succession.loss_age_ns(now).map_or(0, |age_ns| {
-            let unbroken_ns = (now + PACKET_LIFETIME_NS).ns_since(self.succession.quiet_at);
+            let unbroken_ns = now.after_lifetime().ns_since(self.succession.quiet_at);
             Recollection::new(age_ns.min(unbroken_ns), self.start_mark()).0
         });
         NoContext { code, payload }

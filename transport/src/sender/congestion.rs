@@ -262,7 +262,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             let pause_ns =
                 self.watch(now, peer).nscc.pause_ns(window, bytes, &scale).min(MAX_TIMEOUT_NS);
             // Senders that met the same queue would otherwise come back together.
-            let pause_ns = pause_ns - pause_ns / 4 + self.random.rand_u32() % (pause_ns / 2 + 1);
+            let pause_ns = pause_ns - pause_ns / 4 + self.draw() % (pause_ns / 2 + 1);
             let context = &mut self.contexts[id];
             context.paused_until = context.paused_until.max(now.after(pause_ns));
         }

@@ -47,7 +47,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.forward_room -= 1;
         }
         let id = self.contexts.take()?;
-        let distance = self.random.rand_range(START_DISTANCE..START_DISTANCE.wrapping_neg());
+        let distance = START_DISTANCE + self.draw_below((2 * START_DISTANCE).wrapping_neg());
         let start = self
             .chosen_start
             .take()
@@ -66,14 +66,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             ..Context::default()
         };
         self.context_index.insert(Context::key(peer, job, lane), id);
+        let chance =
+            if matches!(lane, Lane::Ordered | Lane::Idempotent) { self.draw() as u16 } else { 0 };
         let (context, peer) = (&mut self.contexts[id], &mut self.peers[peer]);
         context.number_from(start);
         match lane {
-            Lane::Ordered => {
-                context.ordered_path =
-                    Some(self.random.rand_u32() as u16 & (self.tuning.paths - 1));
-            }
-            Lane::Idempotent => context.next_message_id = self.random.rand_u32() as u16,
+            Lane::Ordered => context.ordered_path = Some(chance & (self.tuning.paths - 1)),
+            Lane::Idempotent => context.next_message_id = chance,
             _ => {}
         }
         peer.holders += 1;
@@ -103,7 +102,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// When the context that has been idle for longest is closed.
     #[inline]
     pub(super) fn idle_deadline(&self) -> Instant {
-        self.idle.first().map_or(Instant::NEVER, |id| self.contexts[id].heard_at + IDLE_CLOSE_NS)
+        self.idle
+            .first()
+            .map_or(Instant::NEVER, |id| self.contexts[id].heard_at.after(IDLE_CLOSE_NS))
     }
 
     pub(super) fn stop_taking_messages(&mut self, id: Id<Context>) {
@@ -177,7 +178,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub(super) fn let_idle(&mut self, id: Id<Context>) {
         let context = &mut self.contexts[id];
         if self.idle.is_empty() {
-            self.due = self.due.min(context.heard_at + IDLE_CLOSE_NS);
+            self.due = self.due.min(context.heard_at.after(IDLE_CLOSE_NS));
         }
         if context.turn == Turn::Waiting {
             context.turn = Turn::Idle;

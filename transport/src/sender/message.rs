@@ -6,7 +6,7 @@ use super::verdict::{Failure, Verdict};
 use super::{Peer, Sender, Tenant};
 use crate::storage::{Id, Storage};
 use crate::wire::net::Ip;
-use crate::wire::ses::{Heading, Position, Request};
+use crate::wire::ses::{Heading, Position, Request, ReturnCode};
 use crate::{Instant, Mailbox, Service};
 
 /// The first pause for a receiver that is not ready, to which up to twice as much is added at random.
@@ -184,9 +184,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     }
 
     /// Withdraws each message for which `withdraw`, shown its token and its peer, returns true. It gets
-    /// no completion, and its payload is never asked for again. This scans the table, so it is not for
-    /// per-packet work.
-    pub fn cancel(&mut self, mut withdraw: impl FnMut(&T, &Ip) -> bool) {
+    /// no completion, and its payload is never asked for again; a peer's read fails with `code`. This
+    /// scans the table, so it is not for per-packet work.
+    pub fn cancel(&mut self, code: ReturnCode, mut withdraw: impl FnMut(&T, &Ip) -> bool) {
         let mut cursor = self.messages.next_in_use(None);
         while let Some(id) = cursor {
             cursor = self.messages.next_in_use(cursor);
@@ -195,7 +195,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             if message.cancelled || !withdraw(token, peer) {
                 continue;
             }
-            (message.cancelled, message.verdict) = (true, Verdict::Failed(Failure::Cancelled));
+            (message.cancelled, message.verdict) = (true, Verdict::Failed(Failure::Refused(code)));
             if let Some(share) = message.tenant {
                 self.shares[share].cancelled += 1;
             }
@@ -354,8 +354,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
     /// When to try a receiver again that is not ready.
     pub(super) fn end_of_pause(&mut self, now: Instant, id: Id<Context>) -> Instant {
+        let pause_ns = FIRST_PARK_NS + self.draw_below(2 * FIRST_PARK_NS);
         let context = &mut self.contexts[id];
-        let pause_ns = FIRST_PARK_NS + self.random.rand_range(0..2 * FIRST_PARK_NS);
         let end = now.after(pause_ns << context.park_rounds);
         context.park_rounds = PARK_DOUBLINGS.min(context.park_rounds + 1);
         end

@@ -269,7 +269,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         mac: Option<LinkAddress>,
     ) -> Option<Id<Peer>> {
         let id = self.find_peer(address).or_else(|| {
-            let id = self.peers.insert(Peer::new(address, self.random.rand_u32() as u16))?;
+            let first_path = self.draw() as u16;
+            let id = self.peers.insert(Peer::new(address, first_path))?;
             self.peer_index.insert(address.key(), id);
             self.start_afresh(id);
             Some(id)
@@ -343,6 +344,17 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 sender.wake(id);
             }
         });
+    }
+
+    /// In one copy of the code.
+    #[inline(never)]
+    fn draw(&mut self) -> u32 {
+        self.random.rand_u32()
+    }
+
+    /// Nearly even from zero to below `limit`, which is not zero.
+    fn draw_below(&mut self, limit: u32) -> u32 {
+        ((u64::from(self.draw()) * u64::from(limit)) >> u32::BITS) as u32
     }
 
     fn each_context(&mut self, mut visit: impl FnMut(&mut Self, Id<Context>)) {

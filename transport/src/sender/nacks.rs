@@ -130,8 +130,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let step_ns = self.peers[context.peer].round_trip.timeout_ns(0, &self.tuning);
         let pause_ns =
             step_ns.saturating_mul(context.refusal_rounds.into()).min(MAX_TIMEOUT_NS / 2);
-        context.paused_until = now.after(pause_ns + self.random.rand_range(0..pause_ns + 1));
         context.silent_rounds = 0;
+        self.contexts[id].paused_until = now.after(pause_ns + self.draw_below(pause_ns + 1));
     }
 
     /// A target that still names its end of the context is sent a Close.

@@ -85,7 +85,8 @@ impl Message {
             code: match self.verdict {
                 Verdict::Good => ReturnCode::OK,
                 Verdict::Failed(Failure::PathMtu) => ReturnCode::PATH_MTU,
-                _ => ReturnCode::BAD_MEMORY_KEY,
+                Verdict::Failed(Failure::Refused(code)) => code,
+                _ => ReturnCode::CANCELLED,
             },
             asker: match supplement.has_header_data {
                 true => Asker::Packet(crate::Psn(supplement.header_data as u32)),

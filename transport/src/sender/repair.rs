@@ -13,7 +13,7 @@ use crate::trace::{Reason, Step, Tracer};
 use crate::wire::DATA_OVERHEAD_BYTES;
 use crate::wire::pds::{Control, ControlType, Header};
 use crate::wire::ses::Semantic;
-use crate::{Instant, PACKET_LIFETIME_NS, Psn, sequence_key};
+use crate::{Instant, Psn, sequence_key};
 
 impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// Sends whatever the short way does not, or has the context rest.
@@ -131,7 +131,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         // A NACK shows where the earlier copy went, and our own targets remember what they have closed.
         let is_stranger = self.messages[packet.message].is_keyless;
         if context.target_id.is_none() && reason != Reason::Nack && is_stranger {
-            context.close_after = now + PACKET_LIFETIME_NS;
+            context.close_after = now.after_lifetime();
         }
         let counters = &mut self.counters;
         counters.retrans_pkts += 1;

@@ -440,7 +440,7 @@ impl Pair {
 
     pub fn cancel(&mut self, mut chosen: impl FnMut(usize) -> bool) {
         let outcomes = &mut self.outcomes;
-        self.sender.cancel(|&number, _| {
+        self.sender.cancel(ReturnCode::CANCELLED, |&number, _| {
             chosen(number) && outcomes.insert(number, Err(Failure::Cancelled)).is_none()
         });
     }

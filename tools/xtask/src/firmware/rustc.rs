@@ -22,8 +22,13 @@ const ROOT_VARIABLE: &str = "UENIC_XTASK_WRAPS_RUSTC";
 const SMALL_CODE: [&str; 2] = ["-Ctarget-feature=+relax,+save-restore", "-Awarnings"];
 /// The programs that hold all of the firmware.
 const WHOLE_FIRMWARE: [&str; 2] = ["uenic", "variant"];
-/// For their last optimisation, which sees the whole program. Together these save 1.5% of it.
-const SMALL_PROGRAM: [&str; 4] = [
+/// For their last optimisation, which sees the whole program. Together these save 3.5% of it.
+const SMALL_PROGRAM: [&str; 8] = [
+    "-Copt-level=2",
+    // The core issues in order, and values that are loaded early only crowd its registers.
+    "-Cllvm-args=-enable-misched=false",
+    "-Cllvm-args=-riscv-min-jump-table-entries=12",
+    "-Cllvm-args=-disable-constant-hoisting",
     // By its own measure, LLVM leaves calls that are longer than what they call.
     "-Cllvm-args=-inline-instr-cost=3",
     "-Cllvm-args=-enable-pre=false",
