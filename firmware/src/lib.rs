@@ -44,13 +44,14 @@ mod work_queue;
 
 pub use datapath::Datapath;
 use datapath::FETCH_SLOTS;
+use iface::restart::UNATTENDED_HOLD_NS;
 use iface::{Counters, log, retained};
 use inbox::Endpoints;
 use ingress::Pause;
 use objects::{Objects, Work};
 pub use profile::Profile;
 pub use uenic_firmware_iface as iface;
-use uenic_transport::receiver::Receiver;
+use uenic_transport::receiver::{Receiver, SUSPICION_NS};
 use uenic_transport::sender::{Sender, Tenant};
 use uenic_transport::storage::{Fifo, Storage};
 pub use uenic_transport::{Instant, atomic, congestion, storage, trace, wire};
@@ -136,9 +137,12 @@ impl<S: Storage> Firmware<S> {
         counters: Counters,
         datapath: &impl Datapath,
     ) -> Self {
-        let mut firmware = Self {
+        // Only a host can tell whether an earlier firmware had work, and whether it will be rebuilt.
+        let now = datapath.now();
+        let doubts = (now.after(UNATTENDED_HOLD_NS), now + SUSPICION_NS);
+        Self {
             sender: Sender::new(storage, &profile.sender, &profile.tuning),
-            receiver: Receiver::new(storage, &profile.receiver, &profile.tuning),
+            receiver: Receiver::in_doubt(storage, &profile.receiver, &profile.tuning, doubts),
             due: Instant::AT_ONCE,
             next_chore: Instant::AT_ONCE,
             flooded_polls: 0,
@@ -176,9 +180,7 @@ impl<S: Storage> Firmware<S> {
             rests: rests::Rests::default(),
             #[cfg(feature = "hosted")]
             stalls: stalls::Stalls::default(),
-        };
-        firmware.await_host(datapath.now());
-        firmware
+        }
     }
 
     /// For tests: has message ids and PSNs start at most `margin` below their wraps. Peers cannot

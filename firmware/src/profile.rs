@@ -92,7 +92,7 @@ impl Profile {
             endpoints: size(memory_bytes, 8, 16),
             completion_queues: size(memory_bytes, 8, 16),
             regions: size(memory_bytes, 32, 128),
-            reservations: size(memory_bytes, 2, 4),
+            reservations: size(memory_bytes, 2, 32),
             endpoint_share_percent: size(memory_bytes, 80, 50),
             receives_ahead: size(memory_bytes, 16, 32),
             held_senders: size(memory_bytes, 8, 32),

@@ -1,9 +1,7 @@
 //! The commands with which one firmware [takes the place](uenic_firmware_iface::restart) of another.
 
 use uenic_firmware_iface::admin::{self, AdminStatus};
-use uenic_firmware_iface::restart::{
-    EndpointReport, Progress, SUSPICION_MS, Stage, UNATTENDED_HOLD_NS,
-};
+use uenic_firmware_iface::restart::{EndpointReport, Progress, SUSPICION_MS, Stage};
 use uenic_firmware_iface::{Doorbell, Handle, Slot};
 use uenic_transport::Instant;
 use uenic_transport::receiver::SUSPICION_NS;
@@ -21,13 +19,6 @@ fn milliseconds(duration_ns: u64) -> u16 {
 }
 
 impl<S: Storage> Firmware<S> {
-    /// Only a host can tell whether an earlier firmware had work, and whether it will be rebuilt.
-    #[inline(always)]
-    pub(crate) fn await_host(&mut self, now: Instant) {
-        self.receiver.hold(now.after(UNATTENDED_HOLD_NS));
-        self.receiver.suspect(now + SUSPICION_NS);
-    }
-
     pub(crate) fn take_over(&mut self, now: Instant, command: &admin::Configure) {
         let suspicion_ms = command.suspicion_ms.get().min(SUSPICION_MS);
         self.receiver.hold(if command.is_rebuild == 0 { Instant::AT_ONCE } else { Instant::NEVER });

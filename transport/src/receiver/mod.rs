@@ -115,6 +115,16 @@ pub struct Receiver<B: 'static, S: Storage> {
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     /// A receiver with the default [`Settings`].
     pub fn new(storage: &mut S, capacity: &Capacity, tuning: &Tuning) -> Self {
+        Self::in_doubt(storage, capacity, tuning, Default::default())
+    }
+
+    /// The same, but from the start it does [`hold`](Self::hold) and [`suspect`](Self::suspect).
+    pub fn in_doubt(
+        storage: &mut S,
+        capacity: &Capacity,
+        tuning: &Tuning,
+        (held_until, suspicious_until): (Instant, Instant),
+    ) -> Self {
         let assemblies = capacity.assemblies.saturating_add(capacity.contexts);
         let responses = capacity.responses.saturating_add(capacity.contexts);
         Self {
@@ -142,7 +152,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             hand: 0,
             crowded_until: Instant::AT_ONCE,
             seed: 0,
-            succession: restart::Succession::default(),
+            succession: restart::Succession::new(held_until, suspicious_until),
         }
     }
 

@@ -50,6 +50,10 @@ pub(super) struct Succession {
 }
 
 impl Succession {
+    pub(super) fn new(held_until: Instant, suspicious_until: Instant) -> Self {
+        Self { held_until, suspicious_until, ..Self::default() }
+    }
+
     pub(super) fn note_retirement(&mut self, now: Instant, context: &Context) {
         self.quiet_at = now.after_lifetime();
         self.remembers_until = self.remembers_until.max(context.free_at());
