@@ -212,12 +212,13 @@ impl Initiator {
     }
 }
 
-/// A target may ask for a clear whenever it likes.
+/// A target may ask for a clear or a close whenever it likes.
 #[track_caller]
 pub fn next_reply(link: &Link) -> Packet {
     loop {
         let packet = link.receive();
-        if (packet.kind, packet.next) != (CONTROL, CLEAR_REQUEST) {
+        let asks_to_close = packet.is_ack() && packet.has(PLEASE_CLOSE);
+        if (packet.kind, packet.next) != (CONTROL, CLEAR_REQUEST) && !asks_to_close {
             assert!(packet.is_ack() || packet.kind == NACK, "{packet:x?}");
             return packet;
         }

@@ -5,6 +5,7 @@ mod giving_up;
 mod in_flight;
 mod noticing;
 mod objects;
+mod reads;
 mod rig;
 mod sweeps;
 mod tenants;

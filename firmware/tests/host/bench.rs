@@ -37,6 +37,7 @@ struct Host {
     doorbell: Option<Doorbell>,
     fetched: VecDeque<Vec<u8>>,
     frames_sent: usize,
+    has_room: bool,
     retained: Box<uenic_firmware::iface::retained::Memory>,
     last_head: Vec<u8>,
     arrived: Option<Vec<u8>>,
@@ -98,7 +99,7 @@ impl Datapath for Host {
     }
 
     fn can_transmit(&mut self) -> bool {
-        true
+        self.has_room
     }
 
     fn transmit(&mut self, head: &[u8], payload: HostSpan, _egress: Egress) {
@@ -164,6 +165,7 @@ impl Host {
             doorbell: None,
             fetched: VecDeque::new(),
             frames_sent: 0,
+            has_room: true,
             retained: Box::new([0; _]),
             last_head: Vec::new(),
             arrived: None,
@@ -177,6 +179,10 @@ impl Bench {
     }
 
     pub fn with_service(service: admin::Service) -> Self {
+        Self::with(service, admin::EndpointFlags::default())
+    }
+
+    pub fn with(service: admin::Service, flags: admin::EndpointFlags) -> Self {
         let host = Host::new();
         let firmware = Firmware::new(&mut Heap, &Profile::CARD, Counters::default(), &host);
         let mut bench = Self { firmware, host, commands: 0, sends: 0, completions: 0 };
@@ -193,6 +199,7 @@ impl Bench {
             receive_address: (RECEIVES as u64).into(),
             job: JOB.into(),
             service: service as u8,
+            flags: flags.0,
             send_depth_log2: DEPTH_LOG2,
             ..FromZeros::new_zeroed()
         };
@@ -233,6 +240,29 @@ impl Bench {
 
     pub fn forbid_region(&mut self) {
         self.host.readable_bytes = 0;
+    }
+
+    pub fn block_wire(&mut self) {
+        self.host.has_room = false;
+    }
+
+    pub fn unblock_wire(&mut self) {
+        self.host.has_room = true;
+        self.run_for_ns(0);
+    }
+
+    /// As if the send queue and the completion queue had had so many entries.
+    pub fn start_rings_at(&mut self, index: u32) {
+        (self.sends, self.completions) = (index, index);
+        for former in (1..=1 << DEPTH_LOG2).map(|back| index.wrapping_sub(back)) {
+            let (mut old, mut control) = (CompletionEntry::new_zeroed(), CompletionControl(0));
+            control.set_phase(phase_at(former, DEPTH_LOG2));
+            old.tail.control = control.0.into();
+            self.write(
+                entry::<CompletionEntry>(COMPLETIONS + ENTRIES_OFFSET, former, DEPTH_LOG2),
+                &old,
+            );
+        }
     }
 
     pub fn frames_sent(&self) -> usize {
@@ -293,7 +323,7 @@ impl Bench {
             entry::<Descriptor>(SENDS + ENTRIES_OFFSET, self.sends, DEPTH_LOG2),
             &descriptor,
         );
-        self.sends += 1;
+        self.sends = self.sends.wrapping_add(1);
         self.publish_sends(self.sends);
     }
 
@@ -316,11 +346,24 @@ impl Bench {
         self.write(SENDS, &self.sends.to_le());
     }
 
+    /// The results of a command that succeeds.
+    pub fn query<C: Command, R: FromBytes>(&mut self, command: &C) -> R {
+        self.command(command).unwrap();
+        self.read(entry::<Reply>(
+            ADMIN + admin::REPLIES_OFFSET,
+            self.commands - 1,
+            admin::DEPTH_LOG2,
+        ))
+    }
+
     pub fn state(&mut self) -> admin::EndpointState {
-        self.command(&admin::QueryEndpoint { handle: ENDPOINT }).unwrap();
-        let at =
-            entry::<Reply>(ADMIN + admin::REPLIES_OFFSET, self.commands - 1, admin::DEPTH_LOG2);
-        admin::EndpointState::from_code(self.read(at)).unwrap()
+        let code = self.query(&admin::QueryEndpoint { handle: ENDPOINT });
+        admin::EndpointState::from_code(code).unwrap()
+    }
+
+    pub fn last_completion(&self) -> CompletionEntry {
+        let index = self.completions.wrapping_sub(1);
+        self.read(entry::<CompletionEntry>(COMPLETIONS + ENTRIES_OFFSET, index, DEPTH_LOG2))
     }
 
     pub fn first_event(&self) -> uenic_firmware::iface::event::Event {
@@ -346,7 +389,7 @@ impl Bench {
             ));
             let control = CompletionControl(entry.tail.control.get());
             (control.phase() == phase_at(self.completions, DEPTH_LOG2)).then(|| {
-                self.completions += 1;
+                self.completions = self.completions.wrapping_add(1);
                 Status::from_code(control.status()).unwrap()
             })
         };

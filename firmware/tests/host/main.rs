@@ -1,6 +1,7 @@
 //! The firmware under a host that writes what the driver never would.
 
 mod bench;
+mod restart;
 mod srd;
 #[path = "../../../driver/tests/tables/mod.rs"]
 mod tables;

@@ -171,13 +171,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
     }
 
-    /// The context of ours whose target sent a control packet. With no PSN of ours to check, only
-    /// the target's id shows that it is not a stray.
+    /// The context of ours that a control packet names.
     fn context_controlled(&self, from: HostAddress, control: &Control) -> Option<Id<Context>> {
         let Target::Known(number) = control.sequence.target else { return None };
         let id = self.context_named(from, number, control.sequence.source_id).ok()?;
-        let target_id = self.contexts[id].target_id?;
-        (id.number() == number && target_id.get() == control.sequence.source_id).then_some(id)
+        (id.number() == number).then_some(id)
     }
 
     /// Whether a control packet is one that a target sends to an initiator.
@@ -206,6 +204,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         let id = self.context_controlled(origin.peer, control).ok_or(Stale)?;
         let (context, sequence) = (&mut self.contexts[id], &control.sequence);
+        // With no PSN of ours to check, only the target's id shows that it is not a stray.
+        if context.target_id.is_none() || sequence.source_id == 0 {
+            return Err(Stale);
+        }
         let answer = match control.kind {
             ControlType::CLEAR_REQUEST => {
                 context.owed.set_clear(true);

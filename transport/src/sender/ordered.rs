@@ -92,6 +92,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             message.withdraw(Failure::Refused(ReturnCode::NO_MATCH));
         }
         self.contexts[context].made_progress(now);
+        // Or the next credit would end the pause.
+        self.contexts[context].refusal_rounds = 1;
         let spent_bytes = self.go_back(context, psn);
         self.charge_refused(now, context, spent_bytes);
     }

@@ -6,6 +6,8 @@ mod loss;
 mod ordered;
 mod pair;
 mod path_mtu;
+mod quiesce;
+mod restart;
 mod storage;
 mod tuning;
 mod usual;

@@ -1,11 +1,13 @@
 //! ROD.
 
 use oorandom::Rand32;
+use uenic_transport::congestion::{Algorithm, Config};
 use uenic_transport::sender::Failure;
+use uenic_transport::wire::pds::{ControlType, Header};
 use uenic_transport::wire::ses::ReturnCode;
-use uenic_transport::{Mode, Operation};
+use uenic_transport::{Mode, Operation, Tuning};
 
-use crate::pair::{MILLISECOND, MTU, Pair, SECOND};
+use crate::pair::{MILLISECOND, MTU, Packet, Pair, SECOND, TUNING};
 
 fn ordered_pair(contexts: u16) -> Pair {
     let mut pair = Pair::with_tables(contexts, 512);
@@ -72,4 +74,23 @@ fn a_message_whose_retries_are_spent_fails_alone_and_the_flow_goes_on() {
     pair.application.receives_posted = 1;
     pair.settle();
     assert_eq!(pair.application.delivered, [1]);
+}
+
+#[test]
+fn a_flow_on_credit_pays_for_what_a_receiver_that_is_not_ready_refuses_and_still_backs_off() {
+    let mut pair = ordered_pair(4);
+    let congestion = Config { algorithm: Algorithm::Rccc, link_mbps: 100_000, ..TUNING.congestion };
+    let tuning = Tuning { congestion, ..TUNING };
+    pair.sender.tune(pair.sender.settings().window_bytes, &tuning);
+    pair.receiver.tune(&tuning);
+    pair.application.receives_posted = 0;
+    pair.send(2 * MTU);
+    pair.run_for(100 * MILLISECOND);
+    let is_grant = |packet: &&Packet| matches!(packet.header(), Header::Control(it) if it.kind == ControlType::CREDIT);
+    let (grants, retries) =
+        (pair.sent.iter().filter(is_grant).count(), pair.sender.counters().rnr_retries);
+    assert!(grants > 0 && retries < 30, "{grants} grants, {retries} retries");
+    pair.application.receives_posted = 1;
+    pair.settle();
+    assert_eq!(pair.failures(), []);
 }

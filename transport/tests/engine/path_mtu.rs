@@ -35,3 +35,17 @@ fn neither_an_outage_nor_heavy_loss_is_taken_for_it() {
         assert_eq!(pair.failures(), [], "seed {seed}");
     }
 }
+
+#[test]
+fn nor_is_a_queue_that_drops_all_data_for_a_while_and_lets_probes_pass() {
+    let mut pair = Pair::new();
+    pair.send(MTU);
+    pair.run_for(MILLISECOND);
+    pair.drop_if(|_, packet| packet.is_data());
+    pair.send(MTU);
+    pair.run_for(50 * MILLISECOND);
+    assert!(pair.sender.counters().tx_control > 24);
+    pair.drop_if(|_, _| false);
+    pair.settle();
+    assert_eq!(pair.failures(), []);
+}

@@ -7,7 +7,7 @@ use uenic::Failure;
 use super::{check_rows, code_of};
 use crate::accessing::post_read;
 use crate::bench::{Bench, every_right};
-use crate::initiator::{Initiator, read, short, write};
+use crate::initiator::{Initiator, next_reply, read, short, write};
 use crate::ordered::a_gap_makes_it_go_back;
 use crate::target::{Style, Target, Verdict, accept, refusal};
 use crate::wire::*;
@@ -161,8 +161,7 @@ fn exhaust(bench: &Bench, request: impl Fn(u16) -> Request) -> Packet {
         let mut context = Initiator::open(&bench.link, id);
         for nth in 2..1000 {
             bench.link.send(&context.data(nth, &request(nth as u16)));
-            let is_answer = |packet: &Packet| packet.is_ack() || packet.kind == NACK;
-            let reply = std::iter::repeat_with(|| bench.link.receive()).find(is_answer).unwrap();
+            let reply = next_reply(&bench.link);
             if reply.kind == NACK {
                 // The oldest packet of a context always finds room.
                 assert!(context.ask(&bench.link, &context.data(1, &request(1))).is_ack());
