@@ -148,6 +148,14 @@ fn the_device_sends_each_for_what_its_row_says_and_touches_nothing() {
                 context.ask(&bench.link, &context.command(ACK_REQUEST, 1))
             }
             0x01 => context.step(&bench.link, &nothing),
+            0x03 => {
+                let mut flow = Initiator::open_as(ROD, &bench.link, 2);
+                let rest = vec![0xA2, 0, 0, 0];
+                bench.link.send(&Packet { rest, ..flow.command(ACK_REQUEST, 1) });
+                let first = flow.step(&bench.link, &short(1, b"no receive"));
+                assert_eq!(first.response().code, code);
+                flow.step(&bench.link, &Request { message_id: 2, ..nothing })
+            }
             0x18 => ask_rudi(&bench.link, 1, 0, &short(1, b"send")),
             _ => {
                 assert_eq!(bad_requests(code).is_empty(), row[2].is_empty(), "the check differs");
