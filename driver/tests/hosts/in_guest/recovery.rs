@@ -16,15 +16,20 @@ const LARGE_BYTES: usize = 2 << 20;
 
 /// A send on a context that its peer has lost would have an unknown outcome.
 fn settle(pair: &mut Pair) {
+    // A card counts on through resets, which close no context.
+    let open_contexts = |pair: &Pair| {
+        let counters =
+            [&pair.sender.device, &pair.receiver.device].map(|it| it.counters().unwrap());
+        counters.map(|it| it.contexts_opened.wrapping_sub(it.contexts_closed))
+    };
+    let before = open_contexts(pair);
     pair.run(MESSAGES);
     pair.finish();
-    for device in [&pair.sender.device, &pair.receiver.device] {
-        let is_idle = |_| {
-            std::thread::sleep(Duration::from_millis(100));
-            device.counters().is_ok_and(|it| it.contexts_closed == it.contexts_opened)
-        };
-        assert!((0..10 * PATIENCE.as_secs()).any(is_idle));
-    }
+    let is_idle = |_| {
+        std::thread::sleep(Duration::from_millis(100));
+        open_contexts(pair) == before
+    };
+    assert!((0..10 * PATIENCE.as_secs()).any(is_idle));
 }
 
 fn interrupts_of(card: &str) -> u64 {

@@ -23,7 +23,7 @@ echo never > $huge_pages
 succeeds uenic -d "$NIC" bind --force
 for test in $(hosts --ignored --list in_guest:: | sed -n 's/: test$//p'); do
     succeeds env UENIC_GUEST_DEVICES="$SENDER $RECEIVER $NIC" hosts --ignored --exact "$test"
-    passed "$(echo "${test#*::}" | tr _ ' ')"
+    passed "$(echo "${test##*::}" | tr _ ' ')"
 done
 printed ' 1 passed'
 succeeds uenic -d "$NIC" unbind
@@ -33,8 +33,8 @@ follow_fix huge_pages
 succeeds grep -F '[madvise]' $huge_pages
 passed "all that ran without huge pages, and doctor's fix turns them on"
 
-# Less than one packet.
-succeeds sysctl -w net.core.rmem_max=2304 net.core.wmem_max=2304
+# The least that the kernel allows.
+succeeds sysctl -w net.core.rmem_max=2304 net.core.wmem_max=4608
 succeeds ip link set lo up
 head -c 300000 /dev/urandom > /tmp/small
 uenic -d udp:127.0.0.1 recv /tmp/small.copy > /tmp/small.log 2>&1 &
