@@ -212,10 +212,11 @@ impl Endpoint {
     }
 
     /// Flushes what a direct endpoint holds, and makes it ready again at the same address, from any
-    /// state.
+    /// state. When it returns, those completions are in the queue.
     pub fn restart(&mut self) -> Result<()> {
         self.check_is_direct()?;
         self.enter(EndpointState::Reset)?;
+        self.sink.await_flush(self.handle)?;
         self.bring_up()
     }
 

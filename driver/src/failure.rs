@@ -182,7 +182,7 @@ impl Failure {
             Status::RemoteEndpointGone => Self::EndpointGone,
             Status::RemoteNotReady => Self::ReceiverNotReady,
             Status::RemoteBadLength => Self::ReceiveTooShort,
-            // Only an announcement may be deferred, and it looks for that first.
+            // Where these two are in order, they are looked for first.
             Status::RemoteBadStatus | Status::Deferred | Status::Again => Self::BadResponse,
             Status::Unresponsive => Self::Unresponsive,
             Status::RemoteUnknownPeer => Self::UnknownToPeer,

@@ -50,6 +50,9 @@
 //! [UUD](Transport::Uud) and [RUDI](Transport::Rudi) promise less. A send whose [outcome is unknown](Failure::outcome_is_unknown) is
 //! never repeated behind your back.
 //!
+//! If a card's firmware fails, the driver [restarts](Event::Recovered) it. Every handle stays valid,
+//! and receives stay posted.
+//!
 //! Any object may be dropped at any time, with work in flight. The device closes when the last of
 //! its objects has gone; it then lingers, for at most two seconds, while a peer may need its last
 //! ACKs again.

@@ -140,6 +140,12 @@ impl Pending {
         Error::Full { table, limit }
     }
 
+    /// How many entries of an endpoint's queues are taken.
+    pub(crate) fn load_of(&self, endpoint: Handle) -> usize {
+        let queues = [QueueId::sends_of(endpoint), QueueId::receives_of(endpoint)];
+        queues.iter().map(|id| &self.queues[id.0 as usize]).map(|it| it.depth - it.room).sum()
+    }
+
     /// Takes room that [`check_room`](Self::check_room) found.
     #[inline]
     pub(crate) fn take_room(&mut self, id: QueueId, count: usize) {

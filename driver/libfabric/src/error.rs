@@ -84,7 +84,7 @@ impl Fault {
             Failure::Unreachable => libc::EHOSTUNREACH,
             Failure::Unresponsive | Failure::PeerFull => libc::ETIMEDOUT,
             Failure::EndpointGone => libc::ECONNREFUSED,
-            Failure::Aborted => libc::ECONNABORTED,
+            Failure::Aborted | Failure::Interrupted => libc::ECONNABORTED,
             Failure::BadKey => libc::EKEYREJECTED,
             Failure::OutOfBounds | Failure::Forbidden | Failure::RemoteAccess => libc::EACCES,
             Failure::Unaligned => libc::EINVAL,

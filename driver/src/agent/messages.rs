@@ -52,8 +52,8 @@ pub(super) struct Sending {
     token: u32,
     /// A restart can overtake the end of the step before it.
     asked: Option<Asked>,
-    /// Those of the restart that it last obeyed.
-    resumed_for: u64,
+    /// The tokens of the last restart.
+    asked_with: Option<u64>,
     /// The receiver has said that it will not ask for it.
     is_not_taken: bool,
     times_postponed: u32,
@@ -71,7 +71,7 @@ impl Sending {
             word,
             token: 0,
             asked,
-            resumed_for: 0,
+            asked_with: None,
             is_not_taken: false,
             times_postponed: 0,
         }
@@ -159,7 +159,8 @@ impl Agent {
         let Messages { own_key, numbering, long, last_token, .. } = &mut self.messages;
         let message = sending(&mut self.outbound[index]);
         let (place, is_long) = (listed_place(message.peer), message.is_long);
-        let is_free = |token| !is_long || !long.contains_key(&(place, token));
+        // A short message needs that too, as the peer may have it announced after all.
+        let is_free = |token| long.is_empty() || !long.contains_key(&(place, token));
         if message.peer.key != 0 {
             let Some(word) = numbering.next(&message.peer, |word| is_free(word.mask(*own_key)))
             else {
@@ -201,7 +202,7 @@ impl Agent {
             }
             Phase::Queued | Phase::Deferred | Phase::Resuming => {
                 let Some(asked) = message.asked.take() else { return };
-                (message.phase, message.resumed_for) = (Phase::Resuming, asked.tokens);
+                message.phase = Phase::Resuming;
                 resumed(message, asked)
             }
         };
@@ -245,14 +246,6 @@ impl Agent {
                 self.abandon_receiver(pending, index, failure);
             }
             (Phase::Probing, _) => self.enter(pending, index, Phase::Deferred),
-            // The receiver would otherwise learn it only when it next asks.
-            (Phase::Resuming, Err(failure))
-                if failure.suggests_restart() && message.peer.key != 0 =>
-            {
-                let (peer, tokens) = (message.peer, message.resumed_for);
-                self.end_message(pending, index, result);
-                self.send_note(pending, peer, Note::NoSuchSend, tokens);
-            }
             _ => self.end_message(pending, index, result),
         }
     }
@@ -262,6 +255,14 @@ impl Agent {
         let message = sending(&mut self.outbound[index]);
         if message.is_long {
             self.messages.long.remove(&(listed_place(message.peer), message.token));
+            // Or the receiver would keep its reservation until it next asks.
+            if let Some(tokens) = message.asked_with
+                && message.peer.key != 0
+                && result.is_err_and(|failure| !failure.means_peer_is_lost())
+            {
+                let peer = message.peer;
+                self.send_note(pending, peer, Note::NoSuchSend, tokens);
+            }
         }
         self.settle(pending, index, result);
         self.end_outbound(pending, index, result);
@@ -305,6 +306,7 @@ impl Agent {
         if message.phase != Phase::Resuming {
             let len = report.message_len() as u32;
             message.asked = Some(Asked { tokens, offset: report.token(), len });
+            message.asked_with = Some(tokens);
         }
         if message.phase == Phase::Deferred {
             self.enter(pending, index, Phase::Deferred);

@@ -187,6 +187,7 @@ impl Agent {
                 Err(Error::Full { .. }) if self.pulls.any() || self.peers.has_notes() => {
                     return self.pulls.waiting.push_front(pull);
                 }
+                Err(Error::DeviceFailed(_)) => self.drop_pull(pending, pull, Failure::DeviceFailed),
                 Err(_) => self.drop_pull(pending, pull, Failure::NoResources),
             }
         }

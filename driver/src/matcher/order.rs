@@ -85,7 +85,9 @@ impl Numbering {
             self.forget_at = REMEMBERED_PEERS.max(2 * self.streams.len());
             self.first_epoch += 1;
         }
-        let fresh = Stream { next: Word::new(self.first_epoch, 0), in_flight: 0 };
+        // Endpoints that follow each other in one place share its tokens, so theirs start apart.
+        let first = Word::new(self.first_epoch.wrapping_add(peer.key), 0);
+        let fresh = Stream { next: first, in_flight: 0 };
         let stream = self.streams.entry((peer.place(), peer.key)).or_insert(fresh);
         let leads = stream.in_flight == 0;
         let word = match stream.next {

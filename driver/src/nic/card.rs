@@ -298,8 +298,9 @@ impl Nic for Card {
     }
 
     fn set_port(&self, settings: &Port) -> Result<()> {
+        let mut remembered = lock(&self.settings);
         crate::port::write(self, settings)?;
-        lock(&self.settings).port = Some(settings.clone());
+        remembered.port = Some(settings.clone());
         Ok(())
     }
 

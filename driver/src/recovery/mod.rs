@@ -1,6 +1,6 @@
 //! Gives a device a fresh firmware under its old handles: after a crash, or for an update.
 //!
-//! The owner keeps a [journal](journal) of what its commands have made, and [replays](rebuild) it
+//! The owner keeps a [journal] of what its commands have made, and [replays](rebuild) it
 //! with every endpoint *parked*. Only the holder of a completion queue, which may be a broker's
 //! tenant, knows what was outstanding there. So each holder then [catches up](queues), and resumes
 //! its own endpoints.
@@ -12,6 +12,8 @@ mod pulse;
 mod queues;
 mod rebuild;
 mod tallies;
+#[cfg(all(test, feature = "sim"))]
+mod tests;
 mod warden;
 
 pub(crate) use ownership::{Ownership, Progress};

@@ -10,7 +10,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions};
 
 use crate::{Host, PATIENCE, assert_refused, until};
 
-const JOIN: &str = r#"{"version":1,"purpose":{"join":{"job":2}}}"#;
+const JOIN: &str = r#"{"version":2,"purpose":{"join":{"job":2}}}"#;
 
 fn frame(json: &str) -> Vec<u8> {
     [&(json.len() as u32).to_le_bytes()[..], &[0; 4], json.as_bytes()].concat()
@@ -43,7 +43,7 @@ fn garbage_and_floods_end_the_connection_and_leave_nothing() {
         (noise.clone(), ""),
         (vec![0xFF; 8], ""),
         (frame("GET / HTTP/1.1"), "does not understand this"),
-        (frame(&JOIN.replace(":1", ":99")), "(protocol 1)"),
+        (frame(&JOIN.replacen(":2", ":99", 1)), "(protocol 2)"),
         (frame(&"[".repeat(4000)), "does not understand this"),
         (joined(&noise), "pid"),
         (joined(&frame(r#"{"map":{"len_bytes":-1}}"#)), "did not understand a request"),

@@ -146,9 +146,12 @@ fn an_application_learns_that_its_card_was_rolled_back_under_it() {
     assert!(manager.health().unwrap().trial_left().is_some());
     drop(manager);
 
-    let failure = failure_after(&fabric.open(0).unwrap(), || {});
-    assert!(failure.contains("rebooted, because a trial's deadline passed"), "{failure}");
-    talk_to_itself(&fabric.open(0).unwrap(), 1).unwrap();
+    let device = fabric.open(0).unwrap();
+    fabric.run_for(std::time::Duration::from_secs(31));
+    assert_eq!(device.events(PATIENCE).unwrap(), [uenic::Event::Recovered]);
+    let cause = device.last_recovery().unwrap();
+    assert!(cause.contains("rebooted, because a trial's deadline passed"), "{cause}");
+    talk_to_itself(&device, 1).unwrap();
 }
 
 #[test]

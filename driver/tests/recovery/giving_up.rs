@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use uenic::{Access, Error, Failure, Offload, Options};
+use uenic::{Access, Error, Failure, Matching, Offload, Options};
 
 use crate::rig::{Node, Pair, SECOND, number_of, rud};
 
@@ -73,4 +73,14 @@ fn failures_that_are_far_apart_are_all_recovered() {
     }
     pair.exchange();
     assert_eq!((pair.a.recoveries(), pair.a.device.info().offload), (9, true));
+}
+
+#[test]
+fn a_long_message_that_is_matched_as_the_device_fails_ends_with_that_failure() {
+    let mut pair = Pair::new(&rud().matching(Matching::default()));
+    pair.b.receive(1, 1 << 20);
+    pair.a.send(&pair.to_b, 1, 1 << 20);
+    pair.fabric.run_for(SECOND);
+    pair.fabric.kill(1);
+    assert_eq!(pair.b.next().result, Err(Failure::DeviceFailed));
 }

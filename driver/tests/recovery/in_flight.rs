@@ -6,7 +6,7 @@ use uenic::Operation::{Receive, Send};
 use uenic::sim::{CardFault, PacketKind, When};
 use uenic::{Counter, EndpointConfig, Failure, Matching, Request, Selector, Transport};
 
-use crate::rig::{Pair, SECOND, number_of, rud};
+use crate::rig::{Node, Pair, SECOND, number_of, rud};
 
 const MOMENT: Duration = Duration::from_millis(1);
 const LONG: usize = 100_000;
@@ -162,4 +162,39 @@ fn a_long_message_that_its_receiver_gives_up_ends_at_its_sender_too() {
     pair.until("both have ended", |pair| pair.a.done.len() + pair.b.done.len() == 2);
     assert_eq!(pair.b.results(Receive), [(1, Err(Failure::NoResources))]);
     assert_eq!(pair.a.results(Send), [(1, Err(Failure::Aborted))]);
+}
+
+#[test]
+fn a_long_message_that_its_sender_gives_up_frees_its_receive_at_once() {
+    let mut pair = Pair::new(&matching());
+    let doomed = pair.a.handle_for(&pair.b);
+    pair.a.send(&doomed, 1, LONG);
+    pair.poll_for(MOMENT);
+    drop(doomed);
+    pair.b.receive(1, LONG);
+    pair.poll_for(50 * MOMENT);
+    assert_eq!(pair.a.results(Send), [(1, Err(Failure::Flushed))]);
+    assert_eq!(pair.b.results(Receive), [(1, Err(Failure::Aborted))]);
+}
+
+#[test]
+fn a_long_message_to_an_endpoint_that_has_gone_is_not_in_the_way_of_its_successor() {
+    // So that both streams start with the same token.
+    const KEYS: [u32; 2] = [1, 1 + (1 << 11)];
+    let mut pair = Pair::new(&matching());
+    let at_one_place = |pair: &Pair, key, eager_limit| {
+        let config = rud().at(9, 9).key(key).matching(Matching::default().eager_limit(eager_limit));
+        let node = Node::new(pair.b.device.clone(), &config);
+        (pair.a.handle_for(&node), node)
+    };
+    let (to_first, first) = at_one_place(&pair, KEYS[0], 1024);
+    pair.a.send(&to_first, 1, LONG);
+    pair.poll_for(MOMENT);
+    drop(first);
+    let (to_second, second) = at_one_place(&pair, KEYS[1], 256);
+    pair.b = second;
+    pair.b.receive(2, 1000);
+    pair.a.send(&to_second, 2, 1000);
+    pair.until("it has ended", |pair| !pair.a.done.is_empty());
+    assert_eq!(pair.a.results(Send), [(2, Ok(()))]);
 }

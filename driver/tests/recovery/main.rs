@@ -9,3 +9,4 @@ mod reads;
 mod rig;
 mod sweeps;
 mod tenants;
+mod threads;

@@ -38,6 +38,20 @@ fn traffic_resumes_within_a_second_of_each_fault_and_the_application_is_told() {
 }
 
 #[test]
+fn each_fault_is_noticed_in_the_time_that_the_manual_gives_whenever_it_comes() {
+    for (fault, _) in FAULTS {
+        for delay in (200..320).step_by(17).map(Duration::from_millis) {
+            let mut pair = Pair::new(&rud());
+            pair.fabric.strike(1, fault, When::After(delay));
+            pair.until("it is recovered", |pair| pair.b.recoveries() == 1);
+            let took = pair.fabric.now() - pair.fabric.take_strikes(1)[0].time;
+            let most_ms = if fault == CardFault::Stall { 550 } else { 350 };
+            assert!(took < Duration::from_millis(most_ms), "{fault:?} after {delay:?}: {took:?}");
+        }
+    }
+}
+
+#[test]
 fn an_application_that_sleeps_in_wait_is_woken_within_a_second() {
     for (fault, _) in FAULTS {
         let mut pair = Pair::new(&rud());

@@ -150,3 +150,20 @@ fn a_management_agent_goes_on_serving() {
     let answer = client.wait(Duration::from_millis(10)).unwrap();
     assert!(matches!(answer, Some(inband::Event::Response(it)) if it.message.payload == b"41"));
 }
+
+#[test]
+fn restarting_an_endpoint_flushes_all_that_its_queues_held() {
+    const COUNT: usize = 300;
+    let pair = Pair::new(&rud());
+    let device = &pair.a.device;
+    let mut queue = device.completion_queue(2 * COUNT).unwrap();
+    let mut endpoint = device.endpoint(&queue, &rud().depth(COUNT, COUNT)).unwrap();
+    endpoint.drain().unwrap();
+    for buffer in device.buffers(COUNT, 8).unwrap() {
+        endpoint.receive(buffer, 0).unwrap();
+        endpoint.post(Request::send(&pair.to_b, b"gradient"), 0).unwrap();
+    }
+    endpoint.restart().unwrap();
+    let results: Vec<_> = queue.poll().unwrap().map(|done| done.result).collect();
+    assert_eq!(results, [Err(Failure::Flushed); 2 * COUNT]);
+}

@@ -108,7 +108,7 @@ pub struct Raw {
 impl Raw {
     pub fn join(job: Option<u32>, descriptor: Option<BorrowedFd>) -> Result<Self, String> {
         let socket = socket("tenant.sock").unwrap();
-        let hello = json!({ "version": 1, "purpose": { "join": { "job": job } } });
+        let hello = json!({ "version": 2, "purpose": { "join": { "job": job } } });
         let (grant, files) = exchange(&socket, &hello, &[], descriptor)?;
         let [page, kick, _] = files.try_into().unwrap();
         Ok(Self {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use uenic::{AddressHandle, Error, Failure, Transport};
+use uenic::{AddressHandle, Event, Failure, Transport};
 use uenic_regs::control::{self, STATUS, STOP};
 use uenic_regs::{doorbell, port};
 use uenic_verilator_tests::card::{Build, Card};
@@ -102,7 +102,7 @@ fn start_transfer(
 }
 
 #[test]
-fn a_dma_error_in_mid_transfer_stops_the_card_until_it_is_opened_again() {
+fn a_dma_error_in_mid_transfer_stops_the_card_until_it_is_recovered() {
     for is_sending in [true, false] {
         let (rig, card, mut node, mut peer) = start();
         let handle = start_transfer(&rig, &card, &mut node, &mut peer, is_sending);
@@ -117,29 +117,26 @@ fn a_dma_error_in_mid_transfer_stops_the_card_until_it_is_opened_again() {
             read(&node, control::STOP_OFFSET),
             (STOP::CAUSE.val(4) + STOP::COUNT.val(1)).value
         );
-        assert_eq!(node.next().result, Err(Failure::DeviceFailed));
-        let Err(Error::DeviceFailed(cause)) = node.device.region(1) else { panic!("it goes on") };
-        assert!(cause.contains("0x1"), "{cause}");
 
         card.refuse_dma(false);
+        assert_eq!(node.device.events(Duration::from_secs(1)).unwrap(), [Event::Recovered]);
+        let cause = node.device.last_recovery().unwrap();
+        assert!(cause.contains("0x1"), "{cause}");
         drop((node, handle));
         both_ways(&mut rig.node(0), &mut peer.neighbour(&rig.config()));
     }
 }
 
 #[test]
-fn a_reset_in_mid_transfer_ends_all_dma_and_the_card_works_again() {
+fn a_reset_in_mid_transfer_is_recovered_and_the_card_works_again() {
     for is_sending in [true, false] {
         let (rig, card, mut node, mut peer) = start();
         let handle = start_transfer(&rig, &card, &mut node, &mut peer, is_sending);
         node.device.manager().reset(true).unwrap();
-        // From here on, any access would stop the card.
-        card.refuse_dma(true);
+        assert_eq!(node.device.events(Duration::from_secs(1)).unwrap(), [Event::Recovered]);
         rig.pause(Duration::from_millis(1));
-        assert_eq!(node.next().result, Err(Failure::DeviceFailed));
+        assert!(!is_sending || node.next().result == Err(Failure::Interrupted));
         assert_eq!(read(&node, control::STOP_OFFSET), 0);
-
-        card.refuse_dma(false);
         drop((node, handle));
         both_ways(&mut rig.node(0), &mut peer.neighbour(&rig.config()));
     }

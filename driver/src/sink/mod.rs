@@ -1,14 +1,13 @@
 //! The part of a completion queue that its endpoints share: its ring, and the books of all that
 //! will complete there.
 
+mod mending;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use uenic_firmware_iface::admin::{
-    CreateCompletionQueue, DestroyCompletionQueue, DestroyEndpoint, ResumeCompletionQueue,
-    ResumeEndpoint,
-};
+use uenic_firmware_iface::admin::{CreateCompletionQueue, DestroyCompletionQueue, DestroyEndpoint};
 use uenic_firmware_iface::queue::{
     Arrival, CompletionControl, CompletionEntry, ENTRIES_OFFSET, HOST_INDEX_OFFSET,
     NOTICES_TAKEN_OFFSET, phase_at,
@@ -18,7 +17,6 @@ use uenic_firmware_iface::{Doorbell, Handle, Status};
 use crate::agent::{self, Agent, Report};
 use crate::dma::RingMemory;
 use crate::pending::{AGENTS_REQUEST, Pending, QueueId, Ready};
-use crate::recovery::Parked;
 use crate::shared::{Kind, Shared};
 use crate::{Address, Failure, Result, ring, signal};
 
@@ -132,29 +130,6 @@ impl Sink {
             has_lied: false,
         });
         Ok(Self { device: Arc::clone(device), handle, books, memory, depth_log2, vector })
-    }
-
-    /// Has a new queue's counts start in the last lap before their wrap.
-    pub(crate) fn start_at(&self, first: u32) -> Result<()> {
-        let mut books = self.books.lock();
-        books.consumed = first;
-        books.pending.number_from(first);
-        self.take_notices(&mut books, first);
-        drop(books);
-        // Zeros would pass for that lap's entries.
-        let mut stale = CompletionControl(0);
-        stale.set_phase(!phase_at(first, self.depth_log2));
-        for slot in (first..=u32::MAX).map(|index| index as usize % (1 << self.depth_log2)) {
-            let end = ENTRIES_OFFSET + (slot + 1) * size_of::<CompletionEntry>();
-            self.memory.store(end - size_of::<u32>(), stale.0);
-        }
-        let (handle, first) = (self.handle, first.into());
-        self.device.run(&ResumeCompletionQueue {
-            handle,
-            written: first,
-            notices_given: first,
-            notices_taken: first,
-        })
     }
 
     /// Wakes whoever waits, for a completion that the driver made itself.
@@ -295,62 +270,6 @@ impl Sink {
         };
         books.attend_to(slot);
         Some(())
-    }
-
-    /// The firmware hands back a send for its successor, with its address handle.
-    #[cold]
-    fn take_back(&self, books: &mut Books, request: u32, to: Handle) -> Option<()> {
-        let slot = match request & AGENTS_REQUEST {
-            0 => books.pending.find(request)?.ticket().queue.endpoint_slot(),
-            _ => agent::endpoint_slot_of(request, &self.device),
-        };
-        books.agents.get_mut(slot)?.as_mut()?.take_back(&books.pending, request, to)
-    }
-
-    /// Reads what the last firmware wrote, settles what it left unfinished, and returns the commands
-    /// that have the new one go on from there.
-    pub(crate) fn take_stock(
-        &self,
-        parked: &Parked,
-    ) -> (ResumeCompletionQueue, Vec<ResumeEndpoint>) {
-        let books = &mut *self.books.lock();
-        // Taken first: what the last entries make an agent post, no firmware has seen.
-        let unbegun = parked.endpoints.iter().filter_map(|&(slot, unbegun)| {
-            let handle = books.agents.get(usize::from(slot))?.as_ref()?.handle;
-            let ring = books.pending.ring(QueueId::sends_of(handle));
-            Some((handle, unbegun.filter(|&index| ring.still_has(index)).unwrap_or(ring.written())))
-        });
-        let (unbegun, mut endpoints) = (unbegun.collect::<Vec<_>>(), Vec::new());
-        if self.read_entries(books) && !self.device.has_failed() {
-            for (handle, unbegun) in unbegun {
-                let (agent, pending) = books.agent(handle);
-                endpoints.push(agent.take_stock(pending, unbegun));
-                books.attend_to(handle.index().into());
-            }
-            books.attend();
-        }
-        let Notices { taken, ready, done, .. } = books.notices;
-        let queue = ResumeCompletionQueue {
-            handle: self.handle,
-            written: books.consumed.into(),
-            notices_given: taken.wrapping_add(ready + done).into(),
-            notices_taken: taken.into(),
-        };
-        (queue, endpoints)
-    }
-
-    /// Wakes whoever has gone to sleep on the queue, if the device has written to it since.
-    pub(crate) fn wake_if_stranded(&self) {
-        let Some(mut books) = self.books.try_lock().filter(|books| books.is_armed) else { return };
-        let entries = self.memory.entries::<CompletionEntry>(self.depth_log2);
-        let phase = CompletionControl(entries.load_last_word(books.consumed).1).phase();
-        let mut agents = books.attentive.iter().filter_map(|&slot| books.agents[slot].as_ref());
-        if phase == phase_at(books.consumed, self.depth_log2)
-            || agents.any(|agent| agent.has_unseen_counts(&books.pending))
-        {
-            books.is_armed = false;
-            self.wake();
-        }
     }
 
     /// Destroys an endpoint, and ends what it has outstanding.
