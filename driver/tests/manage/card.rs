@@ -2,7 +2,6 @@
 
 use std::net::Ipv4Addr;
 
-use uenic::inspect::{Lifetime, Parameter};
 use uenic::manage::{Check, FirmwareState, Manager, SelftestError};
 use uenic::sim::Fabric;
 use uenic::{Device, EndpointConfig, Error, Failure, Offload, Options, Transport};
@@ -115,23 +114,18 @@ fn writes_that_would_break_an_application_are_refused_and_others_are_not() {
 }
 
 #[test]
-fn a_forced_reset_or_reboot_fails_the_application_at_once_and_says_why() {
-    for offload in [Offload::On, Offload::Off] {
-        for (offset, value, cause) in
-            [(control::RESET_OFFSET, 1, "was reset"), (boot::REBOOT_OFFSET, REBOOT, "was rebooted")]
-        {
-            let fabric = fabric();
-            let device = fabric.open_with(0, &Options::default().offload(offload)).unwrap();
-            let manager = device.manager();
-            let failure =
-                failure_after(&device, || manager.write_register(offset, value, true).unwrap());
-            assert!(failure.contains(cause), "{failure}");
-            let health = manager.health().unwrap();
-            assert!(health.application_failure().unwrap().contains(cause));
-            assert_eq!(health.firmware_state(), FirmwareState::Running);
-            manager.set_parameter(Parameter::Paths, 4, Lifetime::Temporary).unwrap();
-            assert_eq!(manager.parameter(Parameter::Paths).unwrap(), 4);
+fn forced_resets_and_reboots_are_recovered_and_never_held_against_the_firmware() {
+    for offload in [Offload::Auto, Offload::Off] {
+        let fabric = fabric();
+        let device = fabric.open_with(0, &Options::default().offload(offload)).unwrap();
+        let manager = device.manager();
+        for (offset, value) in [(control::RESET_OFFSET, 1), (boot::REBOOT_OFFSET, REBOOT)].repeat(4) {
+            manager.write_register(offset, value, true).unwrap();
+            assert_eq!(device.events(std::time::Duration::ZERO).unwrap(), [uenic::Event::Recovered]);
+            talk_to_itself(&device, 1).unwrap();
         }
+        assert_eq!(manager.running_image().unwrap().unwrap().slot, uenic::update::Slot::A);
+        assert_eq!(manager.health().unwrap().application_failure(), None);
     }
 }
 

@@ -102,37 +102,40 @@ impl Talk {
         Self([a, b])
     }
 
-    fn until(&mut self, is_posting: bool, mut is_done: impl FnMut(&[Talker; 2]) -> bool) {
+    /// Polls both ends for as long as `next` says which of them are to fill their queues.
+    fn run(&mut self, mut next: impl FnMut(&[Talker; 2]) -> Option<[bool; 2]>) {
         let deadline = self.0[0].device.now() + PATIENCE;
-        while !is_done(&self.0) {
+        while let Some(is_posting) = next(&self.0) {
             assert!(self.0[0].device.now() < deadline, "the traffic has stopped");
             self.0.iter_mut().for_each(Talker::collect);
-            self.0.iter_mut().filter(|_| is_posting).for_each(Talker::post);
+            (0..2).filter(|&end| is_posting[end]).for_each(|end| self.0[end].post());
         }
     }
 
     /// Keeps both ends' queues full until `is_done`, and leaves them so.
     pub fn go_on_until(&mut self, mut is_done: impl FnMut() -> bool) {
-        self.until(true, |_| is_done());
+        self.run(|_| (!is_done()).then_some([true; 2]));
     }
 
-    /// Goes on until each end has had `count` messages that are posted from now on.
+    /// Goes on until each end has had `count` messages that are posted from now on, and leaves the
+    /// queues full.
     pub fn exchange(&mut self, count: usize) {
-        let firsts = [self.0[1].posted, self.0[0].posted];
-        let before = self.0.each_ref().map(|end| end.arrived.len());
-        self.until(true, |ends| {
-            (0..2).all(|end| {
-                let since = ends[end].arrived[before[end]..].iter();
-                since.filter(|&&number| number >= firsts[end]).count() >= count
-            })
+        let before = self.0.each_ref().map(|end| (end.posted, end.arrived.len()));
+        self.run(|ends| {
+            let is_behind = [(0, 1), (1, 0)].map(|(from, to)| {
+                let since = ends[to].arrived[before[to].1..].iter();
+                since.filter(|&&number| number >= before[from].0).count() < count
+            });
+            is_behind.contains(&true).then_some(is_behind)
         });
+        self.0.iter_mut().for_each(Talker::post);
     }
 
     /// Lets all sends end. Each that succeeded must have arrived, and none twice. Returns the
     /// failures.
     pub fn settle(&mut self) -> Vec<Failure> {
-        self.until(false, |ends| ends.iter().all(|end| end.spare.len() == SENDS));
-        self.until(false, |[a, b]| a.missing_at(b) + b.missing_at(a) == 0);
+        self.run(|ends| ends.iter().any(|end| end.spare.len() < SENDS).then_some([false; 2]));
+        self.run(|[a, b]| (a.missing_at(b) + b.missing_at(a) > 0).then_some([false; 2]));
         for end in &self.0 {
             let distinct: BTreeSet<_> = end.arrived.iter().collect();
             assert_eq!(distinct.len(), end.arrived.len(), "a message came twice");

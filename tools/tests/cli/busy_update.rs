@@ -44,7 +44,9 @@ impl Stream {
 
     fn feed(&mut self) {
         if let Some(piece) = self.bytes[self.sent_bytes..].first_chunk::<PIECE_BYTES>() {
-            self.input.write_all(piece).unwrap();
+            if self.input.write_all(piece).is_err() {
+                self.sender.await_note("that it has sent it all");
+            }
             self.sent_bytes += PIECE_BYTES;
         }
     }

@@ -79,7 +79,8 @@ fn a_second_terminal_inspects_a_card_while_traffic_runs_and_resets_it_only_by_fo
     pinger.stop(Signal::TERM).fails("interrupted");
 
     on_card("reset --force").succeeds();
-    listener.finish().fails("the card was reset");
+    folder.run("ping 192.0.2.2 -c 1 -d vfio-user:card0.sock").succeeds();
+    listener.stop(Signal::TERM).succeeds();
     on_card("selftest").succeeds();
 }
 
