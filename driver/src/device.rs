@@ -286,7 +286,7 @@ impl Settings {
             unresponsive_after_ns: ns(options.unresponsive_after),
             payload_mtu: (payload_mtu as u32).into(),
             suspicion_ms: 0.into(),
-            is_rebuild: 0.into(),
+            is_rebuild: u16::from(options.keeps_peers_on_hold).into(),
         };
         shared.ask(&command)?.map_err(|status| match status {
             AdminStatus::Busy => Error::InUse {

@@ -44,6 +44,8 @@ pub struct Options {
     endpoints: usize,
     pub(crate) unreachable_after: Duration,
     pub(crate) unresponsive_after: Duration,
+    /// The card only passes frames for endpoints that peers know, so it must not deny those.
+    pub(crate) keeps_peers_on_hold: bool,
 }
 
 impl Default for Options {
@@ -55,6 +57,7 @@ impl Default for Options {
             endpoints: Profile::HOST_ON_SOCKETS.endpoints.into(),
             unreachable_after: Duration::from_secs(10),
             unresponsive_after: Duration::from_secs(60),
+            keeps_peers_on_hold: false,
         }
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! **A firmware starts on hold:** peers are told to try again, and never that an endpoint or a key
 //! is unknown. That ends at [`Configure`], or after [`UNATTENDED_HOLD_NS`] with no host. For a
-//! rebuild it lasts up to [`Resume`].
+//! rebuild it lasts up to [`Resume`]. Until it has an endpoint, it ignores the packets of contexts that
+//! are open already, since those may be the host's.
 //!
 //! **To rebuild,** the host makes every object again under its old handle, and each endpoint
 //! [parked](crate::admin::EndpointFlags::is_parked). Whoever holds the rings then sends

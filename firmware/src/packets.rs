@@ -6,7 +6,7 @@ use uenic_transport::sender::RudiAnswer;
 use uenic_transport::storage::Storage;
 use uenic_transport::wire::ParseError;
 use uenic_transport::wire::net::{UDP_BYTES, ip_header_bytes};
-use uenic_transport::wire::pds::{Header, NextHeader};
+use uenic_transport::wire::pds::{Header, NextHeader, Target};
 use uenic_transport::wire::ses::{self, DataResponse, Extension, Response};
 use uenic_transport::{Instant, Mode};
 
@@ -58,6 +58,15 @@ fn has_data(next: NextHeader) -> bool {
     matches!(next, NextHeader::DATA_RESPONSE | NextHeader::SMALL_DATA_RESPONSE)
 }
 
+/// Whether a packet counts on no context that exists already.
+fn opens(header: &Header) -> bool {
+    match header {
+        Header::Request(request) => matches!(request.sequence.target, Target::Syn { .. }),
+        Header::Rudi(_) => true,
+        _ => false,
+    }
+}
+
 impl<S: Storage> Firmware<S> {
     /// For a packet that starts with `words`, and has `len_bytes` before its trailer.
     pub(crate) fn handle_packet(
@@ -72,6 +81,13 @@ impl<S: Storage> Firmware<S> {
         let (header, words) = Header::read(&words[..seen_words])?;
         let body = &Body { origin, words, seen_words, len_bytes };
         self.station.counters.rx_nacks += u64::from(matches!(header, Header::Nack(_)));
+        // The contexts may live on, in a transport on the host whose raw endpoint is still to come.
+        if self.receiver.is_held(now)
+            && self.station.objects.endpoints.is_empty()
+            && !opens(&header)
+        {
+            return Err(Unhandled::Stale);
+        }
         let is_for_sender = match &header {
             Header::Request(request) => has_data(request.next),
             Header::Ack(_) | Header::Nack(_) => true,

@@ -70,7 +70,9 @@ impl Movable {
 
     fn start_host(&self, Plan { reach, identity, options }: &Plan) -> Result<Arc<dyn Nic>> {
         let (frames, seed) = (Arc::new(Self::for_frames(&self.card)), self.card.function().seed());
-        let beneath = Device::start(frames, identity.clone(), options, seed)?;
+        let mut on_hold = options.clone();
+        on_hold.keeps_peers_on_hold = true;
+        let beneath = Device::start(frames, identity.clone(), &on_hold, seed)?;
         fallback::in_place_of_card(beneath, options, Arc::clone(reach))
     }
 }

@@ -119,9 +119,13 @@ fn forced_resets_and_reboots_are_recovered_and_never_held_against_the_firmware()
         let fabric = fabric();
         let device = fabric.open_with(0, &Options::default().offload(offload)).unwrap();
         let manager = device.manager();
-        for (offset, value) in [(control::RESET_OFFSET, 1), (boot::REBOOT_OFFSET, REBOOT)].repeat(4) {
+        for (offset, value) in [(control::RESET_OFFSET, 1), (boot::REBOOT_OFFSET, REBOOT)].repeat(4)
+        {
             manager.write_register(offset, value, true).unwrap();
-            assert_eq!(device.events(std::time::Duration::ZERO).unwrap(), [uenic::Event::Recovered]);
+            assert_eq!(
+                device.events(std::time::Duration::ZERO).unwrap(),
+                [uenic::Event::Recovered]
+            );
             talk_to_itself(&device, 1).unwrap();
         }
         assert_eq!(manager.running_image().unwrap().unwrap().slot, uenic::update::Slot::A);

@@ -263,6 +263,24 @@ fn the_recovery_image_moves_the_transport_to_the_host_unless_offload_is_required
 }
 
 #[test]
+fn a_card_that_has_no_raw_endpoint_yet_does_not_answer_for_the_host() {
+    for (offload, slot) in [(Offload::Off, Slot::B), (Offload::Auto, Slot::Recovery)] {
+        let mut busy = Busy::with(factory(), offload, &kinds()[0]);
+        busy.flash(&image(2));
+        // Each command then takes long enough for the peer's resends to arrive meanwhile.
+        busy.fabric.set_dma_delay(0, SECOND / 200, SECOND / 200);
+        busy.card.activate(&Activation::default().slot(slot)).unwrap();
+        busy.fabric.set_dma_delay(0, Duration::from_micros(1), Duration::from_micros(1));
+        busy.talk.assert_unharmed();
+    }
+
+    let mut busy = Busy::with(factory(), Offload::Off, &kinds()[0]);
+    busy.fabric.strike(0, CardFault::Reset, When::Now);
+    busy.fabric.run_for(SECOND / 2);
+    busy.talk.assert_unharmed();
+}
+
+#[test]
 #[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
 fn real_images_take_over_from_each_other_and_broken_ones_cost_no_message() {
     let builder = factory().firmware(built("uenic.img")).rom(built("rom.bin"));

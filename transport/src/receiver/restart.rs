@@ -72,6 +72,11 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         self.succession.held_until = until;
     }
 
+    /// Whether a [`hold`](Self::hold) still lasts.
+    pub fn is_held(&self, now: Instant) -> bool {
+        now < self.succession.held_until
+    }
+
     /// Up to `until`, opens no context that is older than [`SUSPICION_NS`] before that.
     pub fn suspect(&mut self, until: Instant) {
         self.succession.suspicious_until = until;
@@ -128,7 +133,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         sequence: &Sequence,
         opener: Opener,
     ) -> Result<(), NoContext> {
-        if self.succession.is_quiescing || now < self.succession.held_until {
+        if self.succession.is_quiescing || self.is_held(now) {
             return Err(NackCode::NO_CONTEXT.into());
         }
         let Some(age_ns) = self.succession.loss_age_ns(now) else { return Ok(()) };
