@@ -95,6 +95,8 @@ bitfield! {
     pub is_ordered, set_is_ordered: 2;
     /// For `Message`: nobody waits for its completion, so the firmware need not demand an ACK.
     pub is_unhurried, set_is_unhurried: 3;
+    /// On ROD, it goes by RUD, and so does not wait while its endpoint's flow is refused.
+    pub may_overtake, set_may_overtake: 4;
 }
 
 layout! {

@@ -65,7 +65,11 @@ fn operation_of(
     let takes_data = matches!(verb, Verb::Message | Verb::Announce | Verb::Write);
     let operation = Operation {
         verb,
-        mode: endpoint.mode,
+        mode: if flags.may_overtake() && endpoint.mode == Mode::Rod {
+            Mode::Rud
+        } else {
+            endpoint.mode
+        },
         key: extension.key.get(),
         offset,
         data: extension.data.get(),

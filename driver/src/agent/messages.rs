@@ -192,7 +192,9 @@ impl Agent {
         let work = match phase {
             Phase::Eager | Phase::Whole => message.work,
             Phase::Announcing => message.work.turned(Operation::Announce),
-            Phase::Probing => Work::new(Operation::Probe, message.work.descriptor.address_handle),
+            Phase::Probing => {
+                Work::new(Operation::Probe, message.work.descriptor.address_handle).overtaking()
+            }
             Phase::Postponed => {
                 message.times_postponed = message.times_postponed.saturating_add(1);
                 return self.messages.postponed.push(index);
@@ -375,5 +377,5 @@ fn resumed(message: &Sending, asked: Asked) -> Work {
     let mut flags = DescriptorFlags(0);
     flags.set_is_tagged(message.is_tagged());
     (work.descriptor.flags, work.extension.data) = (flags.0, 0.into());
-    work.at(work.extension.key.get(), asked.tokens)
+    work.at(work.extension.key.get(), asked.tokens).overtaking()
 }

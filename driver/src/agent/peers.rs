@@ -42,7 +42,8 @@ impl Note {
 /// A note on its way.
 pub(super) struct Letter {
     to: Address,
-    note: Note,
+    /// With none, it is a probe.
+    note: Option<Note>,
     body: u64,
     tries_left: u8,
     /// While it is posted.
@@ -116,14 +117,29 @@ impl Peers {
 impl Agent {
     pub(super) fn send_note(&mut self, pending: &mut Pending, to: Address, note: Note, body: u64) {
         if self.peers.waiting_notes.len() < MOST_WAITING_NOTES {
-            let letter = Letter { to, note, body, tries_left: NOTE_TRIES, handle: None };
+            let letter =
+                Letter { to, note: Some(note), body, tries_left: NOTE_TRIES, handle: None };
             self.peers.waiting_notes.push_back(letter);
         }
         self.post_notes(pending);
     }
 
+    /// Asks whether a sender's endpoint is still there. False if notes may need the room.
+    pub(super) fn probe_sender(&mut self, pending: &mut Pending, to: Address) -> bool {
+        let has_room = self.peers.notes + self.peers.waiting_notes.len() < MOST_NOTES / 2;
+        if has_room {
+            let probe = Letter { to, note: None, body: 0, tries_left: 1, handle: None };
+            self.peers.waiting_notes.push_back(probe);
+            self.post_notes(pending);
+        }
+        has_room
+    }
+
     pub(super) fn end_note(&mut self, pending: &mut Pending, mut letter: Letter, report: &Report) {
         (self.peers.notes, letter.handle) = (self.peers.notes - 1, None);
+        if letter.note.is_none() && report.result == Err(Failure::EndpointGone) {
+            self.let_go_of(pending, &letter.to);
+        }
         let waiting = &mut self.peers.waiting_notes;
         if letter.tries_left > 0 && report.result.is_err_and(Failure::suggests_restart) {
             waiting.push_back(letter);
@@ -141,7 +157,8 @@ impl Agent {
         {
             // Late, it would take the receiver back to an epoch that has ended.
             let start = Word(letter.body as u32);
-            if letter.note == Note::NewEpoch && !self.messages.is_in_epoch(&letter.to, start) {
+            if letter.note == Some(Note::NewEpoch) && !self.messages.is_in_epoch(&letter.to, start)
+            {
                 continue;
             }
             let handle = match self.peers.handle_for(letter.to) {
@@ -152,11 +169,12 @@ impl Agent {
                 }
                 Err(_) => continue,
             };
-            let offset = (letter.note as u32).into();
-            let work = Work::new(Operation::Restart, handle.handle).at(letter.body, offset);
+            let work = letter.note.map_or(Work::new(Operation::Probe, handle.handle), |note| {
+                Work::new(Operation::Restart, handle.handle).at(letter.body, (note as u32).into())
+            });
             (letter.handle, letter.tries_left) = (Some(handle), letter.tries_left - 1);
             self.peers.notes += 1;
-            self.steps.post(pending, Step::Note(Box::new(letter)), work);
+            self.steps.post(pending, Step::Note(Box::new(letter)), work.overtaking());
         }
     }
 }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use uenic_firmware_iface::admin::{Hold, HoldBack};
 
 use super::inbox::{Inbox, Message, Receive};
-use super::{Agent, ticks_in};
+use super::{Agent, TICKS_PER_PROBE, ticks_in};
 use crate::address::{Place, ip_to_octets};
 use crate::matcher::Reorder;
 use crate::pending::Pending;
@@ -37,6 +37,10 @@ struct Sender {
     hold: (Hold, u32),
     /// The firmware's table of held senders was full.
     is_hold_refused: bool,
+    /// The tick from which it is to be probed, while it is held back.
+    probe_at: u64,
+    /// Its endpoint has been found gone since its last message came.
+    has_gone: bool,
     /// For how many ticks it has been held back with none of its messages taken.
     stalled_ticks: u64,
     /// The token of the message that held ones wait for, and for how many ticks they have.
@@ -95,6 +99,8 @@ impl Senders {
             kept_bytes: 0,
             hold: (Hold::Nothing, 0),
             is_hold_refused: false,
+            probe_at: 0,
+            has_gone: false,
             stalled_ticks: 0,
             hole: None,
         })
@@ -107,7 +113,8 @@ impl Senders {
 
     pub(super) fn charge(&mut self, address: &Address, cost: usize) {
         self.kept_bytes += cost;
-        self.entry(address).kept_bytes += cost;
+        let sender = self.entry(address);
+        (sender.kept_bytes, sender.has_gone) = (sender.kept_bytes + cost, false);
     }
 
     pub(super) fn refund(&mut self, address: &Address, cost: usize) {
@@ -145,6 +152,7 @@ impl Agent {
         // Between ticks it goes free only well below its share, since each change is a command.
         let most_bytes = if was_held && !is_tick { share_bytes / 2 } else { share_bytes };
         let hold = match hole {
+            _ if sender.has_gone => (Hold::Nothing, 0),
             _ if sender.kept_bytes <= most_bytes && !sender.order.is_crowded() => {
                 (Hold::Nothing, 0)
             }
@@ -170,6 +178,29 @@ impl Agent {
             (true, false) => drop(senders.troubled.remove(&id)),
             _ => {}
         }
+    }
+
+    /// The firmware knows a sender by its place alone, so a hold would go on to stop its successor.
+    fn probe_held_senders(&mut self, pending: &mut Pending) {
+        let (now, Senders { senders, troubled, .. }) = (self.ticks, &self.inbox().senders);
+        let held = troubled.iter().map(|id| &senders[id]).filter(|it| it.hold.0 != Hold::Nothing);
+        let mut due: Vec<_> = held.filter(|it| it.address.key != 0 && it.probe_at <= now).collect();
+        due.sort_by_key(|sender| sender.probe_at);
+        for address in due.iter().map(|sender| sender.address).collect::<Vec<_>>() {
+            if !self.probe_sender(pending, address) {
+                return;
+            }
+            self.inbox().senders.entry(&address).probe_at = now + TICKS_PER_PROBE;
+        }
+    }
+
+    /// A sender's endpoint has gone, so nothing more will come of it.
+    pub(super) fn let_go_of(&mut self, pending: &mut Pending, address: &Address) {
+        let (sender, mut released) = (self.inbox().senders.entry(address), Vec::new());
+        sender.has_gone = true;
+        sender.order.give_up(&mut released);
+        self.match_released(pending, released);
+        self.review(address);
     }
 
     /// Each tick: gives up on holes that have stayed open, and fails receives that are stalled.
@@ -199,6 +230,7 @@ impl Agent {
             stalled.extend((sender.stalled_ticks > stall_ticks).then(|| address.place()));
         }
         self.offer_overflow_buffers(pending);
+        self.probe_held_senders(pending);
         if is_stuck || !stalled.is_empty() {
             let (now, posted) = (self.ticks, &mut self.inbox().posted);
             // A buffer for many messages is a standing offer, which nobody waits on.

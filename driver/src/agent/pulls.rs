@@ -276,7 +276,7 @@ impl Agent {
             work.extension.message_bytes = (active.pull.len as u32).into();
         }
         (active.is_outstanding[PullStep::Ask as usize], active.must_ask_soon) = (true, false);
-        self.steps.post(pending, Step::Pull(slot, PullStep::Ask), work);
+        self.steps.post(pending, Step::Pull(slot, PullStep::Ask), work.overtaking());
     }
 
     /// Asks every sender again, or only those that may not have heard.

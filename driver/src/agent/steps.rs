@@ -2,7 +2,7 @@
 
 use slab::Slab;
 use uenic_firmware_iface::Handle;
-use uenic_firmware_iface::queue::{Descriptor, Extension, Operation};
+use uenic_firmware_iface::queue::{Descriptor, DescriptorFlags, Extension, Operation};
 use zerocopy::FromZeros;
 
 use super::job::Job;
@@ -83,6 +83,14 @@ impl Work {
     #[inline]
     pub(super) fn turned(mut self, operation: Operation) -> Self {
         self.descriptor.operation = operation as u8;
+        self
+    }
+
+    /// For what a message that the peer holds back may be waiting for.
+    pub(super) fn overtaking(mut self) -> Self {
+        let mut flags = DescriptorFlags(self.descriptor.flags);
+        flags.set_may_overtake(true);
+        self.descriptor.flags = flags.0;
         self
     }
 

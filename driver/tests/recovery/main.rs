@@ -2,6 +2,7 @@
 #![cfg(feature = "sim")]
 
 mod giving_up;
+mod held_back;
 mod in_flight;
 mod noticing;
 mod objects;
