@@ -129,7 +129,7 @@ pub use event::Event;
 pub use failure::Failure;
 pub use info::{Backend, HostCounters, Info};
 pub use matcher::{Claimed, Envelope, Selector};
-pub use options::{Offload, Options};
+pub use options::{MAX_JOB, Offload, Options};
 pub use pci::sysfs::{CardListing, cards};
 pub use port::Port;
 pub use region::Region;

@@ -9,8 +9,8 @@ use crate::{Error, Result};
 
 const JOB_VARIABLE: &str = "UENIC_JOB";
 pub(crate) const DEFAULT_JOB: u32 = 1;
-/// The one JobID above this marks management datagrams.
-const MAX_JOB: u32 = management::JOB - 1;
+/// The largest JobID. The one above it marks management datagrams.
+pub const MAX_JOB: u32 = management::JOB - 1;
 
 /// Where the transport runs when there is a card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl Options {
         Self { offload, ..self }
     }
 
-    /// The 24-bit JobID. Only endpoints of one job reach each other.
+    /// The JobID, up to [`MAX_JOB`]. Only endpoints of one job reach each other.
     ///
     /// By default it is that of the [job descriptor](crate::broker::Job) that is opened, else what
     /// `UENIC_JOB` says, else 1. Where a broker does not let the user into job 1, it is that

@@ -41,7 +41,7 @@ pub struct DeviceArgs {
 #[derive(Args)]
 pub struct WireArgs {
     /// The JobID; both ends need the same [default: that of `job run` or UENIC_JOB, else 1]
-    #[arg(long, value_parser = value_parser!(u32).range(..1 << 24))]
+    #[arg(long, value_parser = value_parser!(u32).range(..=i64::from(uenic::MAX_JOB)))]
     job: Option<u32>,
     /// The payload of a full packet: 1K, 2K, 4K or 8K [default: 4K, or the largest that fits]
     #[arg(long, value_name = "SIZE", value_parser = payload_mtu)]

@@ -2,13 +2,12 @@
 //!
 //! A domain is one job. The key only names it; a broker decides whether the process may use it.
 
-use uenic::Device;
+use uenic::{Device, MAX_JOB};
 
 use crate::boundary::array;
 use crate::error::{Errno, Result};
 use crate::info::offer::Hints;
 
-pub(crate) const MAX_JOB: u32 = (1 << 24) - 1;
 const KEY_BYTES: usize = 3;
 
 /// `None` for no key. A size without bytes only asks whether keys of that size are taken.
@@ -63,4 +62,16 @@ fn mismatch(own: u32, other: u32) -> Errno {
 pub(crate) fn bytes_of(job: u32) -> [u8; KEY_BYTES] {
     let [low, middle, high, _] = job.to_le_bytes();
     [low, middle, high]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_names_every_job_that_the_driver_has_and_no_other() {
+        // SAFETY: the key has that many bytes.
+        let job_in = |job| unsafe { read(bytes_of(job).as_ptr(), KEY_BYTES) }.ok();
+        assert_eq!([MAX_JOB, MAX_JOB + 1].map(job_in), [Some(Some(MAX_JOB)), None]);
+    }
 }

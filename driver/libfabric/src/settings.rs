@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use uenic::{Matching, Options};
 
-use crate::auth_key::MAX_JOB;
 use crate::error::{Errno, Result};
 use crate::library;
 use crate::naming::SERVICE_KEY;
@@ -105,7 +104,7 @@ fn peer_timeout() -> Result<Option<Duration>> {
 /// For the job that an `auth_key` names. With none here or in the settings, the driver chooses.
 pub(crate) fn device_options(job: Option<u32>) -> Result<Options> {
     let mut options = Options::default();
-    if let Some(job) = job.or(JOB.number(0..=MAX_JOB as usize)?.map(|job| job as u32)) {
+    if let Some(job) = job.or(JOB.number(0..=uenic::MAX_JOB as usize)?.map(|job| job as u32)) {
         options = options.job(job);
     }
     if let Some(silence) = peer_timeout()? {

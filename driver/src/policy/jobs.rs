@@ -5,15 +5,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use uenic_firmware_iface::management;
 
 use super::Limits;
-use crate::{Error, JobKeys, Result};
+use crate::{Error, JobKeys, MAX_JOB, Result};
 
 pub(super) const ROOT: u32 = 0;
 /// The broker's own, in the default partition, for managers. It is never listed, made or destroyed.
 pub(crate) const BROKERS_JOB: u32 = 0;
-const IDS: Range<u32> = 1..management::JOB;
+const IDS: std::ops::RangeInclusive<u32> = 1..=MAX_JOB;
 
 /// A job to make.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,8 +124,7 @@ impl Registry {
         let id = job.id;
         let in_use = |cause, remedy| Err(Error::InUse { device: device.into(), cause, remedy });
         if !IDS.contains(&id) {
-            let last = IDS.end - 1;
-            return Err(Error::InvalidArgument(format!("a job's id is 1 to {last}, not {id}")));
+            return Err(Error::InvalidArgument(format!("a job's id is 1 to {MAX_JOB}, not {id}")));
         }
         if self.get(id).is_some() {
             return in_use(format!("job {id} exists"), "choose another id".into());

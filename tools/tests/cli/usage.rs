@@ -12,7 +12,7 @@ fn bad_usage_exits_2_says_why_and_makes_no_file() {
         ("frobnicate", "unrecognized subcommand"),
         ("info -d nonsense", "not a device"),
         ("info --mtu 1500", "1024, 2048, 4096 or 8192"),
-        ("info --job 16777216", "--job"),
+        ("info --job 16777215", "--job"),
         ("send in", "<IP>"),
         ("send in example", "IP or IP:PORT"),
         ("recv out --transport tcp", "rud, rod, srd"),
