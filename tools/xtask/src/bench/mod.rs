@@ -9,6 +9,7 @@ mod operations;
 mod providers;
 mod recovery;
 mod rtl;
+mod scale;
 mod sharing;
 mod simulated;
 
@@ -49,15 +50,21 @@ pub enum Name {
     Providers,
     /// A broker's tenant: its system calls, and what copying foreign memory costs it
     Sharing,
+    /// The cost of a message, and memory, with 10,000 peers and with 1,000 endpoints
+    Scale,
+    /// The same over ten minutes of churn and loss (only when it is named)
+    Soak,
     /// Peak memory while 1 GiB goes through `uenic sim copy`
     Memory,
     /// The RTL's cycles for each packet, and its size and speed in an FPGA (a synthesis at first)
     Rtl,
 }
 
-/// Runs these benchmarks, or all if none is named.
+/// Runs these benchmarks, or all but the soak if none is named.
 pub fn run(names: &[Name], rows: &[String]) -> Result<()> {
-    let names = if names.is_empty() { Name::value_variants() } else { names };
+    let mut usual = Name::value_variants().to_vec();
+    usual.retain(|name| !matches!(name, Name::Soak));
+    let names = if names.is_empty() { &usual } else { names };
     let mut summary = Summary::default();
     for name in names {
         let label =
@@ -78,6 +85,8 @@ pub fn run(names: &[Name], rows: &[String]) -> Result<()> {
                 Name::Footprint => fallback::footprint(&mut report),
                 Name::Providers => providers::run(&mut report, rows),
                 Name::Sharing => sharing::run(&mut report),
+                Name::Scale => scale::run(&mut report),
+                Name::Soak => scale::soak(&mut report),
                 Name::Rtl => rtl::run(&mut report),
                 Name::Memory => simulated::memory(&mut report),
             }?;
