@@ -72,7 +72,7 @@ impl Inbox {
             posted: Posted::default(),
             unexpected: Unexpected::default(),
             claimed: HashMap::default(),
-            senders: Senders::new(&matching, buffer_count, device.unresponsive_after()),
+            senders: Senders::new(&matching, buffer_count, device),
         })
     }
 

@@ -4,6 +4,7 @@
 //! passed all the same, the overflow buffers are withheld, which stops everyone.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -12,13 +13,20 @@ use uenic_firmware_iface::admin::{Hold, HoldBack};
 use super::inbox::{Inbox, Message, Receive};
 use super::{Agent, TICKS_PER_PROBE, ticks_in};
 use crate::address::{Place, ip_to_octets};
+use crate::clock::Clock;
 use crate::matcher::Reorder;
 use crate::pending::Pending;
-use crate::{Address, Failure, Matching};
+use crate::{Address, Device, Failure, Matching};
 
 /// What the tables take for each message that is kept.
 const OVERHEAD_BYTES: usize = 320;
-/// With more senders than this, the idle ones are forgotten.
+/// A sender is forgotten after this many periods of silence. A period is at least a peer's deadline,
+/// so by then nothing of its is in flight, and its next message leads.
+const SILENT_PERIODS: u8 = 2;
+const SHORTEST_PERIOD: Duration = Duration::from_secs(60);
+/// Fewer are not worth forgetting.
+const FEW_SENDERS: usize = 64;
+/// With more senders than this, all idle ones are forgotten.
 const REMEMBERED_SENDERS: usize = 1 << 16;
 
 pub(super) fn cost_of(message: &Message) -> usize {
@@ -45,6 +53,8 @@ struct Sender {
     stalled_ticks: u64,
     /// The token of the message that held ones wait for, and for how many ticks they have.
     hole: Option<(u32, u64)>,
+    /// How many periods have ended since it was last dealt with.
+    periods: u8,
 }
 
 pub(super) struct Senders {
@@ -52,6 +62,10 @@ pub(super) struct Senders {
     /// Those that are held back, or have a hole.
     troubled: BTreeSet<SenderId>,
     forget_at: usize,
+    clock: Arc<dyn Clock>,
+    period: Duration,
+    /// The first new sender from then on ends the period.
+    period_end: Duration,
     kept_bytes: usize,
     limit_bytes: usize,
     /// The limit, and what can be on its way when a sender is held back.
@@ -63,12 +77,16 @@ pub(super) struct Senders {
 }
 
 impl Senders {
-    pub(super) fn new(matching: &Matching, buffers: usize, unresponsive_after: Duration) -> Self {
+    pub(super) fn new(matching: &Matching, buffers: usize, device: &Device) -> Self {
+        let (clock, unresponsive_after) = (device.shared.nic.clock(), device.unresponsive_after());
         let on_its_way = buffers * (matching.eager_limit + OVERHEAD_BYTES);
         Self {
             senders: HashMap::default(),
             troubled: BTreeSet::new(),
             forget_at: REMEMBERED_SENDERS,
+            clock: Arc::clone(clock),
+            period: unresponsive_after.max(SHORTEST_PERIOD),
+            period_end: Duration::ZERO,
             kept_bytes: 0,
             limit_bytes: matching.unexpected_limit,
             full_bytes: matching.unexpected_limit.saturating_add(on_its_way),
@@ -89,11 +107,10 @@ impl Senders {
     #[inline]
     fn entry(&mut self, address: &Address) -> &mut Sender {
         let id = (address.place(), address.key);
-        if self.senders.len() >= self.forget_at && !self.senders.contains_key(&id) {
-            self.senders.retain(|id, sender| sender.kept_bytes > 0 || self.troubled.contains(id));
-            self.forget_at = REMEMBERED_SENDERS.max(2 * self.senders.len());
+        if self.senders.len() >= FEW_SENDERS && !self.senders.contains_key(&id) {
+            self.forget_silent();
         }
-        self.senders.entry(id).or_insert_with(|| Sender {
+        let sender = self.senders.entry(id).or_insert_with(|| Sender {
             address: *address,
             order: Reorder::default(),
             kept_bytes: 0,
@@ -103,7 +120,25 @@ impl Senders {
             has_gone: false,
             stalled_ticks: 0,
             hole: None,
-        })
+            periods: 0,
+        });
+        sender.periods = 0;
+        sender
+    }
+
+    #[cold]
+    fn forget_silent(&mut self) {
+        let (now, is_crowded) = (self.clock.now(), self.senders.len() >= self.forget_at);
+        if now < self.period_end && !is_crowded {
+            return;
+        }
+        self.period_end = now.saturating_add(self.period);
+        self.senders.retain(|id, sender| {
+            sender.periods = sender.periods.saturating_add(1);
+            let may_go = is_crowded || sender.periods > SILENT_PERIODS;
+            !may_go || sender.kept_bytes > 0 || self.troubled.contains(id)
+        });
+        self.forget_at = REMEMBERED_SENDERS.max(2 * self.senders.len());
     }
 
     #[inline]
@@ -244,5 +279,30 @@ impl Agent {
                 posted.remove(index).job.fail(pending, Failure::UnexpectedLimit);
             }
         }
+    }
+}
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn senders_that_have_long_been_silent_are_forgotten_unless_a_message_of_theirs_is_kept() {
+        let fabric = crate::sim::Fabric::builder().cards(1).build().unwrap();
+        let mut senders = Senders::new(&Matching::default(), 1, &fabric.open(0).unwrap());
+        let with_key = |key| Address { key, ..Address::new(fabric.ip(0)) };
+        let (regular, waiting) = (with_key(1), with_key(2));
+        senders.charge(&waiting, 1);
+        senders.order_of(&regular).arrive(crate::matcher::Word(0), &mut Vec::new());
+        for period in 1..8 {
+            (0..100).for_each(|nth| _ = senders.order_of(&with_key(1000 * period + nth)));
+            senders.order_of(&regular);
+            let remembered = senders.senders.len() as u32;
+            assert!((100 * period.min(2)..400).contains(&remembered), "{period}: {remembered}");
+            fabric.run_for(SHORTEST_PERIOD);
+        }
+        assert_eq!(senders.entry(&waiting).kept_bytes, 1);
+        let turn = senders.order_of(&regular).arrive(crate::matcher::Word(1), &mut Vec::new());
+        assert_eq!(turn, crate::matcher::Turn::Now);
     }
 }
