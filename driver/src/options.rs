@@ -11,6 +11,7 @@ const JOB_VARIABLE: &str = "UENIC_JOB";
 pub(crate) const DEFAULT_JOB: u32 = 1;
 /// The largest JobID. The one above it marks management datagrams.
 pub const MAX_JOB: u32 = management::JOB - 1;
+const MOST_CONTEXTS: usize = 1 << 14;
 
 /// Where the transport runs when there is a card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +43,7 @@ pub struct Options {
     pub(crate) job: Option<u32>,
     pub(crate) payload_mtu: Option<usize>,
     endpoints: usize,
+    contexts: usize,
     pub(crate) unreachable_after: Duration,
     pub(crate) unresponsive_after: Duration,
     /// The card only passes frames for endpoints that peers know, so it must not deny those.
@@ -55,6 +57,7 @@ impl Default for Options {
             job: None,
             payload_mtu: None,
             endpoints: Profile::HOST_ON_SOCKETS.endpoints.into(),
+            contexts: Profile::HOST_ON_SOCKETS.sender.contexts.into(),
             unreachable_after: Duration::from_secs(10),
             unresponsive_after: Duration::from_secs(60),
             keeps_peers_on_hold: false,
@@ -89,6 +92,12 @@ impl Options {
         Self { endpoints, ..self }
     }
 
+    /// How many delivery contexts the fallback has in each role: from 2 to 16,384, and 4,096 by
+    /// default. More peers than that take turns, which costs packets.
+    pub fn contexts(self, contexts: usize) -> Self {
+        Self { contexts, ..self }
+    }
+
     /// How long a peer that has never answered may stay silent; 10 s by default.
     pub fn unreachable_after(self, silence: Duration) -> Self {
         Self { unreachable_after: silence, ..self }
@@ -101,13 +110,17 @@ impl Options {
 
     /// The fallback's `profile`, with tables of the chosen size.
     pub(crate) fn size(&self, profile: Profile) -> Result<Profile> {
-        let (endpoints, most) = (self.endpoints, Doorbell::SLOTS);
-        if !(1..=most).contains(&endpoints) {
-            let cause = format!("a device has 1 to {most} endpoints, not {endpoints}");
-            return Err(Error::InvalidArgument(cause));
-        }
-        let endpoints = endpoints as u16;
-        Ok(Profile { completion_queues: endpoints, ..profile.with_endpoints(endpoints) })
+        let checked = |what, count, least, most| match (least..=most).contains(&count) {
+            true => Ok(count as u16),
+            false => Err(Error::InvalidArgument(format!(
+                "the fallback has {least} to {most} {what}, not {count}"
+            ))),
+        };
+        let mut profile =
+            profile.with_endpoints(checked("endpoints", self.endpoints, 1, Doorbell::SLOTS)?);
+        let contexts = checked("contexts", self.contexts, 2, MOST_CONTEXTS)?;
+        (profile.sender.contexts, profile.receiver.contexts) = (contexts, contexts);
+        Ok(Profile { completion_queues: profile.endpoints, ..profile })
     }
 
     /// Returns the job that the program or its environment names, if either does.

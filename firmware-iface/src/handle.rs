@@ -88,7 +88,7 @@ impl Doorbell {
         };
         let mut number = DoorbellNumber(0);
         number.set_kind(kind);
-        number.set_index(index.into());
+        number.set_index(index as _);
         number.0
     }
 

@@ -74,8 +74,10 @@ impl<S: Storage> Firmware<S> {
     fn serve_round(&mut self, datapath: &mut impl Datapath) -> bool {
         let mut progressed = false;
         for _ in 0..self.station.attention.len() {
-            if self.station.fetches.room() > errand::FETCHES
-                && let Some(queue) = self.station.attention.take()
+            if self.station.fetches.room() <= errand::FETCHES {
+                break;
+            }
+            if let Some(queue) = self.station.attention.take()
                 && let Some(fetch) = self.start_fetch(queue, datapath)
             {
                 self.station.fetches.push(fetch);

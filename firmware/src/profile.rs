@@ -115,8 +115,12 @@ impl Profile {
         }
     }
 
-    /// With this many endpoints, and the message that is kept in reserve for each.
+    /// With this many endpoints. Each has a message in reserve, and each further one brings the
+    /// address handle and the two regions that a matching endpoint takes for itself.
     pub const fn with_endpoints(mut self, endpoints: u16) -> Self {
+        let further = endpoints.saturating_sub(self.endpoints);
+        self.regions += 2 * further;
+        self.sender.peers += further;
         self.sender.messages = self.sender.messages - self.endpoints + endpoints;
         Self { endpoints, ..self }
     }

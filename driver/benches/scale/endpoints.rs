@@ -11,8 +11,7 @@ use crate::{Outcome, PATIENCE, meter};
 
 const AT_ONCE: usize = 50;
 const DEPTH: usize = 4;
-/// Enough for every ring's pages to have been touched before memory is first measured.
-const MESSAGES_PER_ROUND: usize = 100_000;
+const MESSAGES_PER_ROUND: usize = 20_000;
 const MESSAGE_BYTES: usize = 64;
 
 struct Side {

@@ -25,7 +25,7 @@ fn main() -> Outcome<()> {
 
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let figures = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["peers", count] => peers::run(count.parse()?)?,
+        ["peers", contexts, count] => peers::run(contexts.parse()?, count.parse()?)?,
         ["crowd", count, hub] => return peers::be_crowd(count.parse()?, hub.parse()?),
         ["endpoints", kind, count] => endpoints::run(kind, count.parse()?)?,
         ["soak", site, seconds] => soak::run(site, Duration::from_secs(seconds.parse()?))?,

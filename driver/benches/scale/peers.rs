@@ -15,10 +15,13 @@ use crate::{Outcome, PATIENCE, meter};
 const PEERS_PER_DEVICE: usize = 1000;
 const AT_ONCE: usize = 64;
 const EXCHANGES_PER_ROUND: usize = 10_000;
+/// Of a peer's queues.
+const DEPTH: usize = 2;
 const MESSAGE_BYTES: usize = 64;
 
-pub fn run(count: usize) -> Outcome<Value> {
-    let device = Device::open(HUB)?;
+/// The hub has this many `contexts`.
+pub fn run(contexts: usize, count: usize) -> Outcome<Value> {
+    let device = Device::open_with(HUB, &Options::default().contexts(contexts))?;
     let mut queue = device.completion_queue(8 * AT_ONCE)?;
     let mut endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud))?;
     let mut crowd = Command::new(std::env::current_exe()?)
@@ -38,7 +41,7 @@ pub fn run(count: usize) -> Outcome<Value> {
         endpoint.receive(buffer, 0)?;
     }
     let (mut turns, mut answers) = ((0..count).cycle(), vec![0; count]);
-    let figures = meter::measure(|| {
+    let mut figures = meter::measure(|| {
         let (mut sent, mut answered) = (0, 0);
         while answered < EXCHANGES_PER_ROUND {
             let mut batch = endpoint.batch();
@@ -71,6 +74,9 @@ pub fn run(count: usize) -> Outcome<Value> {
         Ok(2 * EXCHANGES_PER_ROUND)
     })?;
     assert!(answers.iter().all(|&count| count == answers[0]), "each peer answers once a lap");
+    let counters = device.counters()?;
+    let packets = (counters.tx_pkts + counters.rx_pkts) as f64;
+    figures["packets"] = (packets / (counters.send_wrs + counters.recv_wrs) as f64).into();
     // Closed while its peers are still there to agree.
     drop((peers, endpoint, queue, spare, device));
     crowd.wait()?;
@@ -83,13 +89,13 @@ pub fn be_crowd(count: usize, hub: Address) -> Outcome<()> {
     let mut doors = Vec::new();
     for first in (0..count).step_by(PEERS_PER_DEVICE) {
         let device = Device::open_with(PEER, &Options::default().endpoints(PEERS_PER_DEVICE))?;
-        let mut queue = device.completion_queue(2 * PEERS_PER_DEVICE)?;
+        let mut queue = device.completion_queue(DEPTH * PEERS_PER_DEVICE)?;
         let (mut buffers, mut peers) =
-            (device.buffers(2 * PEERS_PER_DEVICE, MESSAGE_BYTES)?, Vec::new());
+            (device.buffers(DEPTH * PEERS_PER_DEVICE, MESSAGE_BYTES)?, Vec::new());
         for id in 0..PEERS_PER_DEVICE.min(count - first) as u64 {
-            let mut endpoint =
-                device.endpoint(&queue, &EndpointConfig::new(Transport::Rud).depth(2, 2))?;
-            buffers.drain(..2).try_for_each(|buffer| endpoint.receive(buffer, id))?;
+            let mut endpoint = device
+                .endpoint(&queue, &EndpointConfig::new(Transport::Rud).depth(DEPTH, DEPTH))?;
+            buffers.drain(..DEPTH).try_for_each(|buffer| endpoint.receive(buffer, id))?;
             let door = relay.door(endpoint.address())?;
             println!("{}", door.to(endpoint.address()));
             peers.push((endpoint, device.address_handle(door.to(hub))?));

@@ -33,7 +33,7 @@ enum Site {
 }
 
 struct Peer {
-    device: Device,
+    end: End,
     /// After the device, which lingers.
     door: Option<Door>,
 }
@@ -41,15 +41,16 @@ struct Peer {
 impl Site {
     /// On cards a newcomer has its predecessor's address, and on sockets a new one.
     fn admit(&self, nth: usize) -> Outcome<Peer> {
-        Ok(match self {
-            Self::Cards(fabric) => Peer { device: fabric.open(1 + nth)?, door: None },
-            Self::Sockets(relay) => {
-                let device = Device::open(PEER)?;
-                let mut address = Address::new(device.port()?.ip);
-                address.port = device.port()?.udp_port;
-                Peer { door: Some(relay.door(address)?), device }
-            }
-        })
+        let device = match self {
+            Self::Cards(fabric) => fabric.open(1 + nth)?,
+            Self::Sockets(_) => Device::open(PEER)?,
+        };
+        let end = End::new(&device, &matching())?;
+        let door = match self {
+            Self::Cards(_) => None,
+            Self::Sockets(relay) => Some(relay.door(end.endpoint.address())?),
+        };
+        Ok(Peer { end, door })
     }
 
     fn lost(&self) -> u64 {
@@ -148,10 +149,14 @@ fn use_window(from: &mut End, to: &mut End, address: Address, value: u64) -> Out
 }
 
 /// Returns how many messages it moved.
-fn visit(hub: &mut End, peer: &Peer, random: &mut Rand32) -> Outcome<usize> {
+fn visit(
+    hub: &mut End,
+    Peer { end: peer, door }: &mut Peer,
+    random: &mut Rand32,
+) -> Outcome<usize> {
     let reach = |end: &End| {
         let address = end.endpoint.address();
-        peer.door.as_ref().map_or(address, |door| door.to(address))
+        door.as_ref().map_or(address, |door| door.to(address))
     };
     let mut lens = Vec::from_iter((0..SHORT_MESSAGES).map(|_| random.rand_range(1..1024) as usize));
     let transport =
@@ -162,11 +167,10 @@ fn visit(hub: &mut End, peer: &Peer, random: &mut Rand32) -> Outcome<usize> {
     send(&mut near, &mut far, to_far, &lens, false)?;
 
     lens.push(LONG_BYTES);
-    let mut far = End::new(&peer.device, &matching())?;
-    let (to_hub, to_far) = (reach(hub), reach(&far));
-    send(&mut far, hub, to_hub, &lens, true)?;
-    send(hub, &mut far, to_far, &lens, true)?;
-    Ok(3 * lens.len() - 1 + use_window(&mut far, hub, to_hub, random.rand_u32().into())?)
+    let (to_hub, to_peer) = (reach(hub), reach(peer));
+    send(peer, hub, to_hub, &lens, true)?;
+    send(hub, peer, to_peer, &lens, true)?;
+    Ok(3 * lens.len() - 1 + use_window(peer, hub, to_hub, random.rand_u32().into())?)
 }
 
 /// `site` is `cards` or `sockets`. Returns what each tenth of the run cost, and what was held after it.

@@ -46,6 +46,14 @@ const UNEXPECTED_BYTES: Setting = Setting {
     name: c"unexpected_bytes",
     help: c"Memory for messages that no receive has matched, for each endpoint (default: 67108864)",
 };
+const ENDPOINTS: Setting = Setting {
+    name: c"endpoints",
+    help: c"How many endpoints the fallback has room for (default: 256)",
+};
+const CONTEXTS: Setting = Setting {
+    name: c"contexts",
+    help: c"How many peers the fallback talks to at once before they take turns (default: 4096)",
+};
 
 impl Setting {
     fn variable(&self) -> String {
@@ -82,8 +90,18 @@ pub(crate) fn complain(cause: impl std::fmt::Display) {
 
 /// Lists the variables in `fi_info --env`.
 pub(crate) fn define() {
-    let all =
-        [IFACE, JOB, MTU, PEER_TIMEOUT_MS, TX_SIZE, RX_SIZE, OVERFLOW_BUFFERS, UNEXPECTED_BYTES];
+    let all = [
+        IFACE,
+        JOB,
+        MTU,
+        PEER_TIMEOUT_MS,
+        TX_SIZE,
+        RX_SIZE,
+        OVERFLOW_BUFFERS,
+        UNEXPECTED_BYTES,
+        ENDPOINTS,
+        CONTEXTS,
+    ];
     all.iter().for_each(|setting| library::define_parameter(setting.name, setting.help));
 }
 
@@ -97,6 +115,11 @@ pub(crate) fn depths() -> Result<(usize, usize)> {
     Ok((depth(TX_SIZE)?.unwrap_or(DEFAULT_DEPTH), depth(RX_SIZE)?.unwrap_or(DEFAULT_DEPTH)))
 }
 
+/// The driver knows the bound, and names it when it refuses.
+pub(crate) fn endpoints() -> Result<Option<usize>> {
+    ENDPOINTS.number(1..=u32::MAX as usize)
+}
+
 fn peer_timeout() -> Result<Option<Duration>> {
     Ok(PEER_TIMEOUT_MS.number(1..=u32::MAX as usize)?.map(|ms| Duration::from_millis(ms as u64)))
 }
@@ -106,6 +129,12 @@ pub(crate) fn device_options(job: Option<u32>) -> Result<Options> {
     let mut options = Options::default();
     if let Some(job) = job.or(JOB.number(0..=uenic::MAX_JOB as usize)?.map(|job| job as u32)) {
         options = options.job(job);
+    }
+    if let Some(endpoints) = endpoints()? {
+        options = options.endpoints(endpoints);
+    }
+    if let Some(contexts) = CONTEXTS.number(1..=u32::MAX as usize)? {
+        options = options.contexts(contexts);
     }
     if let Some(silence) = peer_timeout()? {
         options = options.unreachable_after(silence).unresponsive_after(silence);

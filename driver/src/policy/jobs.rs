@@ -1,7 +1,7 @@
 //! The jobs of one device, and the ids that rest.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use crate::{Error, JobKeys, MAX_JOB, Result};
 pub(super) const ROOT: u32 = 0;
 /// The broker's own, in the default partition, for managers. It is never listed, made or destroyed.
 pub(crate) const BROKERS_JOB: u32 = 0;
-const IDS: std::ops::RangeInclusive<u32> = 1..=MAX_JOB;
+const IDS: RangeInclusive<u32> = 1..=MAX_JOB;
 
 /// A job to make.
 #[derive(Clone, Debug, Serialize, Deserialize)]

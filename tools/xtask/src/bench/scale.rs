@@ -20,13 +20,16 @@ const SOAK: Duration = Duration::from_secs(600);
 pub(super) fn run(report: &mut Report) -> Result<()> {
     let program = build_release("--bench", "scale")?;
     println!("CPU time in µs for each message of 64 bytes, the kernel's included");
-    compare(report, &program, "peers of the fallback", &["peers"], 10_000)?;
-    for (what, kind) in [
-        ("direct endpoints of the fallback", "direct"),
-        ("matching endpoints of the fallback", "matching"),
-        ("endpoints of a simulated card", "card"),
+    let within = Target::AtMost(MOST_COST_RATIO);
+    for (what, role, full, target) in [
+        ("peers of the fallback, with a context each", ["peers", "10000"], 10_000, within),
+        ("direct endpoints of the fallback", ["endpoints", "direct"], 1000, within),
+        ("matching endpoints of the fallback", ["endpoints", "matching"], 1000, within),
+        // What it costs to go beyond a table, or beyond the doorbell register.
+        ("peers that take turns with 4,096 contexts", ["peers", "4096"], 10_000, Target::None),
+        ("endpoints that share a card's 256 doorbells", ["endpoints", "card"], 1000, Target::None),
     ] {
-        compare(report, &program, what, &["endpoints", kind], 1000)?;
+        compare(report, &program, what, role, full, target)?;
     }
     Ok(())
 }
@@ -35,11 +38,12 @@ fn compare(
     report: &mut Report,
     program: &Path,
     what: &str,
-    role: &[&str],
+    role: [&str; 2],
     full: u32,
+    target: Target,
 ) -> Result<()> {
     let (sizes, mut runs) = ([full / 10, full], [Vec::<Value>::new(), Vec::new()]);
-    for _ in 0..TURNS {
+    for _ in 0..if matches!(target, Target::None) { 1 } else { TURNS } {
         for (size, runs) in sizes.iter().zip(&mut runs) {
             let printed = Command::new(program).args(role).arg(size.to_string()).read()?;
             runs.push(serde_json::from_str(&printed)?);
@@ -51,15 +55,10 @@ fn compare(
     let (few, many) = (typical(0, "/micros")?, typical(1, "/micros")?);
     report.row(&format!("{} {what}", sizes[0]), few, Target::None);
     report.row(&format!("{full} {what}"), many, Target::None);
-    report.row("  times the cost", many / few, Target::AtMost(MOST_COST_RATIO));
-    let (warm, last) = (typical(1, "/warm_kib")?, typical(1, "/last_kib")?);
-    report.row("  MiB resident", last / 1024.0, Target::None);
-    let messages = typical(1, "/messages")?;
-    report.row(
-        &format!("  KiB gained over {messages} messages"),
-        last - warm,
-        Target::AtMost(MOST_GROWTH_KIB),
-    );
+    report.row("  times the cost", many / few, target);
+    report.row("  MiB resident", typical(1, "/resident_kib")? / 1024.0, Target::None);
+    let what = format!("  KiB allocated anew over {} messages", typical(1, "/messages")?);
+    report.row(&what, typical(1, "/gained_kib")?, Target::AtMost(MOST_GROWTH_KIB));
     Ok(())
 }
 
