@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use memmap2::{MmapRaw, UncheckedAdvice};
 use uenic_firmware_iface::queue::{ENTRIES_OFFSET, MAX_DEPTH_LOG2};
@@ -15,6 +15,7 @@ use zerocopy::{FromBytes, IntoBytes, Unaligned};
 use crate::fork::Origin;
 use crate::memfd::SharedPages;
 use crate::nic::Nic;
+use crate::ordering::{AtomicU32, device_barrier, fence, note_read, note_write};
 use crate::{Error, Result};
 
 /// Whole pages, mapped for the device until they are dropped.
@@ -103,6 +104,7 @@ impl RingMemory {
     /// Copies an entry out. Its writer has finished, as an earlier [`load`](Self::load) showed.
     #[inline]
     pub(crate) fn read<T: FromBytes + Unaligned>(&self, offset: usize) -> T {
+        note_read(self.at::<T>(offset).cast(), size_of::<T>());
         // SAFETY: in bounds, with no alignment needed, and any bytes are a valid `T`.
         unsafe { self.at::<T>(offset).read() }
     }
@@ -119,6 +121,7 @@ impl RingMemory {
     /// Copies an entry in. The device reads it only after a later [`store`](Self::store).
     #[inline]
     pub(crate) fn write<T: IntoBytes + Unaligned>(&mut self, offset: usize, entry: T) {
+        note_write(self.at::<T>(offset).cast(), size_of::<T>());
         // SAFETY: in bounds, with no alignment needed, and no other thread has `self`.
         unsafe { self.at::<T>(offset).write(entry) }
     }
@@ -153,7 +156,7 @@ impl RingMemory {
     pub(crate) fn store(&self, offset: usize, value: u32) {
         device_barrier();
         self.word(offset).store(value.to_le(), Ordering::Release);
-        std::sync::atomic::fence(Ordering::SeqCst);
+        fence(Ordering::SeqCst);
         device_barrier();
     }
 }
@@ -182,6 +185,7 @@ impl<'a, T: FromBytes + Unaligned> Entries<'a, T> {
 impl<T: FromBytes + Unaligned> Entry<'_, T> {
     #[inline]
     pub(crate) fn read(&self) -> T {
+        note_read(self.0.cast(), size_of::<T>());
         // SAFETY: in bounds, with no alignment needed, and any bytes are a valid `T`.
         unsafe { self.0.read() }
     }
@@ -192,16 +196,6 @@ fn acquire(word: &AtomicU32) -> u32 {
     let value = word.load(Ordering::Acquire);
     device_barrier();
     u32::from_le(value)
-}
-
-/// On Arm, atomics order memory only among CPUs; a device sits in the outer shareable domain.
-#[inline]
-fn device_barrier() {
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a barrier changes no state.
-    unsafe {
-        std::arch::asm!("dmb osh", options(nostack, preserves_flags));
-    }
 }
 
 fn base_of(mapping: &Mapping) -> NonNull<u8> {

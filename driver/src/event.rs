@@ -67,6 +67,9 @@ impl EventRing {
                 break;
             }
             let entry = admin_block.read(slot);
+            // The check must be read after all that it vouches for.
+            std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+            crate::ordering::device_barrier();
             if ahead == 0 && admin_block.load(slot + offset_of!(event::Event, check)) == wanted {
                 events.push(RawEvent::Entry(entry));
                 self.taken = wanted;

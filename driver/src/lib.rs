@@ -94,6 +94,7 @@ mod memfd;
 mod nic;
 mod open;
 mod options;
+mod ordering;
 mod pci;
 mod pending;
 pub mod policy;

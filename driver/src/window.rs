@@ -12,6 +12,7 @@ use uenic_firmware_iface::admin::{
 };
 
 use crate::dma::Claim;
+use crate::ordering::device_barrier;
 use crate::shadow::Shadow;
 use crate::shared::{Kind, Shared, refused};
 use crate::{Device, Error, Result};
@@ -203,6 +204,8 @@ impl Window {
     /// Copies out as many bytes as `into` holds.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
         self.merge_shadow();
+        // A flag that a peer has set speaks for what that peer wrote earlier.
+        device_barrier();
         let (head, words, tail) = in_words(self.cells(offset, into.len())?);
         let (into_head, rest) = into.split_at_mut(head.len());
         let (into_words, into_tail) = rest.split_at_mut(size_of_val(words));
@@ -213,6 +216,7 @@ impl Window {
             *byte = cell.load(Ordering::Relaxed);
         }
         fence(Ordering::Acquire);
+        device_barrier();
         Ok(())
     }
 
@@ -220,6 +224,7 @@ impl Window {
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
         self.merge_shadow();
         fence(Ordering::Release);
+        device_barrier();
         let (head, words, tail) = in_words(self.cells(offset, from.len())?);
         let (from_head, rest) = from.split_at(head.len());
         let (from_words, from_tail) = rest.split_at(size_of_val(words));
@@ -229,6 +234,8 @@ impl Window {
         for (cell, &byte) in head.iter().chain(tail).zip(from_head.iter().chain(from_tail)) {
             cell.store(byte, Ordering::Relaxed);
         }
+        // A flag that is set next must not reach a card before these bytes do.
+        device_barrier();
         self.merge_shadow();
         Ok(())
     }

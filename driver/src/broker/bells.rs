@@ -7,11 +7,12 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use memmap2::MmapRaw;
 use uenic_firmware_iface::Doorbell;
 
+use crate::ordering::{AtomicU32, AtomicU64};
 use crate::recovery::Restart;
 use crate::{Error, Result, memfd};
 
@@ -81,7 +82,7 @@ impl BellPage {
     pub(super) fn ring(&self, bell: Doorbell) -> bool {
         let (Layout { rung, is_watched, .. }, (word, bit)) = (self.layout(), place_of(bell));
         rung[word].fetch_or(bit, SeqCst);
-        is_watched.load(SeqCst) == 0 && is_watched.swap(1, SeqCst) == 0
+        is_watched.load(SeqCst) == 0 && is_watched.swap(1, Relaxed) == 0
     }
 
     /// Takes all that were rung, and returns those that are `allowed`.
@@ -89,7 +90,7 @@ impl BellPage {
         let rung = &self.layout().rung;
         BellSet(std::array::from_fn(|word| match rung[word].load(SeqCst) {
             0 => 0,
-            _ => rung[word].swap(0, SeqCst) & allowed.0[word],
+            _ => rung[word].swap(0, Acquire) & allowed.0[word],
         }))
     }
 
@@ -98,26 +99,26 @@ impl BellPage {
     }
 
     pub(super) fn beat(&self) {
-        self.layout().heartbeat.fetch_add(1, SeqCst);
+        self.layout().heartbeat.fetch_add(1, Relaxed);
     }
 
     pub(super) fn note_restart(&self, restart: Restart) {
-        self.layout().recoveries.fetch_add((restart != Restart::Update).into(), SeqCst);
-        self.layout().restarts.fetch_add(1, SeqCst);
+        self.layout().recoveries.fetch_add((restart != Restart::Update).into(), Relaxed);
+        self.layout().restarts.fetch_add(1, Release);
     }
 
     /// How often the device has had a fresh firmware since the tenant joined.
     pub(super) fn restarts(&self) -> u32 {
-        self.layout().restarts.load(SeqCst)
+        self.layout().restarts.load(Acquire)
     }
 
     /// How many of those restarts came of a failure.
     pub(super) fn recoveries(&self) -> u32 {
-        self.layout().recoveries.load(SeqCst)
+        self.layout().recoveries.load(Relaxed)
     }
 
     pub(super) fn heartbeat(&self) -> u32 {
-        self.layout().heartbeat.load(SeqCst)
+        self.layout().heartbeat.load(Relaxed)
     }
 }
 

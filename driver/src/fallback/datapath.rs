@@ -3,7 +3,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 
 use uenic_firmware::datapath::{
     Egress, FETCH_BYTES, FETCH_SLOTS, Frame, HEAD_BYTES, HostSpan, PortSettings,
@@ -17,6 +17,7 @@ use super::cipher::Cipher;
 use super::memory::{self, Lent};
 use super::mirror::Mirror;
 use crate::clock::{Clock, Tracer};
+use crate::ordering::fence;
 use crate::signal;
 
 const SMALLEST_FULL_PAYLOAD_BYTES: u32 = 1024;

@@ -3,16 +3,20 @@
 //! Every address comes from the firmware, which forms them only inside the rings and regions that
 //! the driver gave it. The driver unmaps one only after the firmware has let it go, or has been
 //! dropped. A buffer is out of the application's reach from its post to its completion.
+//!
+//! A window's owner, or a broker's tenant, can change bytes while they are copied, as it could under
+//! a card's DMA. So they are only ever copied or summed, and decisions are made on the copy.
 #![allow(unsafe_code)]
 
 use std::ops::Deref;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 use uenic_firmware::datapath::HostSpan;
 
+use crate::ordering::{AtomicU32, note_read, note_write};
 use crate::{Error, Result};
 
 const WORD_BYTES: usize = size_of::<u32>();
@@ -65,7 +69,8 @@ impl Deref for Lent {
         if len_bytes == 0 {
             return &[];
         }
-        // SAFETY: mapped, as the module's comment says, and nobody writes it before its completion.
+        note_read(pointer(address), len_bytes as usize);
+        // SAFETY: mapped and left to us, as far as the module's comment says.
         unsafe { std::slice::from_raw_parts(pointer(address), len_bytes as usize) }
     }
 }
@@ -83,7 +88,8 @@ pub(super) fn fetch(from: HostSpan, into: &mut Vec<u8>) {
 
 #[inline]
 pub(super) fn write(address: u64, bytes: &[u8]) {
-    // SAFETY: mapped, as the module's comment says, and nobody reads it before a later `publish`.
+    note_write(pointer(address), bytes.len());
+    // SAFETY: mapped and left to us, as far as the module's comment says. `bytes` are the wire's.
     unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), pointer(address), bytes.len()) }
 }
 

@@ -7,6 +7,8 @@ mod engine;
 mod habits;
 mod memory;
 mod mirror;
+#[cfg(test)]
+pub(crate) mod models;
 mod raw;
 mod reach;
 mod running;

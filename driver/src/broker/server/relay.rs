@@ -4,6 +4,9 @@
 //! reads nor writes the eventfd that the tenant writes, and the tenant only gets an epoll set that
 //! watches the one that the broker writes.
 
+#[cfg(test)]
+mod models;
+
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::num::NonZeroU64;

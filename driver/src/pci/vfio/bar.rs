@@ -11,6 +11,8 @@ use uenic_regs::{BAR_BYTES, Bus};
 use vfio_bindings::bindings::vfio::VFIO_PCI_BAR0_REGION_INDEX;
 use vfio_ioctls::VfioDevice;
 
+use crate::ordering::device_barrier;
+
 /// The MSI-X table and its pending bits, which are the kernel's.
 const MSIX: Range<u32> = MSIX_TABLE_OFFSET..MSIX_PENDING_OFFSET + 0x1000;
 
@@ -52,32 +54,6 @@ impl Bus for Bar {
         // SAFETY: the word is aligned and inside the mapping, to which no reference exists.
         unsafe { register.write_volatile(value.to_le()) };
     }
-}
-
-/// Orders accesses to memory against accesses to registers, as the card sees them.
-///
-/// An atomic fence promises that only between processors: on Arm it is `dmb ish`, and a PCIe
-/// device is outside the inner shareable domain.
-#[inline]
-fn device_barrier() {
-    // Uncached accesses are ordered against the rest, so only the compiler needs telling.
-    #[cfg(target_arch = "x86_64")]
-    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a barrier changes neither memory nor registers.
-    unsafe {
-        std::arch::asm!("dmb osh", options(nostack, preserves_flags));
-    }
-
-    #[cfg(target_arch = "riscv64")]
-    // SAFETY: a barrier changes neither memory nor registers.
-    unsafe {
-        std::arch::asm!("fence iorw, iorw", options(nostack, preserves_flags));
-    }
-
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")))]
-    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
 }
 
 #[cfg(test)]
