@@ -84,7 +84,8 @@ impl Fault {
             Failure::Unreachable => libc::EHOSTUNREACH,
             Failure::Unresponsive | Failure::PeerFull => libc::ETIMEDOUT,
             Failure::EndpointGone => libc::ECONNREFUSED,
-            Failure::Aborted | Failure::Interrupted => libc::ECONNABORTED,
+            Failure::Aborted => libc::ECONNABORTED,
+            Failure::Interrupted => libc::ECONNRESET,
             Failure::BadKey => libc::EKEYREJECTED,
             Failure::OutOfBounds | Failure::Forbidden | Failure::RemoteAccess => libc::EACCES,
             Failure::Unaligned => libc::EINVAL,
@@ -100,7 +101,8 @@ impl Fault {
         }
         let mut texts = TEXTS.lock();
         let index = texts.iter().position(|&(seen, _)| seen == failure).unwrap_or_else(|| {
-            let text = CString::new(failure.to_string()).unwrap_or_default();
+            let doubt = if failure.outcome_is_unknown() { " (outcome unknown)" } else { "" };
+            let text = CString::new(format!("{failure}{doubt}")).unwrap_or_default();
             texts.push((failure, Box::leak(text.into_boxed_c_str())));
             texts.len() - 1
         });
@@ -123,3 +125,20 @@ entries!(
         Ok(text.as_ptr())
     }
 );
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recovered_card_is_told_from_a_dead_one_and_an_unknown_outcome_from_a_refusal() {
+        let report = |failure| {
+            let Fault { err, prov_errno, .. } = Fault::of(failure);
+            let text = TEXTS.lock()[usize::from(prov_errno) - 1].1.to_str().unwrap();
+            (c_int::from(err), text.ends_with("(outcome unknown)"))
+        };
+        assert_eq!(report(Failure::Interrupted), (libc::ECONNRESET, true));
+        assert_eq!(report(Failure::DeviceFailed), (libc::EIO, true));
+        assert_eq!(report(Failure::BadKey), (libc::EKEYREJECTED, false));
+    }
+}
