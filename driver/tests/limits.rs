@@ -145,7 +145,8 @@ fn tables_that_cannot_be_had_are_refused_when_the_device_is_opened() {
 fn each_number_of_an_endpoint_may_be_its_largest_and_no_more() {
     let holder = Holder::on(Device::open(FALLBACK).unwrap());
     let eager = |bytes| rud().matching(Matching::default().overflow_buffers(1).eager_limit(bytes));
-    let cases: [(&dyn Fn(usize) -> EndpointConfig, usize, &str); 6] = [
+    type Config<'a> = &'a dyn Fn(usize) -> EndpointConfig;
+    let cases: [(Config<'_>, usize, &str); 6] = [
         (&|depth| rud().depth(depth, 1), 65_536, "send queue holds 1 to 65536"),
         (&|depth| rud().depth(1, depth), 65_536, "receive queue holds 1 to 65536"),
         (&|pid| rud().at(pid as u16, 0), 4095, "PID is at most 4095"),

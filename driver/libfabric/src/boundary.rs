@@ -57,6 +57,8 @@ macro_rules! entries {
         $body:block
     )*) => {$(
         $(#[$attribute])*
+        /// # Safety
+        /// As the call's man page has it.
         $visibility unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             #[allow(unused_unsafe)]
             // SAFETY: the caller keeps to the call's man page. Each pointer is null or leads to what

@@ -95,8 +95,10 @@ impl Parts {
     /// The arrays are null, or have room for `count` elements.
     #[inline]
     unsafe fn take(&self, entries: &mut Entries, room: &Room) -> Result<isize> {
+        /// # Safety
+        /// `T` is the start of a tagged entry, and `array` is null or has an element at `index`.
         unsafe fn store<T>(entry: &fi_cq_tagged_entry, array: Ptr, index: usize) -> Result<()> {
-            // SAFETY: the caller's promise, and `T` is the start of a tagged entry.
+            // SAFETY: the caller's promise.
             unsafe {
                 output(array.cast::<T>().wrapping_add(index), std::mem::transmute_copy(entry))
             }

@@ -9,8 +9,8 @@ use crate::error::{Errno, Result};
 use crate::{address_vector, completion_queue, counter, domain, endpoint};
 use crate::{event_queue, fabric, memory_region, sets};
 
-/// What every object can be asked.
-pub(crate) trait Common: Sync {
+/// What every object can be asked. C may use it on any thread, and close it on any.
+pub(crate) trait Common: Send + Sync {
     /// Whether another object still uses it, so that it cannot be closed.
     fn is_busy(&self) -> bool {
         false

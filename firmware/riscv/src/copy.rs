@@ -6,6 +6,9 @@
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
+/// # Safety
+///
+/// As C has it.
 // SAFETY: it does what C's `memcpy` does, and changes only registers that a caller gives up.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
@@ -55,6 +58,9 @@ unsafe extern "C" fn memcpy(to: *mut c_void, from: *const c_void, len_bytes: usi
     )
 }
 
+/// # Safety
+///
+/// As C has it.
 // SAFETY: as above, for `memmove`. `memcpy` copies upward, and reads each word before it writes one.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]

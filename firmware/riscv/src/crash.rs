@@ -44,6 +44,9 @@ pub extern "C" fn catch_crashes() {
     )
 }
 
+/// # Safety
+///
+/// Only a trap enters it.
 // SAFETY: it sets each argument of `enter`, and never returns.
 #[unsafe(naked)]
 unsafe extern "C" fn trapped() -> ! {

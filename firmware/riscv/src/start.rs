@@ -36,7 +36,11 @@ macro_rules! program {
 }
 
 /// The `ProgramHeader`. `cargo xtask firmware` fills in the board and the version.
-// SAFETY: only the core's reset enters it, and the name is the linker script's alone.
+///
+/// # Safety
+///
+/// Only the core's reset enters it.
+// SAFETY: the name is the linker script's alone.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".header")]
@@ -51,6 +55,9 @@ unsafe extern "C" fn program_header() -> ! {
     )
 }
 
+/// # Safety
+///
+/// Only the header enters it.
 // SAFETY: it assumes nothing of the registers, and sets up all that Rust code assumes.
 #[unsafe(naked)]
 unsafe extern "C" fn start_program() -> ! {

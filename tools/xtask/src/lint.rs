@@ -40,3 +40,21 @@ fn is_shell_script(path: &Path) -> bool {
     has_extension(path, "sh")
         || first_line().is_some_and(|line| line.starts_with("#!") && line.ends_with("sh"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Crates outside the workspace inherit no lints.
+    #[test]
+    fn clippy_wants_a_reason_for_unsafe_code_in_every_crate() {
+        let files = workspace::source_files(&workspace::root()).unwrap();
+        let manifests = Vec::from_iter(files.iter().filter(|path| path.ends_with("Cargo.toml")));
+        assert!(manifests.len() > 10, "{manifests:?}");
+        for path in manifests {
+            let text = std::fs::read_to_string(path).unwrap();
+            let settings = ["[lints]\nworkspace = true", "\nundocumented_unsafe_blocks = \"warn\""];
+            assert!(settings.iter().any(|setting| text.contains(setting)), "{}", path.display());
+        }
+    }
+}

@@ -66,6 +66,9 @@ enum Chore {
     /// The same for the `mpi` group, or for those of its cases whose names hold FILTER
     #[command(name = mpi::AS_ROOT, hide = true)]
     MpiAsRoot { stage: PathBuf, filter: Option<String> },
+    /// The same for the `memcheck` group
+    #[command(name = mpi::memcheck::AS_ROOT, hide = true)]
+    MemcheckAsRoot { stage: PathBuf, filter: Option<String> },
     /// The same for the `sharing` group
     #[command(name = sharing::AS_ROOT, hide = true)]
     SharingAsRoot { uenic: PathBuf, tenant: PathBuf, filter: Option<String> },
@@ -85,6 +88,9 @@ fn run() -> anyhow::Result<()> {
         Chore::RtlServe(options) => rtl::serve(&options),
         Chore::NetAsRoot { uenic } => net::run_as_root(&uenic),
         Chore::MpiAsRoot { stage, filter } => mpi::run_as_root(&stage, &filter.unwrap_or_default()),
+        Chore::MemcheckAsRoot { stage, filter } => {
+            mpi::memcheck::run_as_root(&stage, &filter.unwrap_or_default())
+        }
         Chore::SharingAsRoot { uenic, tenant, filter } => {
             sharing::run_as_root(&uenic, &tenant, &filter.unwrap_or_default())
         }

@@ -31,6 +31,8 @@ pub enum Group {
     Sharing,
     /// The libfabric provider, under its C tests, Open MPI and MPICH (needs root or sudo)
     Mpi,
+    /// The driver and the provider under valgrind (needs root or sudo)
+    Memcheck,
     /// The driver under Linux's vfio-pci, in a QEMU guest
     Guest,
 }
@@ -50,6 +52,7 @@ impl Group {
             Self::Net => net::run(),
             Self::Sharing => sharing::run(),
             Self::Mpi => mpi::run(),
+            Self::Memcheck => mpi::memcheck::run(),
             Self::Guest => guest::run(),
         }
     }

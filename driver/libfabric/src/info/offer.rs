@@ -46,11 +46,13 @@ impl Hints {
     /// # Safety
     /// `info` is null or valid, and so are its pointers.
     pub(crate) unsafe fn copy(info: *const fi_info) -> Self {
+        /// # Safety
+        /// `part` is null or valid, and all zeros are a `T`.
         unsafe fn or_zero<T: Copy>(part: *const T) -> T {
-            // SAFETY: the caller's promise, and these structures hold only numbers and pointers.
+            // SAFETY: the caller's promise.
             unsafe { part.as_ref().copied().unwrap_or_else(|| std::mem::zeroed()) }
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise, and these structures hold only numbers and pointers.
         unsafe {
             let info = or_zero(info);
             Self {
@@ -136,7 +138,7 @@ impl Offer {
         // A card is not asked, so these are the tables of its smallest firmware.
         let tables = match info.addr_format {
             _ if is_card => (16, 128),
-            FI_FORMAT_UNSPEC => (256, 16_384),
+            FI_FORMAT_UNSPEC => (crate::settings::endpoints()?.unwrap_or(256), 16_384),
             _ => (PORT_BLOCK_LEN.into(), 16_384),
         };
         Ok(Self { caps, tx, rx, ep, domain: domain_attributes(api, domain, reach, tables)? })

@@ -15,7 +15,11 @@ use uenic_riscv::crash;
 use uenic_riscv::peripherals::{self, Bar, launch, system};
 
 /// The stack is at the end of memory, below the crash handler's.
-// SAFETY: only the core's reset enters it, and it sets up all that Rust code assumes.
+///
+/// # Safety
+///
+/// Only the core's reset enters it.
+// SAFETY: it sets up all that Rust code assumes.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".start_rom")]

@@ -3,6 +3,7 @@
 mod cluster;
 mod hpcc;
 mod launch;
+pub mod memcheck;
 mod stage;
 mod tenants;
 mod updates;

@@ -16,7 +16,7 @@ use crate::{install, workspace};
 /// For any one program.
 pub const LIMIT: Duration = Duration::from_secs(180);
 
-const PROVIDER: &str = "libuenic_fi.so";
+pub(super) const PROVIDER: &str = "libuenic_fi.so";
 /// MPICH asks for the interface of libfabric 2, which Debian 12 lacks.
 const CONDA_PACKAGES: [&str; 2] = ["mpich=5.0", "libfabric=2.6"];
 
@@ -67,7 +67,7 @@ fn install_mpich(prefix: &Path) -> Result<()> {
     Ok(fs::write(stamp, wanted)?)
 }
 
-fn link(original: &Path, link: &Path) -> Result<()> {
+pub(super) fn link(original: &Path, link: &Path) -> Result<()> {
     if link.is_symlink() {
         fs::remove_file(link)?;
     }
@@ -75,7 +75,7 @@ fn link(original: &Path, link: &Path) -> Result<()> {
 }
 
 /// A compiler's command for the C files in one of this module's folders.
-fn compile(compiler: &str, folder: &str, program: &Path) -> Result<Command> {
+pub(super) fn compile(compiler: &str, folder: &str, program: &Path) -> Result<Command> {
     let mut sources =
         workspace::source_files(&workspace::root().join("tools/xtask/src/mpi").join(folder))?;
     sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));

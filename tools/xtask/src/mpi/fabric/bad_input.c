@@ -63,6 +63,9 @@ FALLBACK_TEST(a_bad_setting_is_named) {
     CHECK(strstr(complaint_with("UENIC_DEVICE", "tcp:1", FI_EINVAL), "\"tcp:1\" is not a device"));
     CHECK(strstr(complaint_with("FI_UENIC_MTU", "3000", FI_EINVAL), "not 3000"));
     CHECK(strstr(complaint_with("FI_UENIC_JOB", "-1", FI_EINVAL), "FI_UENIC_JOB is \"-1\""));
+    CHECK(strstr(complaint_with("FI_UENIC_JOB", "16777215", FI_EINVAL), "to 16777214"));
+    CHECK(strstr(complaint_with("FI_UENIC_ENDPOINTS", "2049", FI_EINVAL), "to 2048 endpoints"));
+    CHECK(strstr(complaint_with("FI_UENIC_CONTEXTS", "1", FI_EINVAL), "2 to 16384 contexts"));
     CHECK(strstr(complaint_with("FI_UENIC_TX_SIZE", "0", FI_ENODATA), "from 1 to 32768"));
     CHECK(strstr(complaint_with("FI_UENIC_IFACE", "eth9", FI_ENODATA), "no such interface"));
 }

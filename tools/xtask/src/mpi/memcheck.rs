@@ -1,0 +1,121 @@
+//! The `memcheck` group: the driver's tests and the provider's, under valgrind.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::stage::{self, LIMIT, Stage};
+use crate::command::{self, Run};
+use crate::net::namespace::{self, Namespace};
+use crate::suite::Summary;
+use crate::{install, workspace};
+
+/// The hidden subcommand that calls [`run_as_root`].
+pub const AS_ROOT: &str = "memcheck-as-root";
+
+const SUPPRESSIONS: &str = "tools/xtask/src/mpi/memcheck.supp";
+const BACK_ENDS: [&str; 3] = ["sim", "udp_per_process", "broker_udp"];
+/// The conformance cases in which memory changes hands, or is taken away under an operation.
+const CASES: [&str; 6] = [
+    "foreign_memory",
+    "foreign_window",
+    "mapped_anew",
+    "midway",
+    "dropping_an_endpoint",
+    "gathered_and_scattered",
+];
+
+/// Builds as the caller, and then tests as root.
+pub fn run() -> Result<()> {
+    namespace::install_tools()?;
+    install::programs(&[("cc", "gcc"), ("valgrind", "valgrind")])?;
+    install::debian(&["libfabric-dev"])?;
+    let target = workspace::target_dir()?;
+    let folder = target.join("memcheck");
+    fs::create_dir_all(&folder)?;
+    fs::copy(workspace::root().join(SUPPRESSIONS), folder.join("suppressions"))?;
+
+    workspace::cargo().args(["build", "--package", "uenic-libfabric"]).run()?;
+    stage::link(&target.join("debug").join(stage::PROVIDER), &folder.join(stage::PROVIDER))?;
+    for test in ["conformance", "recovery"] {
+        stage::link(&workspace::build(&["--workspace", "--test", test])?, &folder.join(test))?;
+    }
+    let harness = workspace::root().join("tools/xtask/src/mpi/fabric/harness.c");
+    stage::compile("cc", "fabric", &Stage::at(&folder).interface_tests())?
+        .args(["-pthread", "-lfabric"])
+        .run()?;
+    stage::compile("cc", "planted", &folder.join("planted"))?.arg(harness).arg("-lfabric").run()?;
+    command::as_root(env::current_exe()?)?.arg(AS_ROOT).arg(folder).run()
+}
+
+/// Runs the cases whose names hold `filter`.
+pub fn run_as_root(folder: &Path, filter: &str) -> Result<()> {
+    let (stage, [host, _peer]) = (&Stage::at(folder), namespace::lossy_link(1500, 0.0)?);
+    let under_valgrind = |program: &Path| checked(stage, &host.namespace, program);
+    let (mut summary, mut cases) = (Summary::default(), 0);
+    let mut case = |name: &str, check: &dyn Fn() -> Result<()>| {
+        if name.contains(filter) {
+            cases += 1;
+            summary.run(name, check);
+        }
+    };
+    for (fault, report) in [
+        ("freed_while_posted", "Invalid write"),
+        ("sent_uninitialised", "uninitialised"),
+        ("endpoint_closed_twice", "Invalid read"),
+        ("provider_memory_lost", "definitely lost"),
+    ] {
+        case(&format!("a planted fault is caught: {fault}"), &|| {
+            let outcome = under_valgrind(&folder.join("planted")).arg(fault).start(LIMIT)?.finish();
+            let said = outcome.err().map(|error| error.to_string()).unwrap_or_default();
+            ensure!(said.contains(report) && said.contains("uenic"), "it was not: {said}");
+            Ok(())
+        });
+    }
+    for back_end in BACK_ENDS {
+        case(&format!("the driver, on {back_end}"), &|| {
+            let program = folder.join("conformance");
+            let listing = Command::new(&program).arg("--list").read()?;
+            let names = listing.lines().filter_map(|line| line.strip_suffix(": test"));
+            let names =
+                Vec::from_iter(names.filter(|name| name.starts_with(&format!("{back_end}::"))));
+            let chosen =
+                CASES.map(|case| Vec::from_iter(names.iter().filter(|name| name.contains(case))));
+            ensure!(chosen.iter().all(|names| !names.is_empty()), "a case has gone: {chosen:?}");
+            rust_tests(under_valgrind(&program).arg("--exact"), chosen.concat())
+        });
+    }
+    case("the driver, through recoveries", &|| {
+        rust_tests(&mut under_valgrind(&folder.join("recovery")), ["objects::", "giving_up::"])
+    });
+    case("the provider", &|| {
+        print!("{}", under_valgrind(&stage.interface_tests()).start(3 * LIMIT)?.finish()?);
+        Ok(())
+    });
+    ensure!(cases > 0, "no case has {filter:?} in its name");
+    summary.finish()
+}
+
+/// `program`, which fails if memcheck finds an error, or a block that nothing points to at its end.
+fn checked(stage: &Stage, namespace: &Namespace, program: &Path) -> Command {
+    let mut valgrind = stage.command(namespace, "valgrind");
+    valgrind.args(["--quiet", "--error-exitcode=99", "--leak-check=full", "--num-callers=30"]);
+    valgrind.args(["--show-leak-kinds=definite", "--errors-for-leak-kinds=definite"]);
+    // It runs one thread at a time, and one that polls would otherwise starve the rest.
+    valgrind.arg("--fair-sched=yes");
+    valgrind.arg(format!("--suppressions={}", stage.folder().join("suppressions").display()));
+    valgrind.arg(program);
+    valgrind
+}
+
+fn rust_tests(program: &mut Command, names: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
+    let output =
+        program.args(["--quiet", "--test-threads=1"]).args(names).start(3 * LIMIT)?.finish()?;
+    ensure!(!output.contains(" 0 passed"), "no test ran:\n{output}");
+    println!("{}", output.trim().lines().last().unwrap_or_default());
+    Ok(())
+}
