@@ -2,7 +2,7 @@
 
 use uenic::{Envelope, Failure, Transport};
 
-use super::{Arrival, Ending, EndpointId, Ledger, Memory, Op, OpId, Work, is_same_place};
+use super::{Arrival, Ending, EndpointId, Ledger, Memory, Moment, Op, OpId, Work, is_same_place};
 use crate::content;
 use crate::violation::{Checked, broken, require};
 
@@ -41,6 +41,9 @@ impl Ledger {
             Intact,
             "{receive} took {send}, which it does not admit"
         );
+        let is_between = |&(_, end): &(Moment, Moment)| receive.posted < end && end < send.posted;
+        let has_outlived_flush = self.endpoints[to].restarts.iter().any(is_between);
+        require!(!has_outlived_flush, CompletesOnce, "{receive} was flushed, but then got {send}");
         let room = capacity - ending.offset;
         let told = (ending.message_len, ending.tag, ending.data.is_some(), ending.result.is_ok());
         require!(

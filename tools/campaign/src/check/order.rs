@@ -22,20 +22,34 @@ impl Ledger {
         self.check_oldest_receives()
     }
 
-    /// No message that succeeded takes an earlier receive than one that was sent before it, and that
-    /// this receive admits.
+    /// Of two messages that succeeded, the later does not overtake the earlier.
     fn check_stream(&self, stream: &[&Op]) -> Checked {
+        let arrived = |op: &Op| {
+            let arrival = op.arrival.filter(|_| op.has_succeeded())?;
+            Some((arrival.taker?, arrival.at))
+        };
         let is_matching = self.endpoints[stream[0].endpoint].service.is_matching;
-        let taken = |op: &&Op| op.arrival?.taker.filter(|_| op.has_succeeded());
-        for (at, later) in stream.iter().enumerate() {
-            let Some(its_taker) = taken(later) else { continue };
-            for earlier in stream[..at].iter().filter(|op| taken(op) > Some(its_taker)) {
+        for (nth, later) in stream.iter().enumerate() {
+            for earlier in &stream[..nth] {
+                let Some(((its_taker, its_end), (taker, end))) =
+                    arrived(later).zip(arrived(earlier))
+                else {
+                    continue;
+                };
                 // Between matching endpoints, a failed send ends the order of those under way.
-                let is_parted =
+                let is_parting =
                     |op: &&Op| op.failure().is_some() && !op.ended_before(earlier.posted);
+                let overtook = match is_matching {
+                    true => {
+                        its_taker < taker
+                            && self.admits(its_taker.0, earlier)
+                            && !stream[..nth].iter().any(is_parting)
+                    }
+                    // A receive that a crash robbed of its message is offered again, out of turn.
+                    false => its_end < end || its_taker < taker && !self.was_ever_shaken(later),
+                };
                 require!(
-                    !self.admits(its_taker.0, earlier)
-                        || is_matching && stream[..at].iter().any(is_parted),
+                    !overtook,
                     Order,
                     "{later} took receive #{}, ahead of {earlier}",
                     its_taker.0
@@ -43,6 +57,11 @@ impl Ledger {
             }
         }
         Ok(())
+    }
+
+    fn was_ever_shaken(&self, send: &Op) -> bool {
+        let host = send.work.target().map(|to| self.endpoints[to].host);
+        self.shakes.iter().any(|shake| Some(shake.host) == host)
     }
 
     /// A message goes to the oldest receive that admits it.

@@ -247,6 +247,23 @@ pub(crate) struct EndpointRecord {
 }
 
 impl EndpointRecord {
+    pub(crate) fn new((host, slot): (usize, usize), service: Service, address: Address) -> Self {
+        let (is_impatient, is_cramped, outstanding, restarts, dropped, spoiled) =
+            Default::default();
+        Self {
+            host,
+            slot,
+            service,
+            address,
+            is_impatient,
+            is_cramped,
+            outstanding,
+            restarts,
+            dropped,
+            spoiled,
+        }
+    }
+
     /// Whether `op` may have found it gone.
     pub(crate) fn was_away_for(&self, op: &Op) -> bool {
         self.dropped.is_some_and(|dropped| !op.ended_before(dropped))

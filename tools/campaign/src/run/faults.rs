@@ -143,7 +143,7 @@ impl Run {
             note!(self, "host {host} is killed");
             self.watch.lock().muted = Some(host);
         }
-        self.end_process(host)?;
+        self.end_process(host, false)?;
         self.watch.lock().muted = None;
         if self.dice.percent(70) { self.repair(host) } else { Ok(()) }
     }
@@ -185,7 +185,7 @@ impl Run {
         if self.weather.cards[host].has_failed {
             self.figures.count(Count::FailedDevices, 1);
             self.shake(host, Kind::PeerRestart, self.fabric.now());
-            self.end_process(host)?;
+            self.end_process(host, false)?;
         }
         let Some(process) = &mut self.hosts[host] else {
             self.weather.cards[host] = Default::default();

@@ -28,7 +28,7 @@ impl Run {
         self.check_all_ends()?;
         self.check_contexts_close()?;
         self.ledger.audit()?;
-        (0..self.hosts.len()).try_for_each(|host| self.end_process(host))?;
+        (0..self.hosts.len()).try_for_each(|host| self.end_process(host, true))?;
         self.ledger.audit()?;
         let watch = self.watch.lock();
         self.figures.count(Count::PsnWraps, watch.psns.count());

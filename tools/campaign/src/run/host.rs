@@ -128,18 +128,8 @@ impl Run {
             return Ok(());
         };
         note!(self, "host {host} makes endpoint {id}, {} at {}", service.kind, endpoint.address());
-        self.ledger.endpoints.push(EndpointRecord {
-            host,
-            slot,
-            service,
-            address: endpoint.address(),
-            is_impatient,
-            is_cramped,
-            outstanding: Vec::new(),
-            restarts: Vec::new(),
-            dropped: None,
-            spoiled: Vec::new(),
-        });
+        let record = EndpointRecord::new((host, slot), service, endpoint.address());
+        self.ledger.endpoints.push(EndpointRecord { is_impatient, is_cramped, ..record });
         self.process(host).slots[slot] = Some(Slot { id, endpoint, is_drained: false });
         if self.plan.reposts { self.top_up(host, slot) } else { Ok(()) }
     }
@@ -188,7 +178,8 @@ impl Run {
     }
 
     /// Drops every object, and checks that the device holds nothing more before it goes too.
-    pub(super) fn end_process(&mut self, host: usize) -> Checked {
+    /// `is_idle` if all its contexts have closed, so that it can need no peer.
+    pub(super) fn end_process(&mut self, host: usize, is_idle: bool) -> Checked {
         (0..self.plan.services.len()).try_for_each(|slot| self.drop_endpoint(host, slot))?;
         self.drop_window(host)?;
         let Some(process) = self.hosts[host].take() else { return Ok(()) };
@@ -201,6 +192,11 @@ impl Run {
             let objects =
                 [usage.endpoints, usage.completion_queues, usage.regions, usage.address_handles];
             require!(objects == [0; 4], NoLeak, "host {host} has dropped all, but has {usage:?}");
+        }
+        if is_idle {
+            let peers = device.manager().neighbours();
+            let peers = self.tolerate(host, "listing peers", peers)?.unwrap_or_default();
+            require!(peers.is_empty(), NoLeak, "card {host} has no use for {peers:?}");
         }
         let (mappings, has_offload) = (self.fabric.mappings(host), device.info().offload);
         require!(

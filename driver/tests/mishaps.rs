@@ -1,0 +1,166 @@
+//! The simulator's faults of cards and of the network do what they say.
+#![cfg(feature = "sim")]
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use uenic::sim::{CardFault, Fabric, FabricBuilder, PacketKind, Strike, When};
+use uenic::{
+    AddressHandle, Completion, CompletionQueue, Device, Endpoint, EndpointConfig, Error, Failure,
+    Request, Transport,
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+struct Side {
+    device: Device,
+    queue: CompletionQueue,
+    endpoint: Endpoint,
+}
+
+impl Side {
+    fn next(&mut self) -> Completion {
+        self.queue.wait(10 * SECOND).unwrap().next().expect("no completion")
+    }
+}
+
+/// Card 0 sends to card 1.
+struct Pair {
+    fabric: Fabric,
+    sender: Side,
+    receiver: Side,
+    peer: AddressHandle,
+}
+
+impl Pair {
+    fn of(builder: FabricBuilder) -> Self {
+        let fabric = builder.build().unwrap();
+        let [sender, receiver] = [0, 1].map(|card| {
+            let device = fabric.open(card).unwrap();
+            let queue = device.completion_queue(8).unwrap();
+            let endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
+            Side { device, queue, endpoint }
+        });
+        let peer = sender.device.address_handle(receiver.endpoint.address()).unwrap();
+        Self { fabric, sender, receiver, peer }
+    }
+
+    fn post(&mut self) {
+        self.receiver.endpoint.receive(self.receiver.device.buffer(64).unwrap(), 0).unwrap();
+        self.sender.endpoint.post(Request::send(&self.peer, b"gradient"), 0).unwrap();
+    }
+
+    fn transfer(&mut self) -> Completion {
+        self.post();
+        assert_eq!(self.sender.next().result, Ok(()));
+        self.receiver.next()
+    }
+}
+
+#[test]
+fn a_crash_and_a_hang_stop_the_card_and_leave_a_record_but_a_stall_and_a_reset_do_not() {
+    use CardFault::*;
+    for (fault, stops) in [(Crash, 1), (Hang, 1), (Stall, 0), (Reset, 0)] {
+        let fabric = Fabric::builder().build().unwrap();
+        let manager = fabric.manage(0).unwrap();
+        let time = fabric.now() + MILLISECOND;
+        fabric.strike(0, fault, When::After(MILLISECOND));
+        fabric.run_for(20 * MILLISECOND);
+        let health = manager.health().unwrap();
+        assert_eq!((health.stops(), health.crash().is_some()), (stops, stops > 0), "{fault:?}");
+        assert_eq!(fabric.take_strikes(0), [Strike { time, fault }]);
+        assert_eq!(fabric.take_strikes(1), []);
+    }
+}
+
+#[test]
+fn a_strike_in_place_of_an_ack_falls_after_the_delivery() {
+    let mut pair = Pair::of(Fabric::builder());
+    pair.fabric.strike(1, CardFault::Removal, When::Sending(PacketKind::Ack, 1));
+    pair.post();
+    assert_eq!(pair.sender.queue.wait(SECOND).unwrap().len(), 0);
+    assert_eq!(&pair.receiver.next().buffer[..], b"gradient");
+}
+
+#[test]
+fn a_strike_that_is_called_off_never_falls_and_an_iommu_fault_is_no_stray_access() {
+    let mut pair = Pair::of(Fabric::builder());
+    pair.fabric.strike(1, CardFault::Crash, When::Dma(1));
+    pair.fabric.call_off_strikes(1);
+    pair.transfer();
+    pair.fabric.strike(1, CardFault::DmaFault, When::Now);
+    pair.fabric.run_for(SECOND);
+    let faults: Vec<_> = pair.fabric.take_strikes(1).iter().map(|strike| strike.fault).collect();
+    assert_eq!((faults, pair.fabric.stats().stray_dma), (vec![CardFault::DmaFault], 0));
+}
+
+#[test]
+fn a_cut_holds_one_direction_for_its_time() {
+    let mut pair = Pair::of(Fabric::builder());
+    pair.transfer();
+    let start = pair.fabric.now();
+    pair.fabric.cut(1, 0, SECOND / 2);
+    pair.post();
+    assert!(pair.receiver.next().result.is_ok() && pair.fabric.now() < start + MILLISECOND);
+    assert!(pair.sender.next().result.is_ok() && pair.fabric.now() > start + SECOND / 2);
+    pair.fabric.split(&[0], Duration::MAX);
+    pair.post();
+    assert_eq!(pair.receiver.queue.wait(SECOND).unwrap().len(), 0);
+    pair.fabric.mend();
+    assert!(pair.receiver.next().result.is_ok() && pair.fabric.stats().cut_off > 0);
+}
+
+#[test]
+fn a_late_copy_arrives_after_its_message_is_done() {
+    let mut pair = Pair::of(Fabric::builder());
+    pair.fabric.delay_duplicates(1.0, 200 * MILLISECOND).unwrap();
+    pair.transfer();
+    assert_eq!(pair.receiver.device.counters().unwrap().rx_duplicate, 0);
+    pair.fabric.run_for(201 * MILLISECOND);
+    assert_eq!(pair.receiver.device.counters().unwrap().rx_duplicate, 1);
+    assert!(matches!(pair.fabric.delay_duplicates(2.0, SECOND), Err(Error::InvalidArgument(_))));
+}
+
+#[test]
+fn a_lost_interrupt_delays_a_completion_and_does_not_lose_it() {
+    let mut pair = Pair::of(Fabric::builder());
+    pair.post();
+    pair.fabric.lose_interrupts(0, 1);
+    let start = pair.fabric.now();
+    assert_eq!(pair.sender.next().result, Ok(()));
+    assert!(pair.fabric.interrupts_lost(0) == 1 && pair.fabric.now() > start + MILLISECOND);
+}
+
+#[test]
+fn a_watcher_sees_where_a_message_lands_and_each_ring_wrap() {
+    let mut pair = Pair::of(Fabric::builder().near_wraps());
+    let (seen, accesses) = mpsc::channel();
+    pair.fabric.watch_dma(1, move |access| drop(seen.send(access)));
+    let mut indices = Vec::new();
+    for _ in 0..40 {
+        let buffer = pair.transfer().buffer;
+        let (accesses, start): (Vec<_>, _) =
+            (accesses.try_iter().collect(), buffer.as_ptr().addr());
+        assert!(accesses.iter().any(|it| it.is_write && it.addresses == (start..start + 8)));
+        indices.extend(accesses.iter().filter_map(|access| access.word_read));
+    }
+    assert!(indices.contains(&u32::MAX) && indices.contains(&1), "{indices:?}");
+}
+
+#[test]
+fn small_tables_are_those_of_the_smallest_image() {
+    let info = Pair::of(Fabric::builder().small_tables(2)).sender.device.info();
+    assert_eq!((info.max_contexts, info.max_endpoints), (2, 8));
+    assert!(matches!(Fabric::builder().small_tables(1).build(), Err(Error::InvalidArgument(_))));
+}
+
+#[test]
+fn a_request_whose_handle_is_dropped_before_the_card_takes_it_is_flushed() {
+    let mut pair = Pair::of(Fabric::builder());
+    pair.sender.endpoint.drain().unwrap();
+    pair.post();
+    drop(pair.peer);
+    pair.sender.endpoint.resume().unwrap();
+    assert_eq!(pair.sender.next().result, Err(Failure::Flushed));
+}
