@@ -81,3 +81,20 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::Psn;
+    use crate::receiver::context::Context;
+    use crate::wire::envelope::HostAddress;
+
+    #[test]
+    fn peers_that_number_their_packets_alike_have_tombstones_of_their_own() {
+        let mut keys: [u32; 8 * 8 * 8] = core::array::from_fn(|nth| {
+            let host = HostAddress::from_octets((nth as u128 % 8 + 1).to_be_bytes(), 4793);
+            Context::key(host, nth as u16 / 8 % 8 + 1, Psn(nth as u32 / 64))
+        });
+        keys.sort_unstable();
+        assert!(keys.is_sorted_by(|one, next| one < next));
+    }
+}

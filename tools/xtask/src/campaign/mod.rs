@@ -1,5 +1,8 @@
 //! `cargo xtask campaign`, and the `campaign` group. `docs/reliability.md` describes both.
 
+mod bugs;
+mod mutant;
+
 use std::ffi::OsString;
 use std::process::Command;
 
@@ -16,7 +19,8 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
     Command::new(program).args(arguments).run()
 }
 
-/// Runs its default seeds, built as the other tests are.
+/// Runs its default seeds, built as the other tests are, and then the deliberate bugs.
 pub fn test() -> Result<()> {
-    Command::new(workspace::build(&["--workspace", "--bin", PACKAGE])?).run()
+    Command::new(workspace::build(&["--workspace", "--bin", PACKAGE])?).run()?;
+    mutant::check()
 }
