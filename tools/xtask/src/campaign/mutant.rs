@@ -72,6 +72,12 @@ fn catch(program: &Path, number: usize) -> Result<(u64, String)> {
 fn build() -> Result<PathBuf> {
     let (root, target) = (workspace::root(), workspace::target_dir()?);
     let (copy, mut changed) = (target.join(PROGRAM), changed_files(&root)?);
+    fs::create_dir_all(&copy)?;
+    for old in workspace::source_files(&copy)? {
+        if !root.join(old.strip_prefix(&copy)?).exists() {
+            fs::remove_file(old)?;
+        }
+    }
     for source in workspace::source_files(&root)? {
         let path = source.strip_prefix(&root)?;
         let bytes =
