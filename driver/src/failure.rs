@@ -127,7 +127,8 @@ pub enum Failure {
 
 impl Failure {
     /// Whether a send, write or atomic that failed this way may have taken effect all the same, in
-    /// whole or in part.
+    /// whole or in part. Otherwise it took none, except that a write of several packets may have
+    /// written some before its window was dropped, or before its data found no receive.
     pub fn outcome_is_unknown(self) -> bool {
         use Failure::*;
         matches!(

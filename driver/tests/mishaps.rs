@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use uenic::sim::{CardFault, Fabric, FabricBuilder, PacketKind, Strike, When};
 use uenic::{
-    AddressHandle, Completion, CompletionQueue, Device, Endpoint, EndpointConfig, Error, Failure,
-    Request, Transport,
+    Access, AddressHandle, Completion, CompletionQueue, Device, Endpoint, EndpointConfig, Error,
+    Failure, Offload, Options, Request, Transport,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -163,4 +163,25 @@ fn a_request_whose_handle_is_dropped_before_the_card_takes_it_is_flushed() {
     drop(pair.peer);
     pair.sender.endpoint.resume().unwrap();
     assert_eq!(pair.sender.next().result, Err(Failure::Flushed));
+}
+
+#[test]
+fn a_host_without_offload_answers_its_own_reads_by_rudi_while_it_writes_to_itself() {
+    const BYTES: usize = 256 << 10;
+    let fabric = Fabric::builder().build().unwrap();
+    let device =
+        fabric.open_with(0, &Options::default().offload(Offload::Off).payload_mtu(1024)).unwrap();
+    let queue = device.completion_queue(8).unwrap();
+    let endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rudi)).unwrap();
+    let window = device.window(BYTES, Access::new().read().write().idempotent()).unwrap();
+    let itself = device.address_handle(endpoint.address()).unwrap();
+    let [into, from] = [(); 2].map(|()| device.buffer(BYTES).unwrap());
+    let mut side = Side { device, queue, endpoint };
+    let mut batch = side.endpoint.batch();
+    batch.post(Request::read(&itself, into, window.key(), 0), 0).unwrap();
+    batch.post(Request::write(&itself, from, window.key(), 0), 0).unwrap();
+    drop(batch);
+    for _ in 0..2 {
+        assert_eq!(side.queue.wait(MILLISECOND).unwrap().next().map(|it| it.result), Some(Ok(())));
+    }
 }

@@ -77,6 +77,10 @@ struct RawQueue {
     card: Arc<Shared>,
     reach: Option<Arc<Reach>>,
     arrivals: VecDeque<Arrival>,
+    /// How many of those are in send buffers.
+    looped_back: usize,
+    /// The oldest has just been looked at, so the next frame may be its answer.
+    is_answering: bool,
     to_repost: Vec<Buffer>,
     to_send: Vec<Buffer>,
     spare: Vec<Buffer>,
@@ -93,6 +97,8 @@ impl RawQueue {
             card: Arc::clone(&card.shared),
             reach,
             arrivals: VecDeque::with_capacity(SEND_BUFFERS + RECEIVE_BUFFERS),
+            looped_back: 0,
+            is_answering: false,
             to_repost: spare.split_off(SEND_BUFFERS),
             to_send: Vec::with_capacity(SEND_BUFFERS),
             spare,
@@ -165,7 +171,8 @@ impl Wire for RawQueue {
     }
 
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
-        let frame = self.oldest().filter(|_| self.has_frames())?;
+        self.is_answering = self.has_frames();
+        let frame = self.oldest().filter(|_| self.is_answering)?;
         let visible = frame.len().min(HEAD_BYTES);
         head[..visible].copy_from_slice(&frame[..visible]);
         Some(Frame { len_bytes: frame.len(), crc_ok: frame_is_sealed(frame), ..Frame::default() })
@@ -176,15 +183,21 @@ impl Wire for RawQueue {
     }
 
     fn release_frame(&mut self) {
+        self.is_answering = false;
         match self.arrivals.pop_front() {
             Some(Arrival::FromWire(buffer)) => self.to_repost.push(buffer),
-            Some(Arrival::LoopedBack(buffer)) => self.spare.push(buffer),
+            Some(Arrival::LoopedBack(buffer)) => {
+                self.looped_back -= 1;
+                self.spare.push(buffer);
+            }
             None => {}
         }
     }
 
     fn can_transmit(&mut self) -> bool {
-        SEND_BUFFERS - self.spare.len() < DATA_BUFFERS
+        // An answer must not wait for the frames behind its request, which wait for that.
+        let behind = if std::mem::take(&mut self.is_answering) { self.looped_back } else { 0 };
+        SEND_BUFFERS - self.spare.len() - behind < DATA_BUFFERS
     }
 
     fn transmit(&mut self, head: &[u8], payload: Lent, egress: Egress) {
@@ -197,6 +210,7 @@ impl Wire for RawQueue {
             seal_frame(&mut frame);
         }
         if egress.loop_back {
+            self.looped_back += 1;
             self.arrivals.push_back(Arrival::LoopedBack(frame))
         } else {
             self.to_send.push(frame)

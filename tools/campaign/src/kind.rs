@@ -27,6 +27,8 @@ pub enum Kind {
     SlowDma,
     /// PSNs, ids and ring indices that start just below their wraps
     NearWraps,
+    /// A job with keys, whose packets are encrypted
+    Keys,
 
     /// Posts sends
     Send,

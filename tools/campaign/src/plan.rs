@@ -76,6 +76,7 @@ pub(crate) struct Plan {
     pub(crate) payload_mtu: usize,
     pub(crate) is_ipv6: bool,
     pub(crate) is_near_wraps: bool,
+    pub(crate) is_keyed: bool,
     pub(crate) few_contexts: Option<u16>,
     pub(crate) loss: Faults,
     /// Its faults give no operation a reason to fail.
@@ -111,7 +112,7 @@ impl Plan {
         let has_few_contexts = faults.remove(&Kind::FewContexts) && allows(Kind::FewContexts);
         let has_small_tables = faults.contains(&Kind::FullTables) && allows(Kind::FullTables);
         weights.extend(faults.into_iter().map(|kind| (kind, FAULT_WEIGHT)));
-        Self {
+        let mut plan = Self {
             machines,
             services: services(dice, allows),
             payload_mtu: dice.pick(&[1024, 2048, 4096, 4096]),
@@ -124,8 +125,14 @@ impl Plan {
             is_gentle,
             reposts: dice.percent(60),
             steps: 60 + dice.below(180) as u32,
+            is_keyed: dice.percent(8) && allows(Kind::Keys),
             weights,
+        };
+        if plan.is_keyed {
+            // Its packets are numbered from the time of day, so a flipped bit would not replay.
+            plan.loss.corrupt = 0.0;
         }
+        plan
     }
 
     pub(crate) fn draw_step(&self, dice: &mut Dice) -> Kind {
@@ -154,9 +161,12 @@ fn loss(dice: &mut Dice) -> Faults {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { payload_mtu, is_ipv6, few_contexts, loss, reposts, .. } = self;
+        let Self { payload_mtu, is_ipv6, is_keyed, few_contexts, loss, reposts, .. } = self;
         let services: Vec<_> = self.services.iter().map(|service| service.kind).collect();
-        write!(f, "{services:?} at MTU {payload_mtu}, IPv6 {is_ipv6}, reposts {reposts}, ")?;
+        write!(
+            f,
+            "{services:?} at MTU {payload_mtu}, IPv6 {is_ipv6}, keys {is_keyed}, reposts {reposts}, "
+        )?;
         write!(f, "few contexts {few_contexts:?}, {loss:?}")
     }
 }

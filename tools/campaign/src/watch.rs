@@ -12,6 +12,7 @@ use uenic_transport::wire::pds::{Header, NackCode};
 use uenic_transport::wire::ses;
 
 use crate::dice::Dice;
+use crate::plan::Plan;
 
 const BURST_STREAM: u64 = u64::MAX - 1;
 /// Enough of a frame to hold its headers.
@@ -22,6 +23,8 @@ const NEAR: u32 = 1024;
 pub(crate) struct Watch {
     /// Of every packet and every completion, with their times.
     pub(crate) digest: DefaultHasher,
+    /// None of a frame that is encrypted, since its IV follows the time of day.
+    digested_bytes: usize,
     dice: Dice,
     /// Until when how many packets in a hundred are lost.
     pub(crate) burst: (Duration, usize),
@@ -63,9 +66,10 @@ impl<Name: Ord> Wraps<Name> {
 }
 
 impl Watch {
-    pub(crate) fn over(fabric: &Fabric, cards: usize, seed: u64) -> Arc<Mutex<Self>> {
+    pub(crate) fn over(fabric: &Fabric, plan: &Plan, seed: u64) -> Arc<Mutex<Self>> {
         let watch = Arc::new(Mutex::new(Self {
             digest: DefaultHasher::new(),
+            digested_bytes: if plan.is_keyed { 0 } else { DIGESTED_BYTES },
             dice: Dice::new(seed, BURST_STREAM),
             burst: Default::default(),
             lost_in_bursts: 0,
@@ -80,7 +84,7 @@ impl Watch {
         }));
         let on_wire = Arc::clone(&watch);
         fabric.drop_if(move |packet| on_wire.lock().drops(packet));
-        for card in 0..cards {
+        for card in 0..plan.machines.len() {
             let on_bus = Arc::clone(&watch);
             fabric.watch_dma(card, move |access| on_bus.lock().see_access(card, access));
         }
@@ -89,7 +93,8 @@ impl Watch {
 
     fn drops(&mut self, packet: &Packet<'_>) -> bool {
         let frame = packet.frame();
-        (packet.time(), &frame[..frame.len().min(DIGESTED_BYTES)]).hash(&mut self.digest);
+        (packet.time(), frame.len(), &frame[..frame.len().min(self.digested_bytes)])
+            .hash(&mut self.digest);
         if matches!(packet.kind(), PacketKind::Data | PacketKind::Nack) {
             self.read_headers(packet);
         }

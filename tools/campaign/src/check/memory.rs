@@ -3,7 +3,7 @@
 //! Each write has bytes of its own, which are poisoned once it has succeeded, so that a repeat
 //! shows. Each sum has a digit of its own in a word, which counts how often it was carried out.
 
-use uenic::{RemoteKey, Transport};
+use uenic::{Failure, RemoteKey, Transport};
 
 use super::{Ending, Ledger, Moment, Op, Span, WindowId, Work};
 use crate::content::{self, POISONED, ZEROED};
@@ -198,8 +198,15 @@ impl Ledger {
         }
         let is_part = found.iter().zip(sent).all(|(found, sent)| *found == 0 || found == sent);
         require!(is_part, Intact, "{op} left bytes that are not its own");
+        // Packets that overtake a write's first have landed by the time that its data is refused.
         let failure = op.failure();
-        require!(!op.was_refused(), NoEffect, "{op} wrote, but failed as {failure:?}");
+        let is_cut_short =
+            span.len > self.payload_mtu && failure == Some(Failure::ReceiverNotReady);
+        require!(
+            !op.was_refused() || is_cut_short,
+            NoEffect,
+            "{op} wrote, but failed as {failure:?}"
+        );
         Ok(())
     }
 }

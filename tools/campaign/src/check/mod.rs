@@ -44,6 +44,7 @@ pub(crate) struct Ledger {
     pub(crate) has_duplicates: bool,
     /// The cards' tables are so small that peers in trouble can hold them all.
     pub(crate) has_small_tables: bool,
+    pub(crate) payload_mtu: usize,
     /// Operations other than receives that have not ended.
     pub(crate) in_flight: usize,
     now: Moment,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use uenic::{
     Access, Address, AddressHandle, CompletionQueue, Device, Endpoint, EndpointConfig, Error,
-    Matching, Offload, Options, Region, Table, Transport,
+    JobKeys, Matching, Offload, Options, Region, Table, Transport,
 };
 
 use super::{Run, note};
@@ -17,6 +17,7 @@ use crate::violation::{Checked, broken, require};
 
 const QUEUE_DEPTH: usize = 256;
 const RECEIVE_DEPTH: usize = 16;
+const KEY_BYTE: u8 = 0xC3;
 const FIRST_INDEX: u16 = 15;
 /// Added to an endpoint's id, for the notices of writes.
 pub(super) const NOTICES: u64 = 1 << 32;
@@ -72,6 +73,9 @@ impl Run {
             .unreachable_after(UNREACHABLE_AFTER)
             .unresponsive_after(UNRESPONSIVE_AFTER);
         let device = self.fabric.open_with(host, &options)?;
+        if self.plan.is_keyed {
+            device.set_keys(&JobKeys::parse([KEY_BYTE; 32])?)?;
+        }
         let (had_offload, first_mappings) = (device.info().offload, self.fabric.mappings(host));
         let anchor = |peer| device.address_handle(Address::new(self.fabric.ip(peer)));
         let queues = (0..self.dice.pick(&[1, 1, 2])).map(|_| device.completion_queue(QUEUE_DEPTH));
@@ -227,7 +231,9 @@ impl Run {
             Ok(value) => return Ok(Some(value)),
             Err(error) => error,
         };
-        note!(self, "host {host} fails at {doing}: {error}");
+        if !self.weather.cards[host].has_failed {
+            note!(self, "host {host} fails at {doing}: {error}");
+        }
         self.observe()?;
         let is_hoarding = self.hosts[host].as_ref().is_some_and(Host::is_hoarding);
         match error {

@@ -146,13 +146,14 @@ impl Run {
         recording.trace.into_iter().for_each(|sink| fabric.trace(sink));
         let mut ledger = Ledger::default();
         ledger.has_duplicates = plan.loss.duplicate > 0.0;
+        ledger.payload_mtu = plan.payload_mtu;
         ledger.has_small_tables = plan.few_contexts.is_some();
         Self {
             hosts: (0..cards).map(|_| None).collect(),
             windows: Windows::default(),
             ledger,
             weather: Weather::new(cards),
-            watch: Watch::over(&fabric, cards, seed),
+            watch: Watch::over(&fabric, &plan, seed),
             dice: Dice::new(seed, START_STREAM),
             figures: Figures::default(),
             history: recording.history.then(Vec::new),
