@@ -74,7 +74,8 @@ fn unmap_the_large_one() {
 #[test]
 #[ignore = "needs the guest; run by cargo xtask test guest"]
 fn a_card_recovers_from_a_dma_fault_but_not_from_an_unmap_that_fails() {
-    let device = Device::open(&devices().0[0]).unwrap();
+    // A later check wants the first card never to have stopped.
+    let device = Device::open(&devices().0[1]).unwrap();
     let pages = memmap2::MmapMut::map_anon(LARGE_BYTES).unwrap();
     // SAFETY: the pages outlive the buffer, and never change.
     let mut source = unsafe { device.foreign_source(&pages[..]) }.unwrap();

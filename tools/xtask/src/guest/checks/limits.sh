@@ -13,9 +13,10 @@ diagnosed group failed
 follow_fix group
 succeeds uenic -d "$RECEIVER" info
 echo "$SIBLING" > /sys/bus/pci/drivers/vfio-pci/unbind
+echo > "/sys/bus/pci/devices/$SIBLING/driver_override"
 passed "a group that is not viable names the device in the way, and doctor's fix frees the card"
 
-refuses 'memlock limit of 0 KiB' sh -c "ulimit -l 0 && unshare -r uenic -d $SENDER info"
+refuses 'memlock limit of 0 KiB' sh -c "ulimit -l 0 && unshare -r uenic -d $RECEIVER info"
 passed "the root of a user namespace is told of the memlock limit"
 
 huge_pages=/sys/kernel/mm/transparent_hugepage/enabled
