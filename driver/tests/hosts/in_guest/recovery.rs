@@ -50,6 +50,8 @@ fn a_card_that_the_kernel_resets_comes_back_with_its_receives_and_interrupts() {
     let interrupts = interrupts_of(&names[1]);
     pair.run(MESSAGES);
     pair.finish();
+    // Completions that are found at once raise none, but the answer to a command always does.
+    (0..10).for_each(|_| _ = pair.receiver.device.counters().unwrap());
     assert!(interrupts_of(&names[1]) > interrupts);
 }
 
