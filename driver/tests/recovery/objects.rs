@@ -45,6 +45,25 @@ fn a_window_keeps_its_key_and_its_rights_and_all_counts_go_on() {
 }
 
 #[test]
+fn a_card_whose_tables_are_full_is_back_within_a_second() {
+    let mut pair = Pair::new(&rud());
+    let (device, peer) = (pair.a.device.clone(), pair.b.endpoint.address());
+    let queue = device.completion_queue(1).unwrap();
+    let endpoints: Vec<_> = std::iter::from_fn(|| device.endpoint(&queue, &rud()).ok()).collect();
+    let handles: Vec<_> = std::iter::from_fn(|| device.address_handle(peer).ok()).collect();
+    let mut regions: Vec<_> = std::iter::from_fn(|| device.region(1).ok()).collect();
+    let info = device.info();
+    let counts = [endpoints.len() + 1, handles.len() + 1, regions.len()];
+    assert_eq!(counts, [info.max_endpoints, info.max_address_handles, info.max_regions]);
+    let (mappings, start) = (pair.fabric.mappings(0), pair.fabric.now());
+    pair.crash(0);
+    assert_eq!(pair.fabric.mappings(0), mappings);
+    regions.truncate(regions.len() - 2);
+    pair.exchange();
+    assert!(pair.fabric.now() - start < SECOND);
+}
+
+#[test]
 fn each_endpoint_is_in_the_state_that_it_was() {
     for transport in [Transport::Rud, Transport::Srd] {
         let config = EndpointConfig::new(transport);

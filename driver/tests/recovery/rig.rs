@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use uenic::sim::Fabric;
+use uenic::sim::{Fabric, FabricBuilder};
 use uenic::{
     AddressHandle, Buffer, Completion, CompletionQueue, Device, Endpoint, EndpointConfig, Failure,
     Operation, Options, Transport,
@@ -14,6 +14,13 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn rud() -> EndpointConfig {
     EndpointConfig::new(Transport::Rud)
+}
+
+/// Cards with the smallest memory, that run the RISC-V image.
+pub fn with_image() -> FabricBuilder {
+    let folder = std::env::var_os("UENIC_FIRMWARE_DIR").expect("UENIC_FIRMWARE_DIR is not set");
+    let image = std::fs::read(std::path::Path::new(&folder).join("uenic.img")).unwrap();
+    Fabric::builder().firmware(image).memory_bytes(256 << 10)
 }
 
 /// The number that a [message](Node::message) was made of, once every byte has been checked.
@@ -102,7 +109,16 @@ impl Pair {
 
     /// `prepare` is given each device before it has an endpoint.
     pub fn with(config: &EndpointConfig, options: &Options, prepare: impl Fn(&Device)) -> Self {
-        let fabric = Fabric::builder().seed(5).build().unwrap();
+        Self::on(Fabric::builder(), config, options, prepare)
+    }
+
+    pub fn on(
+        cards: FabricBuilder,
+        config: &EndpointConfig,
+        options: &Options,
+        prepare: impl Fn(&Device),
+    ) -> Self {
+        let fabric = cards.seed(5).build().unwrap();
         let open = |card| fabric.open_with(card, options).inspect(&prepare).unwrap();
         let [a, b] = [0, 1].map(|card| Node::new(open(card), config));
         Self { to_a: b.handle_for(&a), to_b: a.handle_for(&b), a, b, fabric }

@@ -3,16 +3,23 @@
 use std::collections::BTreeSet;
 
 use uenic::Operation::{Receive, Send};
-use uenic::sim::{CardFault, When};
-use uenic::{Access, EndpointConfig, EndpointState, Matching, Request, Transport};
+use uenic::sim::{CardFault, Fabric, FabricBuilder, When};
+use uenic::{Access, EndpointConfig, EndpointState, Matching, Options, Request, Transport};
 
-use crate::rig::{Node, Pair, SECOND, rud};
+use crate::rig::{Node, Pair, SECOND, rud, with_image};
+
+type Cards = fn() -> FabricBuilder;
 
 /// Runs `scene` with a crash before the card's first access, then before its second, and so on until
 /// one comes too late. The scene calls its argument to lay the crash.
-fn sweep(config: &EndpointConfig, card: usize, scene: impl Fn(&mut Pair, &dyn Fn(&Pair))) {
+fn sweep(
+    cards: Cards,
+    config: &EndpointConfig,
+    card: usize,
+    scene: impl Fn(&mut Pair, &dyn Fn(&Pair)),
+) {
     for access in 1.. {
-        let mut pair = Pair::new(config);
+        let mut pair = Pair::on(cards(), config, &Options::default(), |_| {});
         println!("card {card} crashes before access {access}");
         scene(&mut pair, &|pair| pair.fabric.strike(card, CardFault::Crash, When::Dma(access)));
         pair.fabric.call_off_strikes(card);
@@ -23,7 +30,7 @@ fn sweep(config: &EndpointConfig, card: usize, scene: impl Fn(&mut Pair, &dyn Fn
 }
 
 /// Sends messages of these lengths, and holds the promises against what comes of them.
-fn transfer(config: &EndpointConfig, lengths: &[usize], is_ordered: bool) {
+fn transfer(cards: Cards, config: &EndpointConfig, lengths: &[usize], is_ordered: bool) {
     let (count, longest) = (lengths.len(), *lengths.iter().max().unwrap());
     let scene = |pair: &mut Pair, lay_crash: &dyn Fn(&Pair)| {
         let messages: Vec<_> =
@@ -62,33 +69,40 @@ fn transfer(config: &EndpointConfig, lengths: &[usize], is_ordered: bool) {
         pair.until("they are used up", |it| it.b.received().len() + it.a.done.len() == 2 * left);
         pair.exchange();
     };
-    (0..2).for_each(|card| sweep(config, card, scene));
+    (0..2).for_each(|card| sweep(cards, config, card, scene));
 }
 
 #[test]
 fn rud_keeps_its_promises() {
-    transfer(&rud(), &[100, 10_000, 100], false);
+    transfer(Fabric::builder, &rud(), &[100, 10_000, 100], false);
 }
 
 #[test]
 fn rod_keeps_its_promises() {
-    transfer(&EndpointConfig::new(Transport::Rod), &[100, 10_000, 100], true);
+    transfer(Fabric::builder, &EndpointConfig::new(Transport::Rod), &[100, 10_000, 100], true);
 }
 
 #[test]
 fn srd_keeps_its_promises() {
-    transfer(&EndpointConfig::new(Transport::Srd), &[100, 4000, 100], false);
+    transfer(Fabric::builder, &EndpointConfig::new(Transport::Srd), &[100, 4000, 100], false);
 }
 
 #[test]
 fn matching_endpoints_keep_their_promises() {
     let matching = Matching::default().eager_limit(1024).overflow_buffers(8);
-    transfer(&rud().matching(matching), &[100, 10_000, 100, 2000], true);
+    transfer(Fabric::builder, &rud().matching(matching), &[100, 10_000, 100, 2000], true);
+}
+
+#[test]
+#[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
+fn the_image_keeps_them_too() {
+    let matching = Matching::default().eager_limit(1024).overflow_buffers(8);
+    transfer(with_image, &rud().matching(matching), &[100, 10_000], true);
 }
 
 #[test]
 fn a_command_that_the_firmware_dies_under_succeeds() {
-    sweep(&rud(), 0, |pair, lay_crash| {
+    sweep(Fabric::builder, &rud(), 0, |pair, lay_crash| {
         lay_crash(pair);
         let mut node = Node::new(pair.a.device.clone(), &rud());
         let window = node.device.window(8, Access::new().write().key(9)).unwrap();
@@ -108,7 +122,7 @@ fn a_command_that_the_firmware_dies_under_succeeds() {
 
 #[test]
 fn a_crash_during_a_recovery_is_recovered_too() {
-    sweep(&rud(), 0, |pair, lay_crash| {
+    sweep(Fabric::builder, &rud(), 0, |pair, lay_crash| {
         pair.a.receive(1, 100);
         pair.a.send(&pair.to_b, 1, 100);
         pair.fabric.crash(0);
