@@ -151,10 +151,10 @@ impl<S: Storage> Firmware<S> {
             && its_owner == owner
             && (!*is_partitioned || partitions.admits_for(jobs, tenant, self.sender.ip_of(peer)))
             && let len_bytes = first.len_bytes.get()
+            && (service == Service::Uet || len_bytes <= self.sender.settings().payload_mtu.into())
             && let send =
                 (Send { peer, job, tenant, service, from, to, len_bytes, not_ready_retries })
             && let Some(mut run) = self.sender.start_run(now, send)
-            && run.takes(len_bytes)
         {
             let mut descriptor = first;
             loop {

@@ -163,7 +163,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.set_turn(id, Turn::Waiting);
             self.arm_timer(now, id);
         } else if context.phase == Phase::Open && self.may_stay_idle(id) {
-            self.let_idle(id);
+            self.watch_idleness(id);
+            self.set_turn(id, Turn::Idle);
+            self.timers.cancel(id);
         } else {
             self.close(now, id);
         }
@@ -174,19 +176,26 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         !self.draining && (self.homeless.is_empty() || !self.is_wanted(id))
     }
 
+    /// Call it before a context becomes idle.
+    #[inline(always)]
+    fn watch_idleness(&mut self, id: Id<Context>) {
+        if self.idle.is_empty() {
+            self.due = self.due.min(self.contexts[id].heard_at.after(IDLE_CLOSE_NS));
+        }
+    }
+
+    /// The short way to have a context idle.
     #[inline(always)]
     pub(super) fn let_idle(&mut self, id: Id<Context>) {
+        self.watch_idleness(id);
         let context = &mut self.contexts[id];
-        if self.idle.is_empty() {
-            self.due = self.due.min(context.heard_at.after(IDLE_CLOSE_NS));
-        }
         if context.turn == Turn::Waiting {
             context.turn = Turn::Idle;
             self.contexts.push_back_inline(&mut self.idle, id);
         } else {
             self.set_turn(id, Turn::Idle);
         }
-        self.timers.cancel(id);
+        self.timers.cancel_inline(id);
     }
 
     fn close(&mut self, now: Instant, id: Id<Context>) {

@@ -266,7 +266,7 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             }
             if last {
                 message.place = Place::Loose;
-                self.messages.unlink(&mut context.queue, message_id);
+                self.messages.unlink_first(&mut context.queue, message_id);
             }
             if outbox.is_tracing() {
                 cold_path();

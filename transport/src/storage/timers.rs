@@ -112,6 +112,12 @@ impl<T, S: Storage> Timers<T, S> {
     /// Calls off the wake-up of `id`, if it has one.
     #[inline(never)]
     pub(crate) fn cancel(&mut self, id: Id<T>) {
+        self.cancel_inline(id);
+    }
+
+    /// The same where a call would cost too much.
+    #[inline(always)]
+    pub(crate) fn cancel_inline(&mut self, id: Id<T>) {
         let timers = &mut *self.timers;
         let timer = id.of_mut(timers);
         if core::mem::replace(&mut timer.deadline, Instant::NEVER) == Instant::NEVER {
