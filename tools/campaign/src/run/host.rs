@@ -11,7 +11,7 @@ use uenic::{
 use super::{Run, note};
 use crate::check::{EndpointId, EndpointRecord, WindowId, WindowRecord};
 use crate::figures::Count;
-use crate::plan::{UNREACHABLE_AFTER, UNRESPONSIVE_AFTER};
+use crate::plan::{MANY_CONTEXTS, UNREACHABLE_AFTER, UNRESPONSIVE_AFTER};
 use crate::pool::Pool;
 use crate::violation::{Checked, broken, require};
 
@@ -69,6 +69,7 @@ impl Run {
             .job(1)
             .offload(if self.plan.machines[host].offload { Offload::Auto } else { Offload::Off })
             .endpoints(8)
+            .contexts(self.plan.few_contexts.unwrap_or(MANY_CONTEXTS).into())
             .payload_mtu(self.plan.payload_mtu)
             .unreachable_after(UNREACHABLE_AFTER)
             .unresponsive_after(UNRESPONSIVE_AFTER);
