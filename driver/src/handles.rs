@@ -16,7 +16,7 @@ pub(crate) struct Handles {
 
 impl Handles {
     pub(crate) fn new(table: Table, limit: usize) -> Self {
-        Self { table, limit, never_used: 0, released: VecDeque::new() }
+        Self { table, limit, never_used: 0, released: VecDeque::with_capacity(limit) }
     }
 
     pub(crate) fn in_use(&self) -> usize {

@@ -197,7 +197,12 @@ impl<T> Reorder<T> {
         let Entry::Occupied(next) = self.held.entry(self.position) else { return None };
         (self.expected, self.position) =
             (self.expected.map(|word| word.after(1)), self.position + 1);
-        Some(next.remove())
+        let message = next.remove();
+        // An emptied map keeps its node, which is several times all else that a sender costs.
+        if self.held.is_empty() {
+            self.held = BTreeMap::new();
+        }
+        Some(message)
     }
 
     /// Stops waiting for what is missing, and releases all that is held.
