@@ -151,16 +151,24 @@ pub fn run(bytes: &[u8]) -> bool {
             let _ = step(&mut input, &mut hosts, &fabric, &card);
         }
     }
-    // The honest peer need not linger for a card that is gone.
     let [mut near, _far] = hosts;
     near.endpoints.clear();
     for _ in 0..100 {
         if near.outstanding() > 0 {
-            let _ = near.wait(Duration::from_secs(1));
+            let _ = wait(&mut near, &fabric, 1);
         }
     }
     assert_eq!(near.outstanding(), 0, "a dropped endpoint keeps a buffer");
     near.successes > 0
+}
+
+/// Mostly away from the queue: a card that interrupts without end would fill the time with rounds
+/// of a microsecond.
+fn wait(host: &mut Host, fabric: &Fabric, tenths_of_a_second: usize) -> Result<()> {
+    (0..tenths_of_a_second).try_for_each(|_| {
+        fabric.run_for(Duration::from_millis(100));
+        host.wait(Duration::from_micros(20))
+    })
 }
 
 fn step(input: &mut Input, hosts: &mut [Host; 2], fabric: &Fabric, card: &Card) -> Result<()> {
@@ -172,7 +180,7 @@ fn step(input: &mut Input, hosts: &mut [Host; 2], fabric: &Fabric, card: &Card) 
             hosts[1].collect()?;
             hosts[0].collect()?;
         }
-        WAIT => hosts[0].wait(Duration::from_millis(input.pick(&[1, 300, 1500])))?,
+        WAIT => wait(&mut hosts[0], fabric, input.pick(&[1, 4, 15]))?,
         ASK => ask(input.byte() % QUESTIONS, &mut hosts[0], fabric)?,
         BEGIN => card.0.lock().unwrap().has_begun = true,
         _ => fabric.crash(0),
