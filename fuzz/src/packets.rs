@@ -68,9 +68,12 @@ fn play(input: &mut Input) -> Result<bool> {
 }
 
 impl Scene {
-    fn new([is_ipv6, is_on_host, is_lossy, is_keyed, ..]: [bool; 8], control: u8) -> Result<Self> {
+    fn new(
+        [is_ipv6, is_on_host, is_lossy, is_keyed, is_crowded, ..]: [bool; 8],
+        control: u8,
+    ) -> Result<Self> {
         let loss = if is_lossy { 0.1 } else { 0.0 };
-        let builder = Fabric::builder().small_tables(8);
+        let builder = Fabric::builder().small_tables(if is_crowded { 2 } else { 8 });
         let builder = builder.faults(Faults { loss, reorder: loss, ..Faults::default() });
         let fabric = if is_ipv6 { builder.ipv6() } else { builder }.build()?;
         let wire = Arc::new(Mutex::new(Wire { is_recording: true, ..Wire::default() }));
@@ -163,7 +166,7 @@ impl Scene {
     fn forge(&mut self, age: usize, input: &mut Input) {
         let frame = self.wire.lock().unwrap().frames.iter().rev().nth(age).cloned();
         let mut frame = frame.unwrap_or_default();
-        let [is_resized, is_trimmed, is_from_start, adds, is_marked, is_last_hop, ..] =
+        let [is_resized, is_trimmed, is_from_start, adds, is_marked, is_last_hop, is_lost, _] =
             input.flags();
         let payload = frames::payload_offset(&frame);
         if is_resized {
@@ -178,7 +181,9 @@ impl Scene {
         let dscp = if is_trimmed { TRIMMED_DSCPS[usize::from(is_last_hop)] } else { 0 };
         frames::mark(&mut frame, dscp << 2 | if is_marked { 3 } else { 0 });
         frames::mend(&mut frame, is_trimmed);
-        self.fabric.inject(&frame);
+        if !is_lost {
+            self.fabric.inject(&frame);
+        }
     }
 
     fn run_until(&mut self, what: &str, mut is_done: impl FnMut(&Host) -> bool) -> Result<()> {
@@ -253,6 +258,15 @@ pub fn seeds() -> Vec<Vec<u8>> {
             &[RUN, 0],
             &forge,
         ];
+        seeds.push(steps.concat());
+    }
+    let loss = [INTERCEPT, 0x40, 0];
+    for (options, nth) in [(0, 0), (0, 1), (0x10, 0), (0x14, 5), (2, 0), (2, 6)] {
+        let all_at_once: Vec<_> =
+            (0..5).flat_map(|more| [POST, 0, (nth + more) % 7, 4, 5]).collect();
+        let lone = [&[POST, 0, nth, 4, 0][..], &loss, &[RUN, 4, POST, 0, nth, 6, 5]].concat();
+        let steps: [&[u8]; _] =
+            [&[options, 0], &first, &lone, &loss, &loss, &all_at_once, &loss, &[RUN, 0], &loss];
         seeds.push(steps.concat());
     }
     for sweeps in [0, 1] {

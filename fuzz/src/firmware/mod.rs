@@ -93,7 +93,12 @@ fn flush(bench: &mut Bench) {
             let reset = admin::ModifyEndpoint { handle, state, ..FromZeros::new_zeroed() };
             // The raw endpoint has no states.
             let is_reset = bench.command(reset) == AdminStatus::Ok;
-            bench.run_for(PAUSES_NS[2]);
+            // A tenant's queues rest after each bad descriptor.
+            for _ in 0..20 {
+                if is_reset && is_waiting(bench, handle) {
+                    bench.run_for(PAUSES_NS[2]);
+                }
+            }
             assert!(!is_reset || !is_waiting(bench, handle), "a reset endpoint keeps a request");
         }
     }

@@ -245,6 +245,17 @@ pub fn seeds() -> Vec<Vec<u8>> {
             |&kind: &Operation| [receive(slot), operation(slot, kind, slot), vec![RUN, 2]].concat();
         bodies.extend(Operation::ALL.iter().map(of));
     }
+    for (atomic, data_type) in (0..20).zip((0..14).cycle()) {
+        let extension = Extension {
+            key: u64::from(KEY).into(),
+            operation: Operation::Extend as u8,
+            ..zeroed()
+        };
+        let len_bytes = if atomic < 12 { 8 } else { 32 };
+        let last =
+            Descriptor { atomic, data_type, ..descriptor(Operation::FetchAtomic, 0, len_bytes) };
+        bodies.push([post(0, extension), post(0, last), vec![RUN, 0]].concat());
+    }
     let long = [Operation::Announce, Operation::Reserve, Operation::Restart, Operation::Resume];
     let long = long.map(|kind| [receive(MATCHING), operation(MATCHING, kind, MATCHING)].concat());
     bodies.push([long.concat(), vec![RUN, 2]].concat());
