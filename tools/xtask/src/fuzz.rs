@@ -82,11 +82,16 @@ fn fuzz(cargo_fuzz: &Path, name: &str, options: &Options) -> Result<()> {
     let mut run = Command::new(cargo_fuzz);
     run.current_dir(workspace::root())
         .args(["run", name, "--features", "libfuzzer", "--sanitizer", sanitizer])
-        // The release profile would take three times as long to build.
+        // These build sooner than the release profile does.
         .args(["--codegen-units", "4"])
         .envs([("CARGO_PROFILE_RELEASE_LTO", "off"), ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "2")])
         .arg("--target-dir")
         .arg(root.join(sanitizer));
+    let needs_command =
+        |target| matches!(target, &(Target::Images | Target::Captures | Target::Text));
+    if !options.targets.is_empty() && !options.targets.iter().any(needs_command) {
+        run.arg("--no-default-features");
+    }
     if options.sanitize {
         // Stable Rust ships the sanitizer, but keeps its flag for nightly.
         run.env("RUSTC_BOOTSTRAP", "1");
