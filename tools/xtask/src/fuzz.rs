@@ -102,6 +102,8 @@ fn fuzz(cargo_fuzz: &Path, name: &str, options: &Options) -> Result<()> {
             "--",
             &format!("-max_total_time={}", options.seconds),
             "-print_final_stats=1",
+            // By default, the slow targets would hardly get past their seeds' length.
+            "-len_control=10",
         ]),
     };
     run.args(LIMITS).run().with_context(|| format!("what failed is in fuzz/artifacts/{name}"))
