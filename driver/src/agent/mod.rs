@@ -244,6 +244,7 @@ impl Agent {
         }
         let is_waiting = self.messages.need_ticks()
             || self.pulls.any()
+            || self.peers.has_undelivered()
             || self.inbox.as_ref().is_some_and(Inbox::is_troubled);
         self.next_tick = is_waiting.then(|| {
             let now = self.device.nic.clock().now();
@@ -262,6 +263,7 @@ impl Agent {
         self.ticks += 1;
         if self.ticks.is_multiple_of(TICKS_PER_PROBE) {
             self.probe_receivers(pending);
+            self.repeat_notes(pending);
         }
         self.remind_senders(pending, self.ticks.is_multiple_of(TICKS_PER_PROBE));
         self.repeat_postponed(pending);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use uenic_firmware_iface::queue::Operation;
 
 use super::steps::{Step, Work};
-use super::{Agent, Report};
+use super::{Agent, Report, TICKS_PER_PROBE};
 use crate::matcher::Word;
 use crate::pending::Pending;
 use crate::shared::{Kind, Shared};
@@ -17,6 +17,8 @@ pub(super) const MOST_NOTES: usize = 16;
 const MOST_WAITING_NOTES: usize = 1 << 14;
 /// How often a note is sent that a restart of either firmware may have lost.
 const NOTE_TRIES: u8 = 4;
+/// For how long [`Note::NotTaken`] is repeated, since no timer does its work.
+const REPEAT_TICKS: u64 = 60 * TICKS_PER_PROBE;
 
 /// What one matching endpoint tells another. It travels as a restart that asks for no bytes, at an
 /// offset that says which note it is. If it is lost, a timer does its work later.
@@ -46,6 +48,7 @@ pub(super) struct Letter {
     note: Option<Note>,
     body: u64,
     tries_left: u8,
+    written_at_tick: u64,
     /// While it is posted.
     handle: Option<Arc<AddressHandle>>,
 }
@@ -62,6 +65,7 @@ pub(super) struct Peers {
     capacity: usize,
     notes: usize,
     waiting_notes: VecDeque<Letter>,
+    undelivered: Vec<Letter>,
 }
 
 impl Peers {
@@ -76,6 +80,7 @@ impl Peers {
             capacity,
             notes: 0,
             waiting_notes: VecDeque::new(),
+            undelivered: Vec::new(),
         }
     }
 
@@ -109,6 +114,22 @@ impl Peers {
         idle.and_then(|index| self.handles.remove(index)).is_some()
     }
 
+    pub(super) fn has_undelivered(&self) -> bool {
+        !self.undelivered.is_empty()
+    }
+
+    /// Keeps a note that has failed, if it is worth repeating.
+    fn shelve(&mut self, letter: Letter) {
+        if letter.note == Some(Note::NotTaken) && self.undelivered.len() < MOST_WAITING_NOTES {
+            self.undelivered.push(Letter { tries_left: 1, ..letter });
+        }
+    }
+
+    /// What can wait leaves room for what cannot.
+    fn has_room_to_spare(&self) -> bool {
+        self.notes + self.waiting_notes.len() < MOST_NOTES / 2
+    }
+
     pub(super) fn has_notes(&self) -> bool {
         self.notes > 0
     }
@@ -117,8 +138,14 @@ impl Peers {
 impl Agent {
     pub(super) fn send_note(&mut self, pending: &mut Pending, to: Address, note: Note, body: u64) {
         if self.peers.waiting_notes.len() < MOST_WAITING_NOTES {
-            let letter =
-                Letter { to, note: Some(note), body, tries_left: NOTE_TRIES, handle: None };
+            let letter = Letter {
+                to,
+                note: Some(note),
+                body,
+                tries_left: NOTE_TRIES,
+                written_at_tick: self.ticks,
+                handle: None,
+            };
             self.peers.waiting_notes.push_back(letter);
         }
         self.post_notes(pending);
@@ -126,9 +153,16 @@ impl Agent {
 
     /// Asks whether a sender's endpoint is still there. False if notes may need the room.
     pub(super) fn probe_sender(&mut self, pending: &mut Pending, to: Address) -> bool {
-        let has_room = self.peers.notes + self.peers.waiting_notes.len() < MOST_NOTES / 2;
+        let has_room = self.peers.has_room_to_spare();
         if has_room {
-            let probe = Letter { to, note: None, body: 0, tries_left: 1, handle: None };
+            let probe = Letter {
+                to,
+                note: None,
+                body: 0,
+                tries_left: 1,
+                written_at_tick: self.ticks,
+                handle: None,
+            };
             self.peers.waiting_notes.push_back(probe);
             self.post_notes(pending);
         }
@@ -140,12 +174,40 @@ impl Agent {
         if letter.note.is_none() && report.result == Err(Failure::EndpointGone) {
             self.let_go_of(pending, &letter.to);
         }
-        let waiting = &mut self.peers.waiting_notes;
-        if letter.tries_left > 0 && report.result.is_err_and(Failure::suggests_restart) {
-            waiting.push_back(letter);
-        } else if report.result.is_err_and(Failure::means_peer_is_lost) {
-            // Or each would wait out the deadline in turn.
-            waiting.retain(|other| other.to != letter.to);
+        let (peers, to) = (&mut self.peers, letter.to);
+        match report.result {
+            Ok(()) => {
+                peers.waiting_notes.extend(peers.undelivered.extract_if(.., |it| it.to == to))
+            }
+            Err(failure) if failure.suggests_restart() && letter.tries_left > 0 => {
+                peers.waiting_notes.push_back(letter);
+            }
+            Err(failure) => {
+                peers.shelve(letter);
+                // Or each would wait out the deadline in turn.
+                let is_lost = |it: &Letter| it.to == to && failure.means_peer_is_lost();
+                let (lost, kept): (VecDeque<_>, _) =
+                    peers.waiting_notes.drain(..).partition(is_lost);
+                peers.waiting_notes = kept;
+                lost.into_iter().for_each(|letter| peers.shelve(letter));
+            }
+        }
+        self.post_notes(pending);
+    }
+
+    /// Tries one undelivered note for each peer. The others follow if that arrives.
+    pub(super) fn repeat_notes(&mut self, pending: &mut Pending) {
+        let (peers, mut tried) = (&mut self.peers, Vec::new());
+        for letter in std::mem::take(&mut peers.undelivered) {
+            if self.ticks - letter.written_at_tick > REPEAT_TICKS {
+                continue;
+            }
+            if peers.has_room_to_spare() && !tried.contains(&letter.to) {
+                tried.push(letter.to);
+                peers.waiting_notes.push_back(letter);
+            } else {
+                peers.undelivered.push(letter);
+            }
         }
         self.post_notes(pending);
     }
@@ -167,7 +229,10 @@ impl Agent {
                 Err(Error::Full { .. }) if self.peers.has_notes() => {
                     return self.peers.waiting_notes.push_front(letter);
                 }
-                Err(_) => continue,
+                Err(_) => {
+                    self.peers.shelve(letter);
+                    continue;
+                }
             };
             let work = letter.note.map_or(Work::new(Operation::Probe, handle.handle), |note| {
                 Work::new(Operation::Restart, handle.handle).at(letter.body, (note as u32).into())

@@ -196,13 +196,14 @@ impl Agent {
     fn drop_pull(&mut self, pending: &mut Pending, pull: Pull, failure: Failure) {
         pull.job.into_iter().for_each(|job| job.fail(pending, failure));
         if let Rest::Deferred(token) = pull.rest {
-            self.release_sender(pending, pull.envelope.source, token, failure);
+            self.release_sender(pending, pull.envelope.source, token);
         }
     }
 
-    /// A sender that is still there would otherwise keep its message for ever.
-    fn release_sender(&mut self, pending: &mut Pending, to: Address, token: u32, why: Failure) {
-        if to.key != 0 && why != Failure::EndpointGone {
+    /// A sender that is still there would otherwise keep its message for ever. Even one that seems
+    /// gone may be there, behind a card that has yet to be recovered.
+    fn release_sender(&mut self, pending: &mut Pending, to: Address, token: u32) {
+        if to.key != 0 {
             self.send_note(pending, to, Note::NotTaken, u64::from(token) << 32);
         }
     }
@@ -365,7 +366,7 @@ impl Agent {
         let active = self.pulls.slots.iter().flatten();
         let awaited = active.filter(|active| active.awaits_resume() && is_lost(&active.pull));
         for tokens in awaited.filter_map(|active| active.tokens).collect::<Vec<_>>() {
-            self.release_sender(pending, sender, (tokens >> 32) as u32, failure);
+            self.release_sender(pending, sender, (tokens >> 32) as u32);
         }
         self.give_up_pulls(pending, failure, |active| is_lost(&active.pull));
         let (lost, kept) = self.pulls.waiting.drain(..).partition::<VecDeque<_>, _>(is_lost);

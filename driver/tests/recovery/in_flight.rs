@@ -198,3 +198,20 @@ fn a_long_message_to_an_endpoint_that_has_gone_is_not_in_the_way_of_its_successo
     pair.until("it has ended", |pair| !pair.a.done.is_empty());
     assert_eq!(pair.a.results(Send), [(2, Ok(()))]);
 }
+
+#[test]
+fn a_long_message_ends_at_a_sender_that_seemed_gone_while_its_card_was_not_recovered() {
+    let mut pair = Pair::new(&matching());
+    (1..=2).for_each(|number| pair.a.send(&pair.to_b, number, LONG));
+    pair.poll_for(MOMENT);
+    pair.fabric.strike(0, CardFault::Reset, When::Now);
+    pair.fabric.run_for(2 * SECOND);
+    for id in 1..=2 {
+        pair.b.receive(id, LONG);
+        assert_eq!(pair.b.next().result, Err(Failure::EndpointGone));
+    }
+    assert_eq!(pair.b.queue.wait(5 * SECOND).unwrap().len(), 0);
+    pair.poll_for(2 * SECOND);
+    pair.a.done.sort_by_key(|done| done.id);
+    assert_eq!(pair.a.results(Send), [1, 2].map(|id| (id, Err(Failure::Aborted))));
+}
