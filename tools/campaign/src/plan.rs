@@ -135,6 +135,11 @@ impl Plan {
         plan
     }
 
+    /// Whether peers must take turns with the contexts, for which no time is promised.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.few_contexts.is_some_and(|contexts| contexts < MANY_CONTEXTS)
+    }
+
     pub(crate) fn draw_step(&self, dice: &mut Dice) -> Kind {
         dice.weighted(&self.weights)
     }

@@ -68,6 +68,7 @@ impl Ledger {
             }
             // The receiver of a long message may give it up for want of an address handle.
             Failure::Aborted if own.service.is_matching && self.may_lack_room(target, op) => true,
+            Failure::Aborted if own.service.is_matching && target.was_away_for(op) => true,
             Failure::PathMtu | Failure::BadResponse | Failure::Partitioned => false,
             _ => failure.outcome_is_unknown() && self.is_shaken(op, at_an_end),
         }

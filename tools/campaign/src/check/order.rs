@@ -38,12 +38,12 @@ impl Ledger {
                 };
                 // Between matching endpoints, a failed send ends the order of those under way.
                 let is_parting =
-                    |op: &&Op| op.failure().is_some() && !op.ended_before(earlier.posted);
+                    |op: &&Op| op.failure().is_some() && !op.ended_before(earlier.posted) && !earlier.ended_before(op.posted);
                 let overtook = match is_matching {
                     true => {
                         its_taker < taker
                             && self.admits(its_taker.0, earlier)
-                            && !stream[..nth].iter().any(is_parting)
+                            && !stream.iter().any(is_parting)
                     }
                     // A receive that a crash robbed of its message is offered again, out of turn.
                     false => its_end < end || its_taker < taker && !self.was_ever_shaken(later),

@@ -25,7 +25,7 @@ use self::weather::Weather;
 use crate::check::{Ledger, Memory, Span};
 use crate::dice::Dice;
 use crate::figures::Count;
-use crate::plan::{MANY_CONTEXTS, Plan};
+use crate::plan::Plan;
 use crate::violation::Checked;
 use crate::watch::Watch;
 use crate::{Figures, Kind, Promise, Scenario, Violation};
@@ -173,7 +173,7 @@ impl Run {
         if self.plan.loss != Faults::default() {
             self.begin_episode(Kind::Loss, 0);
         }
-        if self.plan.few_contexts.is_some_and(|contexts| contexts < MANY_CONTEXTS) {
+        if self.plan.is_crowded() {
             self.begin_episode(Kind::FewContexts, 0);
         }
         let steps = 0..self.plan.steps;

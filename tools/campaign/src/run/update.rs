@@ -2,7 +2,8 @@
 
 use std::ops::ControlFlow;
 
-use uenic::update::Activation;
+use uenic::Error;
+use uenic::update::{Activation, UpdateError};
 use uenic_boot::make;
 use uenic_firmware_iface::image::Version;
 
@@ -41,7 +42,9 @@ impl Run {
         note!(self, "host {host} ends its update: {outcome:?}");
         self.observe()?;
         if let Err(error) = outcome {
-            if !was_troubled && !self.may_stop_an_update() {
+            let is_called_off = matches!(error, Error::Update(UpdateError::PeerWillNotClose { .. }));
+            let has_had_no_turn = is_called_off && self.plan.is_crowded();
+            if !has_had_no_turn && !was_troubled && !self.may_stop_an_update() {
                 broken!(Cause, "the update of card {host} failed: {error}");
             }
             self.figures.count(Count::UpdatesCalledOff, 1);
