@@ -1,5 +1,6 @@
 //! What the transport's receiver acts on: the endpoints, and the receives that they hold.
 
+use uenic_firmware_iface::admin::EndpointState;
 use uenic_firmware_iface::{Doorbell, Slot, Status};
 use uenic_transport::receiver::{
     Claim, Delivery, Denial, Extent, Inbox, Incoming, Origin, ReturnOrder, SmallData,
@@ -109,7 +110,8 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
         incoming: &Incoming,
     ) -> Result<Claim<Work>, Denial> {
         let (request, objects) = (&incoming.request, &mut self.station.objects);
-        let Endpoint { flags, eager_limit_bytes, awaited_reservations, .. } = objects.endpoints[id];
+        let Endpoint { flags, eager_limit_bytes, awaited_reservations, state, .. } =
+            objects.endpoints[id];
         let (is_bare, is_restart) =
             (incoming.is_bare_announcement(), incoming.action() == Action::Restart);
         if !flags.host_matches() {
@@ -133,8 +135,12 @@ impl<S: Storage, D: Datapath> Endpoints<'_, S, D> {
             {
                 return Err(ReturnCode::TOO_LONG.into());
             }
-            let denial =
-                if awaited_reservations > 0 { Denial::Busy } else { ReturnCode::CANCELLED.into() };
+            let denial = match awaited_reservations {
+                0 => ReturnCode::CANCELLED.into(),
+                // Its queue may stand for long, and a busy context would keep others waiting.
+                _ if state == EndpointState::SendsDrained => ReturnCode::NO_MATCH.into(),
+                _ => Denial::Busy,
+            };
             return objects.take_reserved(id, own_token).map(Claim::Granted).ok_or(denial);
         }
         let is_rendezvous = matches!(incoming.extension, Extension::Rendezvous(_));

@@ -37,8 +37,11 @@ impl Ledger {
                     continue;
                 };
                 // Between matching endpoints, a failed send ends the order of those under way.
-                let is_parting =
-                    |op: &&Op| op.failure().is_some() && !op.ended_before(earlier.posted) && !earlier.ended_before(op.posted);
+                let is_parting = |op: &&Op| {
+                    op.failure().is_some()
+                        && !op.ended_before(earlier.posted)
+                        && !earlier.ended_before(op.posted)
+                };
                 let overtook = match is_matching {
                     true => {
                         its_taker < taker

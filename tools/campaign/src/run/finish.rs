@@ -75,9 +75,7 @@ impl Run {
         let fresh = first..self.ledger.next_id();
         let is_open = |op: &&Op| op.work.target().is_some() && op.end.is_none();
         let limit = if self.plan.is_crowded() { UNRESPONSIVE_AFTER } else { RESUMES_WITHIN };
-        self.pass_until(limit, |run| {
-            !run.ledger.ops[fresh.clone()].iter().any(|op| is_open(&op))
-        })?;
+        self.pass_until(limit, |run| !run.ledger.ops[fresh.clone()].iter().any(|op| is_open(&op)))?;
         match self.ledger.ops[fresh].iter().find(is_open) {
             Some(op) => broken!(Resumes, "{op} was posted after the faults, and is stuck"),
             None => Ok(()),

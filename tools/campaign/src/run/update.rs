@@ -42,7 +42,8 @@ impl Run {
         note!(self, "host {host} ends its update: {outcome:?}");
         self.observe()?;
         if let Err(error) = outcome {
-            let is_called_off = matches!(error, Error::Update(UpdateError::PeerWillNotClose { .. }));
+            let is_called_off =
+                matches!(error, Error::Update(UpdateError::PeerWillNotClose { .. }));
             let has_had_no_turn = is_called_off && self.plan.is_crowded();
             if !has_had_no_turn && !was_troubled && !self.may_stop_an_update() {
                 broken!(Cause, "the update of card {host} failed: {error}");
