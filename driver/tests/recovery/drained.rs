@@ -24,7 +24,7 @@ fn a_long_message_that_waits_for_it_holds_up_no_other_transfer() {
     let write = Request::write(&pair.to_b, pair.a.message(2, LONG), window.key(), 0);
     pair.a.endpoint.post(write, 2).unwrap();
     pair.until("the write ends", |pair| pair.a.results(Operation::Write) == [(2, Ok(()))]);
-    assert_eq!(pair.b.received(), []);
+    assert!(pair.b.received().is_empty());
     pair.b.endpoint.resume().unwrap();
     pair.until("the message arrives", |pair| pair.b.received() == [1]);
 }
