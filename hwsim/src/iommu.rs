@@ -42,6 +42,8 @@ pub(crate) struct Refused(pub(crate) u64);
 /// A card's access to the host's memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DmaAccess {
+    /// The address that the card gave.
+    pub iova: u64,
     /// Where the bytes are in this process.
     pub addresses: Range<usize>,
     /// It writes them.
@@ -184,10 +186,18 @@ impl Iommu {
         Ok(())
     }
 
-    fn show(&self, host: *mut u8, len: usize, access: Access, word_read: Option<u32>) {
+    fn show(
+        &self,
+        iova: u64,
+        host: *mut u8,
+        part: &Range<usize>,
+        access: Access,
+        word_read: Option<u32>,
+    ) {
         if let Some(watcher) = &self.watcher {
-            let addresses = host.addr()..host.addr() + len;
-            watcher(DmaAccess { addresses, is_write: access == Access::Write, word_read });
+            let (iova, addresses) =
+                (iova + part.start as u64, host.addr()..host.addr() + part.len());
+            watcher(DmaAccess { iova, addresses, is_write: access == Access::Write, word_read });
         }
     }
 
@@ -209,10 +219,10 @@ impl Iommu {
                 // even on a read-only page.
                 let word = unsafe { AtomicU32::from_ptr(host.cast()) }.load(Ordering::Relaxed);
                 fence(Ordering::Acquire);
-                self.show(host, part.len(), Access::Read, Some(u32::from_le(word)));
+                self.show(iova, host, &part, Access::Read, Some(u32::from_le(word)));
                 out.extend_from_slice(&word.to_ne_bytes());
             } else {
-                self.show(host, part.len(), Access::Read, None);
+                self.show(iova, host, &part, Access::Read, None);
                 // A frame is sealed after this, and growing again would copy it.
                 out.reserve(part.len() + TRAILER_BYTES);
                 // SAFETY: `host` is valid for this length, `out` has room for it and is the card's
@@ -229,12 +239,12 @@ impl Iommu {
     /// An aligned four-byte write is atomic, and releases what the card wrote before it.
     pub(crate) fn write(&self, iova: u64, bytes: &[u8]) -> Result<(), Refused> {
         self.for_each_piece(iova, bytes.len(), Access::Write, |piece, part| {
-            let bytes = &bytes[part];
+            let bytes = &bytes[part.clone()];
             let host = match piece {
                 Piece::At(host) => host,
                 Piece::Behind(memory, iova) => return memory.write(iova, bytes),
             };
-            self.show(host, bytes.len(), Access::Write, None);
+            self.show(iova, host, &part, Access::Write, None);
             if is_word(host, bytes.len())
                 && let Ok(word) = bytes.try_into().map(u32::from_ne_bytes)
             {

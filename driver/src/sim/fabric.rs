@@ -16,7 +16,8 @@ use crate::manage::Manager;
 use crate::pci::Function;
 use crate::{Backend, Device, Error, Options, Result};
 
-const WRAP_MARGIN: u64 = 32;
+/// A ring starts from one to two times this far below its wrap.
+const WRAP_MARGIN: u64 = 12;
 
 /// Simulated cards, numbered from 0, and the network between them. Clones share one fabric.
 ///
@@ -219,7 +220,7 @@ impl Fabric {
     pub(super) fn open_as(&self, card: usize, name: String, options: &Options) -> Result<Device> {
         let device = Device::on_function(self.function(card)?, Backend::Simulator, name, options)?;
         if self.shared.starts_rings_near_wraps.load(Ordering::Relaxed) {
-            let below = 1 + (device.random() % WRAP_MARGIN) as u32;
+            let below = (WRAP_MARGIN + device.random() % WRAP_MARGIN) as u32;
             device.shared.first_index.get_or_init(|| below.wrapping_neg());
         }
         Ok(device)

@@ -37,7 +37,7 @@ pub(crate) struct Watch {
     pub(crate) full_nacks: u64,
     pub(crate) psns: Wraps<(usize, u16)>,
     pub(crate) message_ids: Wraps<(usize, u16)>,
-    pub(crate) ring_indices: Wraps<usize>,
+    pub(crate) ring_indices: Wraps<(usize, u64)>,
     /// The memory that applications hold: each buffer's end, by its start.
     pub(crate) held: BTreeMap<usize, usize>,
     /// The first access to any of it, and by which card.
@@ -130,7 +130,7 @@ impl Watch {
     fn see_access(&mut self, card: usize, access: DmaAccess) {
         let addresses = &access.addresses;
         if let Some(index) = access.word_read {
-            self.ring_indices.see(addresses.start, index, u32::MAX);
+            self.ring_indices.see((card, access.iova), index, u32::MAX);
         }
         let last_before = self.held.range(..addresses.end).next_back();
         if last_before.is_some_and(|(_, &end)| end > addresses.start) {
