@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -19,6 +20,8 @@ use crate::{Error, Result, lock};
 
 /// A broker gives its firmware 10 s to answer.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// More than the longest recovery, for a broker whose heartbeat shows that it is at work.
+const LONGEST_WORK: Duration = Duration::from_secs(300);
 /// How long it may take to clear up after a tenant.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a broker's queue of connections may stay full.
@@ -59,7 +62,7 @@ impl Connection {
         job: Option<BorrowedFd<'_>>,
     ) -> Result<Reply<T>> {
         let hello = Hello { version: VERSION, purpose };
-        self.exchange(&hello, &[], job.as_slice()).map_err(|error| match error {
+        self.exchange(&hello, &[], job.as_slice(), || 0).map_err(|error| match error {
             Error::DeviceFailed(cause) => Error::Unavailable {
                 device: self.name.clone(),
                 cause,
@@ -75,6 +78,7 @@ impl Connection {
         message: &impl Serialize,
         bytes: &[u8],
         files: &[BorrowedFd<'_>],
+        heartbeat: impl Fn() -> u32,
     ) -> Result<Reply<T>> {
         let _turn = lock(&self.turn);
         if let Some(cause) = self.end.get() {
@@ -82,9 +86,13 @@ impl Connection {
         }
         match self.channel.send_with(message, bytes, files, PATIENCE) {
             // A broker that has closed may have said why first.
-            Ok(()) | Err(Broken::Closed) => self.receive(),
-            Err(broken) => Err(self.break_off(broken)),
+            Ok(()) | Err(Broken::Closed) => {}
+            Err(broken) => return Err(self.break_off(broken)),
         }
+        if !awaits_answer(self.as_fd(), heartbeat, PATIENCE) {
+            return Err(self.break_off(Broken::Stalled));
+        }
+        self.receive()
     }
 
     fn receive<T: DeserializeOwned>(&self) -> Result<Reply<T>> {
@@ -153,6 +161,30 @@ impl AsFd for Connection {
     }
 }
 
+/// False once the broker has been silent for `patience`, or has worked for too long. It is counted in
+/// slices, since this process may be stopped together with the broker.
+fn awaits_answer(socket: BorrowedFd<'_>, heartbeat: impl Fn() -> u32, patience: Duration) -> bool {
+    const SLICES: u32 = 10;
+    let (slice, mut beats, mut silent_slices) = (patience / SLICES, heartbeat(), 0);
+    let timeout = Timespec::try_from(slice).ok();
+    for _ in 0..LONGEST_WORK.div_duration_f64(slice) as u64 {
+        let (start, mut watched) = (Instant::now(), [PollFd::new(&socket, PollFlags::IN)]);
+        loop {
+            match poll(&mut watched, timeout.as_ref()) {
+                Err(Errno::INTR) if start.elapsed() < slice => {}
+                Ok(0) | Err(Errno::INTR) => break,
+                _ => return true,
+            }
+        }
+        let before = std::mem::replace(&mut beats, heartbeat());
+        silent_slices = if beats == before { silent_slices + 1 } else { 0 };
+        if silent_slices == SLICES {
+            break;
+        }
+    }
+    false
+}
+
 fn connect_error(name: &str, errno: Errno) -> Error {
     let device = name.into();
     match errno {
@@ -191,4 +223,28 @@ pub(crate) fn order(device: &str, order: &Order) -> Result<Value> {
         });
     }
     Ok(connection.greet(Purpose::Order(order), None)?.value)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn an_answer_is_awaited_for_as_long_as_the_heartbeat_moves() {
+        let (tenant, broker) = UnixStream::pair().unwrap();
+        let (patience, beats) = (Duration::from_millis(10), Cell::new(0));
+        assert!(!awaits_answer(tenant.as_fd(), || 0, patience));
+        let beat = || {
+            beats.set(beats.get() + 1);
+            if beats.get() == 50 {
+                (&broker).write_all(b"late").unwrap();
+            }
+            beats.get()
+        };
+        assert!(awaits_answer(tenant.as_fd(), beat, patience));
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use uenic_firmware::wire::envelope::HostAddress;
+use uenic_firmware::wire::ses::MAX_PID_OR_INDEX;
 use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::{
     BODY_BYTES, CommitRules, Configure, CreateAddressHandle, CreateCompletionQueue, CreateEndpoint,
@@ -20,8 +22,8 @@ pub(super) fn read<T: FromBytes>(body: &Body) -> T {
     T::read_from_prefix(body).expect("it fits").0
 }
 
-/// A sender's IP address, port, PID and index.
-type Sender = ([u8; 16], u16, u16, u16);
+/// A sender's IP address, port and rank: just what the firmware tells senders apart by.
+type Sender = ([u8; 16], u16, u32);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -136,7 +138,10 @@ impl Journal {
 
     fn hold_back(&mut self, command: HoldBack) {
         let Some(endpoint) = self.endpoints.get_mut(&command.handle.index()) else { return };
-        let sender = (command.ip, command.port.get(), command.pid.get(), command.index.get());
+        let host = HostAddress::from_octets(command.ip, command.port.get());
+        let rank = u32::from(command.pid.get()) << MAX_PID_OR_INDEX.count_ones()
+            | u32::from(command.index.get());
+        let sender = (host.octets(), host.port, rank);
         if command.hold == Hold::Nothing as u16 {
             endpoint.holds.remove(&sender);
         } else {
@@ -149,6 +154,10 @@ impl Journal {
         self.queues.retain(|_, it| !leaves(it.command.job, it.command.process));
         self.regions.retain(|_, it| !leaves(it.job, it.process));
         self.address_handles.retain(|_, it| !leaves(it.job, it.process));
+    }
+
+    pub(super) fn has_address_handle(&self, handle: Handle) -> bool {
+        self.address_handles.get(&handle.index()).is_some_and(|it| it.handle == handle)
     }
 
     pub(super) fn has_raw_endpoint(&self) -> bool {
@@ -197,5 +206,23 @@ impl Journal {
         endpoint.command.handle == handle
             && queue.is_some_and(|queue| !queue.is_parked)
             && std::mem::replace(&mut endpoint.standing, Standing::Running) != Standing::Running
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    #[test]
+    fn a_hold_ends_under_any_name_that_the_firmware_takes_for_its_sender() {
+        let mut journal = Journal::default();
+        journal.endpoints.insert(0, Endpoint::new(FromZeros::new_zeroed()));
+        for (pid, index, hold, left) in [(1, 0, Hold::All, 1), (0, 4096, Hold::Nothing, 0)] {
+            let (pid, index, hold) = (pid.into(), index.into(), (hold as u16).into());
+            journal.hold_back(HoldBack { pid, index, hold, ..FromZeros::new_zeroed() });
+            assert_eq!(journal.endpoints[&0].holds.len(), left);
+        }
     }
 }

@@ -107,6 +107,13 @@ impl Ownership {
         }
         self.last_opcode = opcode;
         let mut answer = self.queue.submit(&*self.nic, opcode, &body)?;
+        if opcode == Opcode::DestroyAddressHandle && self.journal.has_address_handle(read(&body)) {
+            // A rebuild leaves out one that leads nowhere, so the firmware may not know it.
+            answer = answer.or_else(|status| match status {
+                AdminStatus::IllegalParameter => Ok([0; BODY_BYTES]),
+                other => Err(other),
+            });
+        }
         if let Ok(results) = &mut answer {
             self.journal.record(opcode, &body);
             self.tallies.amend(opcode, &body, results);
@@ -209,9 +216,12 @@ impl Authority for Ownership {
         if restarts != self.restarts() {
             return Ok(None);
         }
+        let onset = self.nic.clock().now();
         match self.attempt(opcode, arguments) {
             Ok(answer) => Ok(Some(answer)),
-            Err(cause) => self.recover(cause).map(|()| None).map_err(Error::DeviceFailed),
+            Err(cause) => {
+                self.recover_since(onset, cause).map(|()| None).map_err(Error::DeviceFailed)
+            }
         }
     }
 
@@ -245,6 +255,7 @@ impl Authority for Ownership {
     }
 
     fn watch(&mut self) -> Result<(), String> {
+        self.keys.mend_lease(&*self.nic);
         self.queue.watch(&*self.nic).or_else(|cause| self.recover(cause))
     }
 

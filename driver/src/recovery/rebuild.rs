@@ -54,11 +54,16 @@ impl Ownership {
     /// Brings the device back after the firmware has failed. The error is why it is lost.
     #[cold]
     pub(super) fn recover(&mut self, cause: String) -> Result<(), String> {
+        self.recover_since(self.nic.clock().now(), cause)
+    }
+
+    /// The same for a failure that had begun by `onset`. Waiting for an answer is no spell of health.
+    #[cold]
+    pub(super) fn recover_since(&mut self, onset: Duration, cause: String) -> Result<(), String> {
         if !self.nic.can_restart() {
             return Err(cause);
         }
-        let now = self.nic.clock().now();
-        if self.history.recovered_at.is_none_or(|then| now >= then + SPELL_OF_HEALTH) {
+        if self.history.recovered_at.is_none_or(|then| onset >= then + SPELL_OF_HEALTH) {
             self.history.in_a_row = 0;
         }
         self.history.last_cause = Some(cause.clone());
@@ -196,7 +201,12 @@ impl Replay<'_> {
     fn objects(&mut self, journal: &Journal) -> Result<(), Rebuild> {
         journal.queues.values().try_for_each(|queue| self.insist(&queue.command))?;
         journal.regions.values().try_for_each(|region| self.insist(region))?;
-        journal.address_handles.values().try_for_each(|handle| self.insist(handle))?;
+        for handle in journal.address_handles.values() {
+            // The port may have been given an address from which this one cannot be reached.
+            if self.offer(handle)?.is_some_and(|status| status != AdminStatus::IllegalParameter) {
+                self.insist(handle)?;
+            }
+        }
         for endpoint in journal.endpoints.values() {
             let handle = endpoint.command.handle;
             self.insist(&with_parking(endpoint.command, true))?;

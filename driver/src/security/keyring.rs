@@ -16,6 +16,8 @@ pub(crate) struct Keyring {
     ledger: Option<PathBuf>,
     /// The first number of the last lease, and when it was taken.
     lease: Option<(u64, Instant)>,
+    /// The ledger could not be written, so the datapath sends nothing encrypted.
+    lacks_lease: bool,
 }
 
 impl Keyring {
@@ -56,8 +58,18 @@ impl Keyring {
         }
         let lack = || Error::Unsupported("the datapath has no room for the jobs' keys".into());
         let cipher = nic.cipher().ok_or_else(lack)?;
-        self.renew_lease(cipher)?;
+        // Jobs without keys need not suffer for a full disk.
+        self.lacks_lease = self.renew_lease(cipher).is_err();
         self.jobs.iter().try_for_each(|(&job, keys)| cipher.set(job, keys).map_err(|Full| lack()))
+    }
+
+    /// Tries again for a lease that a restart could not get.
+    pub(crate) fn mend_lease(&mut self, nic: &dyn Nic) {
+        if self.lacks_lease
+            && let Some(cipher) = nic.cipher()
+        {
+            self.lacks_lease = self.renew_lease(cipher).is_err();
+        }
     }
 
     fn renew_lease(&mut self, cipher: &dyn Cipher) -> Result<()> {

@@ -57,6 +57,89 @@ fn garbage_and_floods_end_the_connection_and_leave_nothing() {
     }
 }
 
+/// Sends one request with these bytes, and returns the answer's text.
+fn ask(socket: &mut UnixStream, json: &str, bytes: &[u8]) -> String {
+    let lengths = [json.len(), bytes.len()].map(|len| (len as u32).to_le_bytes());
+    socket.write_all(&[lengths.as_flattened(), json.as_bytes(), bytes].concat()).unwrap();
+    let mut lengths = [[0; 4]; 2];
+    socket.read_exact(lengths.as_flattened_mut()).unwrap();
+    let [text_bytes, more_bytes] = lengths.map(|len| u32::from_le_bytes(len) as usize);
+    let mut answer = vec![0; text_bytes + more_bytes];
+    socket.read_exact(&mut answer).unwrap();
+    String::from_utf8_lossy(&answer[..text_bytes]).into()
+}
+
+#[test]
+fn a_tenant_resumes_only_what_is_its_own_and_parks_nothing() {
+    use uenic_firmware_iface::Handle;
+    use uenic_firmware_iface::admin::*;
+    use zerocopy::{FromZeros, IntoBytes};
+
+    fn resume<C: Command>(socket: &mut UnixStream, restarts: u32, command: &C) -> String {
+        let opcode = C::OPCODE as u8;
+        let request = format!(r#"{{"resume":{{"restarts":{restarts},"opcode":{opcode}}}}}"#);
+        ask(socket, &request, command.as_bytes())
+    }
+    fn run<C: Command>(socket: &mut UnixStream, command: &C) {
+        let request = format!(r#"{{"command":{{"opcode":{}}}}}"#, C::OPCODE as u8);
+        assert_eq!(ask(socket, &request, command.as_bytes()), r#"{"Ok":0}"#);
+    }
+    const REFUSED: &str = r#"{"Ok":5}"#;
+    const NOTHING: &str = r#"{"Ok":null}"#;
+
+    let host = Host::new();
+    // Its queue and its endpoint have the first slots, and the client's the second.
+    let mut neighbour = host.tenant(1);
+    let (theirs, own) = (Handle::new(0, 1), Handle::new(1, 1));
+    let socket = &mut client(&host, &[]);
+    ask(socket, JOIN, &[]);
+    for kind in ["CompletionQueue", "Endpoint"] {
+        assert_eq!(
+            ask(socket, &format!(r#"{{"take_handle":"{kind}"}}"#), &[]),
+            r#"{"Ok":[1,0,1,0]}"#
+        );
+    }
+    let mapped = ask(socket, r#"{"map":{"len_bytes":4096}}"#, &[]);
+    let iova: u64 = mapped.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap();
+    run(
+        socket,
+        &CreateCompletionQueue { handle: own, address: iova.into(), ..FromZeros::new_zeroed() },
+    );
+    let mut flags = EndpointFlags(0);
+    flags.set_is_parked(true);
+    run(
+        socket,
+        &CreateEndpoint {
+            handle: own,
+            completion_queue: own,
+            send_address: (iova + 1024).into(),
+            receive_address: (iova + 2048).into(),
+            service: Service::Rud as u8,
+            flags: flags.0,
+            ..FromZeros::new_zeroed()
+        },
+    );
+
+    let parked = |socket: &mut _, queue: Handle| {
+        ask(socket, &format!(r#"{{"parked":{:?}}}"#, queue.as_bytes()), &[])
+    };
+    assert_eq!(parked(socket, own), NOTHING);
+    assert!(parked(socket, theirs).contains("has no object"));
+    // Its own objects are running. Only for those does it learn that its count is stale.
+    for (handle, restarts, answer) in
+        [(own, 0, REFUSED), (own, 9, NOTHING), (theirs, 0, REFUSED), (theirs, 9, REFUSED)]
+    {
+        let queue = ResumeCompletionQueue { handle, written: 7.into(), ..FromZeros::new_zeroed() };
+        assert_eq!(resume(socket, restarts, &queue), answer);
+        assert_eq!(
+            resume(socket, restarts, &ResumeEndpoint { handle, ..FromZeros::new_zeroed() }),
+            answer
+        );
+    }
+    assert_eq!(resume(socket, 0, &DestroyEndpoint { handle: theirs }), REFUSED);
+    neighbour.send_to_itself();
+}
+
 #[test]
 fn clients_that_stall_hold_up_nobody_and_are_dropped() {
     let host = Host::new();

@@ -186,3 +186,16 @@ fn restarting_an_endpoint_flushes_all_that_its_queues_held() {
     let results: Vec<_> = queue.poll().unwrap().map(|done| done.result).collect();
     assert_eq!(results, [Err(Failure::Flushed); 2 * COUNT]);
 }
+
+#[test]
+fn an_address_handle_that_the_port_has_left_behind_is_no_obstacle() {
+    let Pair { a: Node { device, endpoint, .. }, to_b, fabric, .. } = Pair::new(&rud());
+    drop(endpoint);
+    let mut port = device.port().unwrap();
+    (port.ip, port.prefix_len) = ("2001:db8::1".parse().unwrap(), 64);
+    device.set_port(&port).unwrap();
+    fabric.crash(0);
+    assert_eq!(device.events(SECOND).unwrap(), [uenic::Event::Recovered]);
+    drop(to_b);
+    device.buffer(8).unwrap();
+}

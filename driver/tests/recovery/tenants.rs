@@ -12,7 +12,7 @@ use crate::rig::{Node, PATIENCE, number_of, rud};
 struct Host {
     broker: Broker,
     admin: Admin,
-    _folder: TempDir,
+    folder: TempDir,
     fabric: Fabric,
 }
 
@@ -28,7 +28,7 @@ impl Host {
         let admin = Admin::open(&broker.name()).unwrap();
         admin.create_job(JobSpec::new(1)).unwrap();
         admin.create_job(JobSpec::new(2).keys(keys())).unwrap();
-        Self { broker, admin, _folder: folder, fabric }
+        Self { broker, admin, folder, fabric }
     }
 
     fn tenant(&self, job: u32) -> Node {
@@ -79,4 +79,25 @@ fn partitions_stay_in_force_and_a_job_counts_on() {
         host.fabric.crash(0);
         assert_eq!(tenant.device.events(PATIENCE).unwrap(), [Event::Recovered]);
     }
+}
+
+#[test]
+fn a_ledger_that_cannot_be_used_stops_only_keyed_jobs_and_only_until_it_can() {
+    let host = Host::new();
+    let (mut plain, mut keyed) = (host.tenant(1), host.tenant(2));
+    let ledger = host.folder.path().join("leases.json");
+    let leases = std::fs::read(&ledger).unwrap();
+    std::fs::write(&ledger, "{").unwrap();
+    host.fabric.crash(0);
+    let _handles = [&mut keyed, &mut plain].map(|node| {
+        assert_eq!(node.device.events(PATIENCE).unwrap(), [Event::Recovered]);
+        let itself = node.handle_for(node);
+        node.receive(1, 100);
+        node.send(&itself, 1, 100);
+        itself
+    });
+    assert_eq!([plain.next().result, plain.next().result], [Ok(()); 2]);
+    assert_eq!(keyed.queue.poll().unwrap().len(), 0);
+    std::fs::write(&ledger, leases).unwrap();
+    assert_eq!([keyed.next().result, keyed.next().result], [Ok(()); 2]);
 }

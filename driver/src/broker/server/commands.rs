@@ -178,6 +178,10 @@ impl Vetting<'_> {
             (command.receive_address, queue_bytes::<Descriptor>(command.receive_depth_log2)?),
         ])?;
         (command.job, command.process) = (self.tenancy.job.into(), pid.into());
+        // What is sent to a parked endpoint never ends, and would call every update off.
+        let mut flags = EndpointFlags(command.flags);
+        flags.set_is_parked(false);
+        command.flags = flags.0;
         self.create(Kind::Endpoint, command.handle, &command, object)
     }
 

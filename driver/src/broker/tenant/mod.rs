@@ -100,7 +100,7 @@ impl Tenant {
         request: &Request,
         bytes: &[u8],
     ) -> Result<Reply<T>> {
-        self.connection.exchange(request, bytes, &[])
+        self.connection.exchange(request, bytes, &[], || self.page.heartbeat())
     }
 
     fn refuse<T>(&self, what: &str) -> Result<T> {
