@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use uenic::manage::{Check, FirmwareState, Manager, SelftestError};
 use uenic::sim::Fabric;
-use uenic::{Device, EndpointConfig, Error, Failure, Offload, Options, Transport};
+use uenic::{EndpointConfig, Error, Offload, Options, Transport};
 use uenic_boot::layout::{FLASH_BYTES, PROTECTED_BYTES};
 use uenic_regs::{admin, boot, control, doorbell, identity, keys, port};
 
@@ -23,17 +23,6 @@ fn blank_from(offset: usize) -> Fabric {
     fabric.kill(0);
     fabric.revive(0);
     fabric
-}
-
-/// Returns why the device failed, once `disturb` has been done to it with a receive posted.
-fn failure_after(device: &Device, disturb: impl FnOnce()) -> String {
-    let mut queue = device.completion_queue(1).unwrap();
-    let mut endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
-    endpoint.receive(device.buffer(8).unwrap(), 0).unwrap();
-    disturb();
-    let ended = queue.wait(PATIENCE).unwrap().next().expect("the receive to end");
-    assert_eq!(ended.result, Err(Failure::DeviceFailed));
-    queue.poll().unwrap_err().to_string()
 }
 
 #[test]

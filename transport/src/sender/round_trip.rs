@@ -92,18 +92,42 @@ impl RoundTrip {
     #[inline(always)]
     pub(super) fn timeout_ns_inline(&self, rounds: u8, tuning: &Tuning) -> u32 {
         if !self.is_measured() {
-            return backed_off(tuning.initial_timeout_ns, rounds);
+            return doubled(tuning.initial_timeout_ns, rounds);
         }
         let margin_ns = (4 * self.variation_ns).max(self.reorder_window_ns());
         let base_ns = self.smoothed_ns + margin_ns + tuning.ack_delay_ns;
-        let probe_ns = backed_off(base_ns.max(tuning.min_probe_ns), rounds);
+        let probe_ns = doubled(base_ns.max(tuning.min_probe_ns), rounds);
         match rounds.checked_sub(PROBES) {
             None => probe_ns,
-            Some(timeouts) => probe_ns.max(backed_off(tuning.min_timeout_ns, timeouts)),
+            Some(timeouts) => probe_ns.max(doubled(tuning.min_timeout_ns, timeouts)),
         }
     }
 
     pub(super) fn is_probe(&self, rounds: u8) -> bool {
         self.is_measured() && rounds < PROBES
+    }
+}
+
+/// A timer's back-off ends early enough for a peer that has restarted to be found within a second,
+/// even if a resend is lost.
+#[inline]
+fn doubled(base_ns: u32, times: u8) -> u32 {
+    const LONGEST_NS: u32 = 200_000_000;
+    let longest_ns = if times == 0 { MAX_TIMEOUT_NS } else { base_ns.max(LONGEST_NS) };
+    backed_off(base_ns, times).min(longest_ns)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_back_off_ends_at_a_fifth_of_a_second() {
+        assert_eq!(
+            [3, 12, 200].map(|times| doubled(50_000, times)),
+            [400_000, 200_000_000, 200_000_000]
+        );
+        assert_eq!(doubled(300_000_000, 5), 300_000_000);
+        assert_eq!(doubled(u32::MAX, 0), MAX_TIMEOUT_NS);
     }
 }

@@ -77,8 +77,8 @@ fn the_timer_backs_off_so_that_a_dead_peer_draws_few_packets() {
     pair.send(50 * MTU);
     pair.settle();
     assert_eq!(pair.failures(), [(1, Failure::Unresponsive)]);
-    // Two a second for a minute, after about a dozen doublings.
-    assert!((120..140).contains(&pair.sender.counters().retrans_pkts));
+    // Five a second for a minute, after about a dozen doublings.
+    assert!((300..320).contains(&pair.sender.counters().retrans_pkts));
 }
 
 #[test]
