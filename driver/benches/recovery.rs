@@ -92,7 +92,8 @@ fn main() {
         let read = |name| std::fs::read(Path::new(&folder).join(name)).unwrap();
         Built { image: read("uenic.img"), rom: read("rom.bin") }
     });
-    let cases: [(&str, Offload, fn(Run) -> Duration); 7] = [
+    type Disturbance = fn(Run) -> Duration;
+    let cases: [(&str, Offload, Disturbance); 7] = [
         ("crash", Offload::Auto, |run| run.strike(CardFault::Crash)),
         ("hang", Offload::Auto, |run| run.strike(CardFault::Hang)),
         ("stall", Offload::Auto, |run| run.strike(CardFault::Stall)),
