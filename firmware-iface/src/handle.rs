@@ -44,7 +44,7 @@ impl Handle {
 bitfield! {
     struct DoorbellNumber(u16);
     kind, set_kind: 1, 0;
-    index, set_index: SLOT_BITS + 1, 2;
+    index, set_index: 12, 2;
 }
 
 /// The slot of an endpoint or a completion queue, in a [`Doorbell`].

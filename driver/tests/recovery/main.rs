@@ -7,7 +7,7 @@ mod held_back;
 mod in_flight;
 mod noticing;
 mod objects;
-mod reads;
+mod one_sided;
 mod rig;
 mod sweeps;
 mod tenants;

@@ -1,8 +1,9 @@
-//! Long reads whose way back is disturbed.
+//! Reads and writes whose target, or way back, is disturbed.
 
 use std::time::Duration;
 
-use uenic::{Access, Failure, Request, Window};
+use uenic::sim::{CardFault, When};
+use uenic::{Access, EndpointConfig, Failure, Request, Transport, Window};
 
 use crate::rig::{Pair, rud};
 
@@ -34,4 +35,17 @@ fn a_read_whose_endpoint_is_dropped_midway_says_so_and_does_not_blame_the_window
     pair.poll_for(Duration::from_micros(10));
     drop(pair.b.endpoint);
     assert_eq!(pair.a.next().result, Err(Failure::EndpointGone));
+}
+
+#[test]
+fn a_rudi_write_waits_for_a_card_whose_driver_has_not_come_back_yet() {
+    let mut pair = Pair::new(&EndpointConfig::new(Transport::Rudi));
+    pair.exchange();
+    let window = pair.b.device.window(4096, Access::new().write().idempotent()).unwrap();
+    pair.fabric.strike(1, CardFault::Reset, When::Now);
+    let buffer = pair.a.message(1, 4096);
+    pair.a.endpoint.post(Request::write(&pair.to_b, buffer, window.key(), 0), 0).unwrap();
+    assert!(pair.a.queue.wait(Duration::from_millis(500)).unwrap().next().is_none());
+    pair.until("it ends", |pair| !pair.a.done.is_empty());
+    assert_eq!((pair.a.done[0].result, pair.b.recoveries()), (Ok(()), 1));
 }
