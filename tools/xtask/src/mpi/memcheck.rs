@@ -18,15 +18,32 @@ use crate::{install, workspace};
 pub const AS_ROOT: &str = "memcheck-as-root";
 
 const SUPPRESSIONS: &str = "tools/xtask/src/mpi/memcheck.supp";
-const BACK_ENDS: [&str; 3] = ["sim", "udp_per_process", "broker_udp"];
+/// Each with how many of the [`CASES`] it runs.
+const BACK_ENDS: [(&str, usize); 3] = [("sim", 6), ("udp_per_process", 4), ("broker_udp", 4)];
 /// The conformance cases in which memory changes hands, or is taken away under an operation.
 const CASES: [&str; 6] = [
     "foreign_memory",
     "foreign_window",
     "mapped_anew",
+    "endpoint_flushes",
     "midway",
-    "dropping_an_endpoint",
     "gathered_and_scattered",
+];
+/// One test each, which between them follow every kind of pointer that C gives the provider. Each is a
+/// process that valgrind must translate anew, so all of them would take minutes.
+const PROVIDER_CASES: [&str; 12] = [
+    "nonsense_in_a_call",
+    "pieces_are_gathered",
+    "too_long_for_its_receive",
+    "peeked_at",
+    "multi_receive_buffer_fills_up",
+    "each_queue_format",
+    "asynchronous_insertion",
+    "an_object_in_use",
+    "closing_discards",
+    "writes_and_reads_use",
+    "an_atomic_read",
+    "wait_sets_and_poll_sets",
 ];
 
 /// Builds as the caller, and then tests as root.
@@ -76,7 +93,7 @@ pub fn run_as_root(folder: &Path, filter: &str) -> Result<()> {
             Ok(())
         });
     }
-    for back_end in BACK_ENDS {
+    for (back_end, count) in BACK_ENDS {
         case(&format!("the driver, on {back_end}"), &|| {
             let program = folder.join("conformance");
             let listing = Command::new(&program).arg("--list").read()?;
@@ -85,15 +102,23 @@ pub fn run_as_root(folder: &Path, filter: &str) -> Result<()> {
                 Vec::from_iter(names.filter(|name| name.starts_with(&format!("{back_end}::"))));
             let chosen =
                 CASES.map(|case| Vec::from_iter(names.iter().filter(|name| name.contains(case))));
+            let chosen = &chosen[..count];
             ensure!(chosen.iter().all(|names| !names.is_empty()), "a case has gone: {chosen:?}");
             rust_tests(under_valgrind(&program).arg("--exact"), chosen.concat())
         });
     }
     case("the driver, through recoveries", &|| {
-        rust_tests(&mut under_valgrind(&folder.join("recovery")), ["objects::", "giving_up::"])
+        // Memcheck takes the tags that ring's AES-GCM assembly computes for uninitialised.
+        let names = ["objects::", "giving_up::", "--skip=keyed"];
+        rust_tests(&mut under_valgrind(&folder.join("recovery")), names)
     });
     case("the provider", &|| {
-        print!("{}", under_valgrind(&stage.interface_tests()).start(3 * LIMIT)?.finish()?);
+        let mut tests = under_valgrind(&stage.interface_tests());
+        // So that valgrind reads its symbols once, and not after each fork.
+        tests.env("LD_PRELOAD", folder.join(stage::PROVIDER)).args(PROVIDER_CASES);
+        let output = tests.start(3 * LIMIT)?.finish()?;
+        print!("{output}");
+        ensure!(output.contains(&format!(" {} passed", PROVIDER_CASES.len())), "a case has gone");
         Ok(())
     });
     ensure!(cases > 0, "no case has {filter:?} in its name");

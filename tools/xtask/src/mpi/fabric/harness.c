@@ -1,4 +1,4 @@
-/* Runs the tests whose names hold the first argument, or all. */
+/* Runs the tests whose names hold one of the arguments, or all. */
 #include "harness.h"
 
 #include <sys/wait.h>
@@ -200,7 +200,10 @@ int main(int argc, char **argv) {
     const char *name = getenv("UENIC_DEVICE");
     device = !name ? FALLBACK : strstr(name, "broker:") == name ? BROKER : OWNED_CARD;
     for (const struct test *test = tests; test < tests + test_count; test++) {
-        if (argc > 1 && !strstr(test->name, argv[1]))
+        bool is_chosen = argc == 1;
+        for (int i = 1; i < argc; i++)
+            is_chosen |= strstr(test->name, argv[i]) != NULL;
+        if (!is_chosen)
             continue;
         if (test->needs > device) {
             printf("needs %s: %s\n", test->needs == BROKER ? "several jobs" : "the fallback",
