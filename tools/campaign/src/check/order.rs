@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use uenic::Transport;
 
 use super::{EndpointId, Ledger, Op, OpId, Work};
-use crate::violation::{Checked, require};
+use crate::violation::{Checked, broken, require};
 
 impl Ledger {
     pub(super) fn check_order(&self) -> Checked {
@@ -90,6 +90,20 @@ impl Ledger {
                     Order,
                     "{send} took receive #{taker}, although the older {older} admits it"
                 );
+            }
+        }
+        Ok(())
+    }
+
+    /// Once no message is under way: a message from `first` on has passed over no receive that a
+    /// direct endpoint still has. The device would have forgotten that one.
+    pub(crate) fn check_none_is_passed_over(&self, first: OpId) -> Checked {
+        for send in &self.ops[first..] {
+            let Some((taker, _)) = send.arrival.and_then(|arrival| arrival.taker) else { continue };
+            let endpoint = &self.endpoints[self.ops[taker].endpoint];
+            let oldest = endpoint.outstanding.first().filter(|_| !endpoint.service.is_matching);
+            if let Some(&older) = oldest.filter(|&&older| older < taker) {
+                broken!(Order, "{send} took receive #{taker}, and passed over {}", self.ops[older]);
             }
         }
         Ok(())

@@ -24,9 +24,11 @@ const MOST_REPAIRS: usize = 6;
 impl Run {
     pub(super) fn finish(&mut self) -> Checked {
         self.calm_down()?;
+        let first_fresh = self.ledger.next_id();
         self.check_traffic_resumes()?;
         self.check_all_ends()?;
         self.check_contexts_close()?;
+        self.ledger.check_none_is_passed_over(first_fresh)?;
         self.ledger.audit()?;
         (0..self.hosts.len()).try_for_each(|host| self.end_process(host, true))?;
         self.ledger.audit()?;
