@@ -194,7 +194,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     }
 
     /// Its initiator sends no more SYNs.
-    pub(super) fn confirm(&mut self, now: Instant, id: Id<Context>) {
+    fn confirm(&mut self, now: Instant, id: Id<Context>) {
         if let unknown @ None = &mut self.contexts[id].last_syn_by {
             *unknown = Some(now.after_lifetime());
             self.unconfirmed_contexts -= 1;

@@ -173,7 +173,8 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
                 && context.origin.peer == from
         });
         let Some(id) = id else { return false };
-        self.confirm(now, id);
+        // It does not show that the SYNs have ended: a card that has lost its raw queue says this
+        // for a transport that lives on in its host.
         self.retire(now, id, inbox);
         true
     }

@@ -158,6 +158,22 @@ fn a_receive_that_a_lost_sender_left_half_filled_comes_back_within_half_a_second
 }
 
 #[test]
+fn a_syn_is_not_delivered_again_after_another_has_disowned_its_context() {
+    let mut pair = delivered_unheard(Mode::Rud);
+    let initiator = std::mem::replace(&mut pair.sender, Pair::new().sender);
+    pair.drop_if(|_, _| false);
+    pair.receiver.quiesce(pair.now);
+    pair.run_for(SECOND / 2);
+    assert_eq!(pair.receiver.open_contexts(), (0, None));
+    pair.receiver.resume();
+
+    pair.sender = initiator;
+    pair.run_for(SECOND);
+    assert_eq!(pair.application.delivered, [0]);
+    assert_eq!(pair.failures(), [(0, Failure::ContextLost)]);
+}
+
+#[test]
 fn nothing_is_delivered_twice_whenever_the_target_is_lost_and_however_late_copies_come() {
     for seed in 0..400 {
         let mode = if seed % 2 == 0 { Mode::Rud } else { Mode::Rod };
