@@ -62,7 +62,7 @@ fn has_data(next: NextHeader) -> bool {
 fn opens(header: &Header) -> bool {
     match header {
         Header::Request(request) => matches!(request.sequence.target, Target::Syn { .. }),
-        Header::Rudi(_) => true,
+        Header::Rudi(_) | Header::Datagram(_) => true,
         _ => false,
     }
 }
