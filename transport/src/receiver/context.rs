@@ -157,6 +157,10 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
                     Err(NackCode::INVALID_SYN) if may_open => {
                         self.check_opener(now, sequence, opener)?;
                         let is_secure = origin.peer.domain != 0;
+                        // It would be dropped before its first packet, and be renumbered without end.
+                        if is_secure && self.draining {
+                            return Err(NackCode::NO_CONTEXT.into());
+                        }
                         let start = if is_secure { self.assign_start(now, start) } else { start };
                         let id = self.context_at(now, origin, sequence, start, true)?;
                         if is_secure {

@@ -251,6 +251,8 @@ pub struct Pair {
     pub outcomes: BTreeMap<usize, Result<u32, Failure>>,
     pub sent: Vec<Packet>,
     pub template: Send,
+    /// The sender, as the receiver sees it.
+    pub near: HostAddress,
     /// With one, messages are not plain sends.
     pub operation: Option<Operation>,
     /// How many packets have taken the short way, as in the firmware. With `None`, none does.
@@ -298,6 +300,7 @@ impl Pair {
             outcomes: BTreeMap::new(),
             sent: Vec::new(),
             template: Send { peer, job: 1, ..Send::default() },
+            near: NEAR,
             operation: None,
             usual_requests: Some(0),
             usual_acks: Some(0),
@@ -355,7 +358,7 @@ impl Pair {
     /// What does not parse is dropped, as the firmware would.
     pub fn deliver(&mut self, packet: &Packet) {
         let Ok((header, rest)) = Header::parse(&packet.bytes) else { return };
-        let origin = Origin { peer: NEAR, entropy: packet.entropy, ..Origin::default() };
+        let origin = Origin { peer: self.near, entropy: packet.entropy, ..Origin::default() };
         let (now, application) = (self.now, &mut self.application);
         let (target, mut answers) = (Origin { peer: FAR, ..origin }, Departures::default());
         let words: Vec<_> =

@@ -174,6 +174,17 @@ fn a_syn_is_not_delivered_again_after_another_has_disowned_its_context() {
 }
 
 #[test]
+fn a_secure_target_that_is_closing_has_an_initiator_pause_and_not_renumber_without_end() {
+    let mut pair = keyed(Mode::Rud);
+    pair.near.domain = 1;
+    pair.receiver.drain(pair.now);
+    pair.send(8);
+    pair.run_for(2000 * ONE_WAY_NS);
+    let copies = pair.sent.iter().filter(|packet| packet.is_data()).count();
+    assert!((2..20).contains(&copies), "{copies} in 1,000 round trips");
+}
+
+#[test]
 fn nothing_is_delivered_twice_whenever_the_target_is_lost_and_however_late_copies_come() {
     for seed in 0..400 {
         let mode = if seed % 2 == 0 { Mode::Rud } else { Mode::Rod };
