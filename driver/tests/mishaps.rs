@@ -185,3 +185,29 @@ fn a_host_without_offload_answers_its_own_reads_by_rudi_while_it_writes_to_itsel
         assert_eq!(side.queue.wait(MILLISECOND).unwrap().next().map(|it| it.result), Some(Ok(())));
     }
 }
+
+/// A host that spun would move virtual time by a nanosecond a turn, and never get there.
+#[test]
+fn a_host_without_offload_sleeps_while_a_read_by_rudi_waits_for_its_stalled_card() {
+    const BYTES: usize = 1 << 20;
+    for stall_after_us in 10..40 {
+        let fabric = Fabric::builder().build().unwrap();
+        let options = Options::default().payload_mtu(1024);
+        let [mut reader, mut owner] =
+            [(0, Offload::Auto), (1, Offload::Off)].map(|(card, offload)| {
+                let device = fabric.open_with(card, &options.clone().offload(offload)).unwrap();
+                let queue = device.completion_queue(8).unwrap();
+                let endpoint =
+                    device.endpoint(&queue, &EndpointConfig::new(Transport::Rudi)).unwrap();
+                Side { device, queue, endpoint }
+            });
+        let window = owner.device.window(BYTES, Access::new().read().idempotent()).unwrap();
+        let peer = reader.device.address_handle(owner.endpoint.address()).unwrap();
+        let read = Request::read(&peer, reader.device.buffer(BYTES).unwrap(), window.key(), 0);
+        reader.endpoint.batch().post(read, 0).unwrap();
+        fabric.strike(1, CardFault::Stall, When::After(Duration::from_micros(stall_after_us)));
+
+        assert!(owner.queue.wait(SECOND).unwrap().next().is_none());
+        assert_eq!(reader.next().result, Ok(()), "{stall_after_us} µs");
+    }
+}

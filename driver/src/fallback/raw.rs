@@ -119,6 +119,10 @@ impl RawQueue {
         }
     }
 
+    fn can_serve_oldest(&self) -> bool {
+        !self.arrivals.is_empty() && self.spare.len() >= REPLY_BUFFERS
+    }
+
     fn oldest(&self) -> Option<&[u8]> {
         self.arrivals
             .front()
@@ -167,11 +171,14 @@ impl Wire for RawQueue {
     }
 
     fn has_frames(&self) -> bool {
-        !self.arrivals.is_empty() && self.spare.len() >= REPLY_BUFFERS
+        // The oldest may be waiting for room, which a card that has stopped does not make soon. Any
+        // other announces it with its next completion.
+        let on_card = SEND_BUFFERS - self.spare.len() - self.looped_back;
+        self.can_serve_oldest() && on_card < DATA_BUFFERS
     }
 
     fn peek_frame(&mut self, head: &mut [u8; HEAD_BYTES]) -> Option<Frame> {
-        self.is_answering = self.has_frames();
+        self.is_answering = self.can_serve_oldest();
         let frame = self.oldest().filter(|_| self.is_answering)?;
         let visible = frame.len().min(HEAD_BYTES);
         head[..visible].copy_from_slice(&frame[..visible]);
