@@ -243,7 +243,9 @@ fn a_crash_is_traced_to_its_function_and_another_programs_elf_is_noticed() {
         std::fs::copy(built.join("uenic.elf"), folder.path("other")).unwrap();
         let _fabric = folder.serve("sim serve . --cards 1 --firmware image");
         let on_card = |args: &str| folder.run(&format!("{args} -d vfio-user:card0.sock"));
-        on_card("ping --listen").fails("halted after a panic or a trap; `uenic health`");
+        // Without the option it would go on, over the recovery image.
+        on_card("ping --listen --offload on")
+            .fails("halted after a panic or a trap; `uenic health`");
         assert!(event_names(&on_card("log --json").json()).contains(&"crashed"));
 
         let dumped = on_card("health dump dump.json --elf elf --json");
