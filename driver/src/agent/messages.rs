@@ -197,6 +197,7 @@ impl Agent {
             }
             Phase::Postponed => {
                 message.times_postponed = message.times_postponed.saturating_add(1);
+                message.work = message.work.overtaking();
                 return self.messages.postponed.push(index);
             }
             Phase::Deferred if message.is_not_taken => {
@@ -230,7 +231,7 @@ impl Agent {
             (Phase::Eager, Err(Failure::ReceiveTooShort))
                 if message.word.is_some() && !self.messages.long.contains_key(&name) =>
             {
-                message.is_long = true;
+                (message.is_long, message.work) = (true, message.work.overtaking());
                 self.messages.long.insert(name, index);
                 self.enter(pending, index, Phase::Announcing);
             }

@@ -47,3 +47,17 @@ fn the_successor_of_a_sender_that_was_held_back_is_not() {
     pair.a.endpoint.post(Request::send(&pair.to_b, pair.a.message(1, 100)).tag(1), 1).unwrap();
     pair.until("it has come", |pair| pair.b.received() == [1]);
 }
+
+#[test]
+fn a_message_that_is_announced_after_all_passes_the_later_ones_that_wait_for_it() {
+    let Pair { a, b, to_b, fabric, .. } = Pair::new(&cramped(Transport::Rod));
+    let generous = Matching::default().eager_limit(4096);
+    let a = Node::new(a.device, &EndpointConfig::new(Transport::Rod).matching(generous));
+    let mut pair = Pair { to_a: b.handle_for(&a), a, b, to_b, fabric };
+    for number in 0..24 {
+        pair.b.receive(number, 4096);
+        pair.a.send(&pair.to_b, number, if number == 0 { 4096 } else { 1000 });
+    }
+    pair.poll_for(SECOND / 10);
+    assert_eq!(pair.b.received().len(), 24);
+}
