@@ -12,8 +12,8 @@ use memmap2::{MmapRaw, UncheckedAdvice};
 use uenic_firmware_iface::queue::{ENTRIES_OFFSET, MAX_DEPTH_LOG2};
 use zerocopy::{FromBytes, IntoBytes, Unaligned};
 
-use crate::fork::Origin;
-use crate::memfd::SharedPages;
+use crate::device::fork::Origin;
+use crate::memory::memfd::SharedPages;
 use crate::nic::Nic;
 use crate::ordering::{AtomicU32, device_barrier, fence, note_read, note_write};
 use crate::{Error, Result};

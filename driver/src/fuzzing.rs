@@ -8,13 +8,13 @@ use std::time::Duration;
 use memmap2::MmapRaw;
 use uenic_regs::Bus;
 
-use crate::clock::{Clock, HostTask};
+use crate::device::target::Target;
 use crate::dma::Foreign;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::{Clock, HostTask};
 use crate::pci::Function;
 pub use crate::policy::fuzzing::{limit_lines, sample_state, state_file};
 use crate::sim::Fabric;
-use crate::target::Target;
 use crate::{Backend, Device, Options, Result};
 
 /// What a hello to a broker must say.

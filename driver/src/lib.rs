@@ -57,88 +57,59 @@
 //! its objects has gone; it then lingers, for at most two seconds, while a peer may need its last
 //! ACKs again.
 
-mod address;
-mod admin;
 mod agent;
-mod atomic;
-mod authority;
-mod batch;
 pub mod broker;
-mod buffer;
-mod clock;
 mod completion;
-mod completion_queue;
 mod control;
-mod counter;
 mod device;
 mod dma;
 mod endpoint;
-mod endpoint_config;
 mod error;
-mod event;
 mod failure;
 mod fallback;
-mod foreign;
-mod fork;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod handles;
 pub mod host;
 pub mod inband;
-mod info;
 pub mod inspect;
 pub mod manage;
 mod matcher;
-mod memfd;
+mod memory;
 mod nic;
-mod open;
-mod options;
 mod ordering;
 mod pci;
-mod pending;
 pub mod policy;
-mod port;
 mod recovery;
-mod region;
-mod request;
-mod ring;
 mod security;
-mod shadow;
-mod shared;
-mod signal;
 #[cfg(feature = "sim")]
 pub mod sim;
-mod sink;
-mod status;
-mod target;
 pub mod update;
-mod window;
 
-pub use address::{Address, AddressHandle};
-pub use atomic::{AtomicOp, Bf16, Element, ElementType, F16, Operands};
-pub use batch::{Batch, PostError};
-pub use buffer::Buffer;
+pub use completion::counter::Counter;
+pub use completion::queue::{CompletionQueue, Completions};
 pub use completion::{Completion, Operation};
-pub use completion_queue::{CompletionQueue, Completions};
-pub use counter::Counter;
 pub use device::Device;
+pub use device::event::Event;
+pub use device::info::{Backend, HostCounters, Info};
+pub use device::options::{MAX_JOB, Offload, Options};
+pub use device::port::Port;
 pub use endpoint::Endpoint;
-pub use endpoint_config::{EndpointConfig, Matching, Transport};
+pub use endpoint::address::{Address, AddressHandle};
+pub use endpoint::atomic::{AtomicOp, Bf16, Element, ElementType, F16, Operands};
+pub use endpoint::batch::{Batch, PostError};
+pub use endpoint::config::{EndpointConfig, Matching, Transport};
+pub use endpoint::request::{Payload, Request};
 pub use error::{Error, Result, Table};
-pub use event::Event;
 pub use failure::Failure;
-pub use info::{Backend, HostCounters, Info};
 pub use matcher::{Claimed, Envelope, Selector};
-pub use options::{MAX_JOB, Offload, Options};
+pub use memory::buffer::Buffer;
+pub use memory::region::Region;
+pub use memory::window::{Access, RemoteKey, Window};
 pub use pci::sysfs::{CardListing, cards};
-pub use port::Port;
-pub use region::Region;
-pub use request::{Payload, Request};
 pub use security::JobKeys;
 pub use uenic_firmware_iface::Counters;
 pub use uenic_firmware_iface::admin::EndpointState;
-pub use window::{Access, RemoteKey, Window};
 
 /// Locks state that every holder leaves consistent, so that another thread's panic is no reason
 /// to refuse it: drops must still be able to stop DMA.

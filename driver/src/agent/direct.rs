@@ -7,8 +7,8 @@ use super::pulls::{Pull, Readable, Rest};
 use super::steps::{Step, Work};
 use super::{Agent, Report, invalid, refuse};
 use crate::completion::Details;
-use crate::pending::{Pending, QueueId};
-use crate::request::Wanted;
+use crate::completion::pending::{Pending, QueueId};
+use crate::endpoint::request::Wanted;
 use crate::{Buffer, Failure, Operation, PostError, Request, Result, Selector};
 
 impl Agent {

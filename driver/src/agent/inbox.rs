@@ -10,9 +10,9 @@ use super::pressure::{Senders, cost_of};
 use super::pulls::{Pull, Rest};
 use super::steps::{Step, Work};
 use super::{Agent, Report, invalid, refuse};
+use crate::completion::pending::{Pending, QueueId};
+use crate::endpoint::request::Wanted;
 use crate::matcher::{Posted, Turn, Unexpected, Word};
-use crate::pending::{Pending, QueueId};
-use crate::request::Wanted;
 use crate::{
     Address, Buffer, Claimed, Device, Envelope, Failure, Matching, Operation, PostError, Request,
     Result, Selector,

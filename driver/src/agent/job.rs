@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::completion::Details;
-use crate::pending::{Pending, QueueId};
+use crate::completion::pending::{Pending, QueueId};
 use crate::{Buffer, Counter, Envelope, Failure, Operation, Request};
 
 pub(super) struct Job {

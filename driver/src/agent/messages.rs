@@ -11,9 +11,9 @@ use super::outbound::{Outbound, Progress};
 use super::peers::Note;
 use super::steps::{Step, Work};
 use super::{Agent, Report, ticks_in};
-use crate::address::Place;
+use crate::completion::pending::Pending;
+use crate::endpoint::address::Place;
 use crate::matcher::{Numbering, Word};
-use crate::pending::Pending;
 use crate::{Address, Failure, Matching};
 
 /// Which step of a message is outstanding.

@@ -36,9 +36,9 @@ use self::pulls::Pulls;
 use self::resumption::HandedBack;
 use self::staging::Staging;
 use self::steps::{Step, Steps};
-use crate::pending::{Pending, QueueId};
-use crate::request::Action;
-use crate::shared::Shared;
+use crate::completion::pending::{Pending, QueueId};
+use crate::device::shared::Shared;
+use crate::endpoint::request::Action;
 use crate::{
     Address, Buffer, Counter, Device, EndpointConfig, Error, Failure, PostError, Request, Result,
 };
@@ -189,7 +189,7 @@ impl Agent {
     }
 
     fn check(&self, request: &Request<'_>) -> Result<()> {
-        use crate::request::Verb::{Send, Write};
+        use crate::endpoint::request::Verb::{Send, Write};
         self.device.healthy()?;
         let is_ours = |buffer: &Buffer| buffer.segments().all(|part| part.suits(&self.device));
         let verb = match request.action {

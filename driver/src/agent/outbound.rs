@@ -7,8 +7,8 @@ use super::messages::Sending;
 use super::steps::{Step, Work};
 use super::{Agent, Report, invalid, refuse};
 use crate::completion::Details;
-use crate::pending::{Pending, QueueId};
-use crate::request::{Atomic, Target, Verb};
+use crate::completion::pending::{Pending, QueueId};
+use crate::endpoint::request::{Atomic, Target, Verb};
 use crate::{
     AddressHandle, AtomicOp, Buffer, ElementType, Failure, Operation, PostError, RemoteKey,
     Request, Result,

@@ -7,9 +7,9 @@ use uenic_firmware_iface::queue::Operation;
 
 use super::steps::{Step, Work};
 use super::{Agent, Report, TICKS_PER_PROBE};
+use crate::completion::pending::Pending;
+use crate::device::shared::{Kind, Shared};
 use crate::matcher::Word;
-use crate::pending::Pending;
-use crate::shared::{Kind, Shared};
 use crate::{Address, AddressHandle, Error, Failure, Result};
 
 pub(super) const MOST_NOTES: usize = 16;

@@ -12,10 +12,10 @@ use uenic_firmware_iface::admin::{Hold, HoldBack};
 
 use super::inbox::{Inbox, Message, Receive};
 use super::{Agent, TICKS_PER_PROBE, ticks_in};
-use crate::address::{Place, ip_to_octets};
-use crate::clock::Clock;
+use crate::completion::pending::Pending;
+use crate::endpoint::address::{Place, ip_to_octets};
 use crate::matcher::Reorder;
-use crate::pending::Pending;
+use crate::nic::clock::Clock;
 use crate::{Address, Device, Failure, Matching};
 
 /// What the tables take for each message that is kept.

@@ -11,7 +11,7 @@ use super::job::Job;
 use super::peers::Note;
 use super::steps::{Step, Work};
 use super::{Agent, Report};
-use crate::pending::Pending;
+use crate::completion::pending::Pending;
 use crate::{Address, AddressHandle, Buffer, Envelope, Error, Failure, Result};
 
 pub(crate) const MOST_SLOTS: usize = 32;

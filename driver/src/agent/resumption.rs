@@ -10,7 +10,7 @@ use zerocopy::FromZeros;
 
 use super::steps::{Posted, Step, Work};
 use super::{Agent, Report};
-use crate::pending::{AGENTS_REQUEST, Pending, QueueId};
+use crate::completion::pending::{AGENTS_REQUEST, Pending, QueueId};
 
 /// The sends that a firmware has left for the next, by request number: in which order they came back,
 /// and where they go.

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use crate::request::Payload;
-use crate::shared::Shared;
+use crate::device::shared::Shared;
+use crate::endpoint::request::Payload;
 use crate::{Buffer, Region, Result};
 
 const SMALLEST_LOG2: u32 = 8;

@@ -9,8 +9,8 @@ use super::job::Job;
 use super::peers::Letter;
 use super::pulls::PullStep;
 use crate::Buffer;
-use crate::pending::{AGENTS_REQUEST, Pending, QueueId};
-use crate::shared::{Kind, Shared};
+use crate::completion::pending::{AGENTS_REQUEST, Pending, QueueId};
+use crate::device::shared::{Kind, Shared};
 
 // A request number holds, from the top: `AGENTS_REQUEST`, the endpoint's slot, a count that tells
 // a repeated completion from the index's next use, and the step's index.

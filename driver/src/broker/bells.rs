@@ -12,9 +12,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use memmap2::MmapRaw;
 use uenic_firmware_iface::Doorbell;
 
+use crate::memory::memfd;
 use crate::ordering::{AtomicU32, AtomicU64};
 use crate::recovery::Restart;
-use crate::{Error, Result, memfd};
+use crate::{Error, Result};
 
 const WORDS: usize = Doorbell::COUNT / u64::BITS as usize;
 
@@ -125,7 +126,7 @@ impl BellPage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memfd::SharedPages;
+    use crate::memory::memfd::SharedPages;
 
     #[test]
     fn only_the_first_ring_wakes_the_broker_and_only_a_tenants_own_bells_are_heard() {

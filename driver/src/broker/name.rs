@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::control::place::{connect_to, with_address};
-use crate::target::Target;
+use crate::device::target::Target;
 use crate::{Error, Result};
 
 /// Holds a folder for each card that has a broker, named by its PCI address.

@@ -7,8 +7,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::authority::Kind;
 use crate::control::Refusal;
+use crate::device::authority::Kind;
 use crate::policy::{Order, OverLimit};
 use crate::{Error, Info, Port, Table};
 
@@ -76,7 +76,7 @@ pub(super) enum Request {
     },
     /// What waits on this completion queue. The value is null, or a [`Parked`](crate::recovery::Parked).
     Parked([u8; 4]),
-    /// The value is a list of [`RawEvent`](crate::event::RawEvent)s.
+    /// The value is a list of [`RawEvent`](crate::device::event::RawEvent)s.
     Events,
 }
 

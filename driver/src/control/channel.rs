@@ -18,7 +18,7 @@ use rustix::net::{
 };
 use serde::Serialize;
 
-use crate::fork::Withheld;
+use crate::device::fork::Withheld;
 
 /// Patience is spent in slices, so that time when this process was stopped does not count.
 const SLICE: Duration = Duration::from_millis(100);

@@ -10,7 +10,7 @@ use super::channel::{Broken, Channel};
 use super::place::{self, Place};
 use super::protocol::{Hello, MAX_REPLY_BYTES, Refusal, Reply, Request, VERSION, Welcome};
 use super::server::another_users;
-use crate::target::Target;
+use crate::device::target::Target;
 use crate::{Error, Result};
 
 const HELLO_PATIENCE: Duration = Duration::from_secs(5);

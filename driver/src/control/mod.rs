@@ -26,8 +26,8 @@ pub(crate) use protocol::{MAX_WRITE_WORDS, Progress, Refusal, Reply, Request, We
 pub(crate) use server::Server;
 pub(crate) use visit::Visit;
 
+use crate::device::target::Target;
 use crate::nic::Card;
-use crate::target::Target;
 use crate::{Device, Error, Result};
 
 /// Between opening a device and serving, and again when it closes, an owner cannot be asked.

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::device::target::Target;
 use crate::pci::random_seed;
-use crate::target::Target;
 
 /// An owner takes the first that it can write to.
 const SHARED_FOLDERS: [&str; 3] = ["/run/uenic", "/dev/shm", "/tmp"];

@@ -17,7 +17,7 @@ use super::channel::{Broken, Channel};
 use super::place::{self, Place, ROOT};
 use super::protocol::{Hello, MAX_REQUEST_BYTES, Refusal, Reply, VERSION};
 use super::{Owner, RETRY_PAUSE, Visit};
-use crate::fork::{Origin, Withheld};
+use crate::device::fork::{Origin, Withheld};
 
 const MAX_CLIENTS: usize = 32;
 /// How long a client may take over one frame, in either direction.

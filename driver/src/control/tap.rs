@@ -7,8 +7,8 @@ use uenic_firmware_iface::inspect::TapProgress;
 use zerocopy::FromBytes;
 
 use super::protocol::{MAX_DATA_BYTES, Progress};
+use crate::device::shared::{Shared, refused};
 use crate::dma::RingMemory;
-use crate::shared::{Shared, refused};
 use crate::{Device, Error, Result};
 
 const MAX_RING_BYTES: u64 = 8 << 20;

@@ -8,8 +8,8 @@ use uenic_firmware_iface::admin::Opcode;
 use super::Owner;
 use super::protocol::{MAX_WRITE_WORDS, Refusal, Reply, Request};
 use super::tap::{MAX_RINGS, TapRing};
+use crate::device::shared::Kind;
 use crate::manage::Usage;
-use crate::shared::Kind;
 use crate::{Device, Error, Result};
 
 /// The admin commands that make and destroy nothing, and name no memory.

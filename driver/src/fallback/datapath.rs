@@ -16,9 +16,9 @@ use super::Wire;
 use super::cipher::Cipher;
 use super::memory::{self, Lent};
 use super::mirror::Mirror;
-use crate::clock::{Clock, Tracer};
+use crate::completion::signal;
+use crate::nic::clock::{Clock, Tracer};
 use crate::ordering::fence;
-use crate::signal;
 
 const SMALLEST_FULL_PAYLOAD_BYTES: u32 = 1024;
 

@@ -20,9 +20,10 @@ use uenic_tss::Domains;
 use super::Wire;
 use super::datapath::Inline;
 use super::running::Running;
-use crate::clock::{Clock, HostTask, TaskReport};
-use crate::fork::Withheld;
-use crate::{Error, Result, lock, signal};
+use crate::completion::signal;
+use crate::device::fork::Withheld;
+use crate::nic::clock::{Clock, HostTask, TaskReport};
+use crate::{Error, Result, lock};
 
 /// The background thread takes over between one and two of these after the last poll.
 const TAKE_OVER_PERIOD: Duration = Duration::from_millis(4);

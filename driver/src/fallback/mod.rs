@@ -26,8 +26,8 @@ use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, HostSpan, PortSettings
 use uenic_firmware::wire::net::{Datagram, Hop};
 use uenic_regs::Bus;
 
+use crate::device::shared::Shared;
 use crate::host::Hindrance;
-use crate::shared::Shared;
 use crate::{HostCounters, Port, Result};
 
 /// Carries the engine's frames. Nothing here blocks, or moves virtual time.

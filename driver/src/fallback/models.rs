@@ -17,10 +17,10 @@ use uenic_firmware_iface::{Counters, Doorbell};
 use super::Wire;
 use super::datapath::Inline;
 use super::memory::{self, Lent};
-use crate::clock::Clock;
 use crate::device::Identity;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
 use crate::nic::Nic;
+use crate::nic::clock::Clock;
 use crate::ordering::modelled::{explore, race};
 use crate::ordering::{note_read, note_write};
 use crate::{

@@ -16,10 +16,10 @@ use uenic_regs::Bus;
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
 use super::{Reach, Uplink, Wire};
+use crate::device::port::LARGEST_LINK_MTU;
+use crate::device::shared::Shared;
 use crate::host::Hindrance;
 use crate::nic::Nic;
-use crate::port::LARGEST_LINK_MTU;
-use crate::shared::Shared;
 use crate::{
     Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Error, HostCounters, Operation,
     Options, Port, Result,

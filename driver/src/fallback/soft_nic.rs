@@ -12,12 +12,12 @@ use uenic_regs::Bus;
 
 use super::engine::Engine;
 use super::{Uplink, Wire, memory};
-use crate::clock::{Clock, HostTask};
+use crate::device::shared::Shared;
 use crate::host::Hindrance;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
 use crate::nic::Nic;
+use crate::nic::clock::{Clock, HostTask};
 use crate::security::Cipher;
-use crate::shared::Shared;
 use crate::{Error, HostCounters, Port, Result, lock};
 
 pub(super) struct SoftNic<W: Wire, U> {
@@ -176,8 +176,8 @@ mod tests {
     use uenic_firmware::datapath::{Egress, Frame, HEAD_BYTES, PortSettings};
 
     use super::*;
-    use crate::clock::WallClock;
     use crate::device::Identity;
+    use crate::nic::clock::WallClock;
     use crate::{Backend, Device, EndpointConfig, Failure, Options, Transport};
 
     /// Carries nothing, and panics once when it is told to.

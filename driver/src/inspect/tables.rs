@@ -10,8 +10,8 @@ use uenic_firmware_iface::inspect::{
 use zerocopy::FromBytes;
 use zerocopy::little_endian::U16;
 
+use crate::device::shared::refused;
 use crate::manage::Manager;
-use crate::shared::refused;
 use crate::{Error, Result};
 
 /// Contexts and peers have 16-bit ids.

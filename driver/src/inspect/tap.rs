@@ -8,8 +8,8 @@ use uenic_firmware_iface::inspect::{self as iface, FrameRecord, TraceRecord};
 use uenic_regs::{Readable, Registers, identity};
 
 use super::{CapturedFrame, TraceEvent};
+use crate::device::port::LARGEST_LINK_MTU;
 use crate::manage::{Manager, TapReader};
-use crate::port::LARGEST_LINK_MTU;
 use crate::{Error, Result};
 
 /// A ring is pinned, and 8 MiB is a common limit on that. This holds 512 frames of an MTU of 9000.

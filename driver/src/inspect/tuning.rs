@@ -8,8 +8,8 @@ use uenic_regs::Bus;
 use zerocopy::FromBytes;
 
 use super::{Lifetime, Parameter, Values};
+use crate::device::shared::refused;
 use crate::manage::Manager;
-use crate::shared::refused;
 use crate::{Error, Result};
 
 /// A parameter, as one device has it.

@@ -7,8 +7,9 @@ use uenic_regs::{Bus, control};
 
 use super::Manager;
 use crate::control::{MAX_WRITE_WORDS, Request};
+use crate::nic::status;
 use crate::update::{Order, Outcome};
-use crate::{Error, Result, lock, status};
+use crate::{Error, Result, lock};
 
 /// Long enough for another manager's query, and far too short for its flash.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(2);

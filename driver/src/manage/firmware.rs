@@ -6,8 +6,8 @@ use uenic_firmware_iface::retained::{self, Memory};
 
 use super::Manager;
 use crate::Result;
-use crate::admin::REPORT_BYTES;
 use crate::control::{Progress, Request};
+use crate::device::admin::REPORT_BYTES;
 
 /// What an admin command gave back.
 pub(crate) struct Answer {

@@ -9,8 +9,9 @@ use uenic_regs::{Bus, Readable, Registers, boot, otp, otp_words};
 use zerocopy::FromBytes;
 
 use super::Manager;
+use crate::Result;
 use crate::control::Request;
-use crate::{Result, status};
+use crate::nic::status;
 
 /// From the start of the BAR to its last register that can be read.
 const REGISTER_WORDS: usize = otp::PROGRAM_OFFSET as usize / 4;

@@ -32,10 +32,10 @@ use serde::{Deserialize, Serialize};
 
 use self::route::Link;
 use crate::broker::{self, BrokerName};
-use crate::clock::Clock;
 use crate::control::{Lost, Reply, Request};
+use crate::device::target::Target;
+use crate::nic::clock::Clock;
 use crate::pci::Function;
-use crate::target::Target;
 use crate::{Backend, Counters, Device, Error, HostCounters, Info, Options, Port, Result};
 
 /// A handle for inspecting, configuring and updating a device. Clones are the same handle.

@@ -5,14 +5,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Application;
-use crate::clock::{Clock, WallClock};
 use crate::control::{
     self, Client, Lost, Owner, Place, RETRY_PAUSE, Refusal, Reply, Request, SILENT_OWNER_GRACE,
     Server, Visit, Welcome,
 };
+use crate::device::target::{Medium, Target};
 use crate::nic::Card;
+use crate::nic::clock::{Clock, WallClock};
 use crate::pci::Function;
-use crate::target::{Medium, Target};
 use crate::{Backend, Device, Error, Options, Result, lock};
 
 /// How long to look for an owner that cannot be asked yet, or any more.

@@ -11,11 +11,11 @@ use uenic_firmware_iface::admin::{self, QueryDevice};
 use uenic_regs::{Bus, Readable, Registers, Writeable, identity, port};
 
 use super::Manager;
-use crate::admin::AdminQueue;
-use crate::clock::Clock;
+use crate::completion::signal::Signal;
+use crate::device::admin::AdminQueue;
+use crate::nic::clock::Clock;
+use crate::nic::status::{self, Trouble};
 use crate::nic::{Card, Nic};
-use crate::signal::Signal;
-use crate::status::{self, Trouble};
 use crate::{Device, EndpointConfig, Error, Offload, Operation, Options, Transport};
 
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -14,7 +14,7 @@ use uenic_firmware_iface::Handle;
 pub(crate) use unexpected::Unexpected;
 
 use crate::Address;
-use crate::address::Place;
+use crate::endpoint::address::Place;
 
 /// Which messages a receive takes. Tagged and untagged messages never take each other's receives.
 ///

@@ -10,7 +10,7 @@ use std::collections::btree_map::Entry;
 use foldhash::HashMap;
 
 use crate::Address;
-use crate::address::Place;
+use crate::endpoint::address::Place;
 
 const SEQUENCE_BITS: u32 = 20;
 const SEQUENCES: u32 = 1 << SEQUENCE_BITS;

@@ -12,13 +12,13 @@ use uenic_regs::{Bus, Registers, boot, control, doorbell, identity, param};
 
 use super::Nic;
 use super::reboot::TrialEnd;
-use crate::clock::Clock;
 use crate::dma::Foreign;
 use crate::host::Hindrance;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::Clock;
+use crate::nic::status::{self, Trouble};
 use crate::pci::Function;
 use crate::security::Cipher;
-use crate::status::{self, Trouble};
 use crate::{HostCounters, Port, Result, lock};
 
 pub(crate) struct Card {
@@ -163,7 +163,7 @@ impl Card {
         let settings = lock(&self.settings);
         let Some(port) = &settings.port else { return Ok(()) };
         if self.port()?.register_values()? != port.register_values()? {
-            crate::port::write(self, port)?;
+            crate::device::port::write(self, port)?;
         }
         settings.parameters.iter().for_each(|&(offset, value)| self.write32(offset, value));
         Ok(())
@@ -294,12 +294,12 @@ impl Nic for Card {
     }
 
     fn port(&self) -> Result<Port> {
-        crate::port::read(self)
+        crate::device::port::read(self)
     }
 
     fn set_port(&self, settings: &Port) -> Result<()> {
         let mut remembered = lock(&self.settings);
-        crate::port::write(self, settings)?;
+        crate::device::port::write(self, settings)?;
         remembered.port = Some(settings.clone());
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! What the driver's core needs from whatever runs the firmware: a card, or the host itself.
 
 mod card;
+pub(crate) mod clock;
 mod movable;
 mod reboot;
+pub(crate) mod status;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -15,12 +17,12 @@ pub(crate) use reboot::{Boot, Launch};
 use uenic_firmware_iface::{Doorbell, retained};
 use uenic_regs::Bus;
 
-use crate::clock::Clock;
+use crate::device::shared::Shared;
 use crate::dma::Foreign;
 use crate::host::Hindrance;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::Clock;
 use crate::security::Cipher;
-use crate::shared::Shared;
 use crate::{HostCounters, Port, Result};
 
 pub(crate) trait Nic: Send + Sync {

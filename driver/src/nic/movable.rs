@@ -12,14 +12,14 @@ use uenic_firmware_iface::{Doorbell, retained};
 use uenic_regs::Bus;
 
 use super::{Card, Nic};
-use crate::clock::Clock;
 use crate::device::Identity;
+use crate::device::shared::Shared;
 use crate::dma::Foreign;
 use crate::fallback::{self, Reach};
 use crate::host::Hindrance;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::Clock;
 use crate::security::Cipher;
-use crate::shared::Shared;
 use crate::{Device, HostCounters, Options, Port, Result};
 
 pub(crate) struct Movable {

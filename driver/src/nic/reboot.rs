@@ -10,9 +10,9 @@ use uenic_regs::control::STATUS;
 use uenic_regs::{Bus, Registers, keys};
 
 use super::{Card, Nic};
-use crate::clock::Clock;
 use crate::lock;
-use crate::status::{self, Trouble};
+use crate::nic::clock::Clock;
+use crate::nic::status::{self, Trouble};
 
 /// What the boot ROM is asked to launch.
 #[derive(Clone, Copy, Default)]

@@ -15,10 +15,10 @@ use memmap2::MmapRaw;
 use rustix::event::EventfdFlags;
 use uenic_regs::Bus;
 
-use crate::clock::Clock;
 use crate::dma::Foreign;
 use crate::host::Hindrance;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::Clock;
 use crate::{Error, Result};
 
 /// Each vector costs a descriptor, and queues can share one.

@@ -11,11 +11,11 @@ use uenic_regs::Bus;
 
 use super::Function;
 use crate::broker::Broker;
-use crate::clock::Clock;
+use crate::device::shared::Kind;
 use crate::dma::Foreign;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::Clock;
 use crate::policy::{Admin, JobSpec, Settings};
-use crate::shared::Kind;
 use crate::sim::Fabric;
 use crate::{
     Access, Backend, Completion, CompletionQueue, Device, EndpointConfig, Error, Matching, Offload,

@@ -22,11 +22,11 @@ use self::host::{BoundCard, Pinned};
 use super::iova::{HUGE_PAGE_BYTES, IovaSpace};
 use super::sysfs::{PciAddress, SYSFS_ROOT};
 use super::{Function, MAX_VECTORS, new_vectors};
-use crate::clock::{Clock, WallClock};
+use crate::device::fork::Withheld;
 use crate::dma::Foreign;
-use crate::fork::Withheld;
 use crate::host::{Hindrance, locked_bytes, memlock_limit_bytes};
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::{Clock, WallClock};
 use crate::{Error, Result, lock};
 
 /// The kernel resets the function when this opens it, and again when this is dropped.

@@ -21,9 +21,9 @@ use self::link::{Link, LinkError};
 use super::iova::IovaSpace;
 use super::loans::Loans;
 use super::{Function, new_vectors};
-use crate::clock::{Clock, WallClock};
 use crate::dma::Foreign;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::{Clock, WallClock};
 use crate::{Error, Result, lock};
 
 /// The protocol reports no ranges. These are clear of every platform's MSI window, and within

@@ -16,13 +16,14 @@ use zerocopy::IntoBytes;
 use super::journal::{Body, Journal, read};
 use super::tallies::Tallies;
 use super::{Parked, Restart};
-use crate::admin::{AdminQueue, Answer, REPORT_BYTES};
-use crate::authority::{Authority, Kind};
-use crate::event::{EventRing, RawEvent};
-use crate::handles::Handles;
+use crate::completion::signal;
+use crate::device::admin::{AdminQueue, Answer, REPORT_BYTES};
+use crate::device::authority::{Authority, Kind};
+use crate::device::event::{EventRing, RawEvent};
+use crate::device::handles::Handles;
 use crate::nic::Nic;
 use crate::security::Keyring;
-use crate::{Error, HostCounters, Result, Table, lock, signal};
+use crate::{Error, HostCounters, Result, Table, lock};
 
 /// What other threads see of a recovery, without waiting for it.
 #[derive(Default)]

@@ -12,9 +12,9 @@ use zerocopy::FromBytes;
 use super::journal::read;
 use super::rebuild::{Legacy, Rebuild};
 use super::{Ownership, Restart};
-use crate::admin::Answer;
-use crate::authority::Authority;
-use crate::shared::State;
+use crate::device::admin::Answer;
+use crate::device::authority::Authority;
+use crate::device::shared::State;
 use crate::{Error, Result};
 
 /// Keeps other commands and recoveries away from a device. Posts and polls go on.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uenic_firmware_iface::admin::HEARTBEAT_PERIOD_NS;
 
-use crate::clock::Clock;
+use crate::nic::clock::Clock;
 
 /// How often the heartbeat is looked at.
 pub(crate) const WATCH_PERIOD: Duration = Duration::from_millis(100);

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::Result;
-use crate::shared::State;
-use crate::sink::Sink;
+use crate::completion::sink::Sink;
+use crate::device::shared::State;
 
 #[derive(Default)]
 pub(crate) struct Queues {

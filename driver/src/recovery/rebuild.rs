@@ -15,10 +15,11 @@ use uenic_firmware_iface::restart::SUSPICION_MS;
 use super::journal::Journal;
 use super::ownership::with_parking;
 use super::{Ownership, Restart};
-use crate::admin::AdminQueue;
-use crate::authority::Kind;
+use crate::agent;
+use crate::device::admin::AdminQueue;
+use crate::device::authority::Kind;
 use crate::nic::Nic;
-use crate::{agent, status};
+use crate::nic::status;
 
 /// How often the firmware is restarted with no spell of health in between.
 const MOST_RESTARTS: u32 = 3;

@@ -12,9 +12,9 @@ use uenic_firmware_iface::admin::{self, Opcode};
 use uenic_firmware_iface::queue::ENTRIES_OFFSET;
 use uenic_regs::{Bus, boot, control};
 
-use crate::clock::Clock;
 use crate::dma::Foreign;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::Clock;
 use crate::pci::Function;
 use crate::sim::Fabric;
 use crate::{

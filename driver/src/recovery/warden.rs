@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::WATCH_PERIOD;
-use crate::shared::State;
+use crate::device::shared::State;
 
 pub(crate) struct Warden {
     stop: mpsc::Sender<()>,

@@ -14,7 +14,7 @@ use uenic_firmware::wire::tss::GROWTH_BYTES;
 use uenic_firmware_iface::management;
 use uenic_tss::{Full, KeySet};
 
-use crate::shared::Kind;
+use crate::device::shared::Kind;
 use crate::{Device, Error, Port, Result};
 
 /// The part of a datapath that encrypts, as [`uenic_tss::Domains`] describes it.

@@ -13,9 +13,9 @@ use uenic_regs::Bus;
 
 use super::Fabric;
 use super::fabric::{Claim, Mode};
-use crate::clock::{Clock, HostTask, Tracer, WallClock};
 use crate::dma::Foreign;
-use crate::memfd::SharedPages;
+use crate::memory::memfd::SharedPages;
+use crate::nic::clock::{Clock, HostTask, Tracer, WallClock};
 use crate::pci::Function;
 use crate::pci::loans::Loans;
 use crate::{Error, Result};

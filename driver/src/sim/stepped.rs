@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use uenic_hwsim::{News, World};
 
-use crate::clock::HostTask;
 use crate::lock;
+use crate::nic::clock::HostTask;
 
 const MIN_QUANTUM_NS: u64 = 1_000;
 const MAX_QUANTUM_NS: u64 = 10_000_000;
@@ -132,7 +132,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::clock::TaskReport;
+    use crate::nic::clock::TaskReport;
 
     const EVENT: Duration = Duration::from_micros(2500);
     const DEADLINE: Duration = Duration::from_secs(1);

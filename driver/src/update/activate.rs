@@ -12,7 +12,8 @@ use super::survey::{Survey, examine};
 use super::tenure::{BOOT_TIMEOUT, Card, Tenure};
 use super::{BootReason, Order, Outcome, Role, Running, Slot, UpdateError};
 use crate::manage::Manager;
-use crate::{Error, Result, status};
+use crate::nic::status;
+use crate::{Error, Result};
 
 /// An image may report ready and hang at once. This outlasts the watchdog, in the card's own time.
 pub(super) const SETTLE_MS: u32 = 25;

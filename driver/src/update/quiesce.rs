@@ -6,8 +6,8 @@ use std::time::Duration;
 use uenic_firmware_iface::admin::Quiesce;
 use uenic_firmware_iface::restart::{Progress, Stage};
 
-use crate::address::ip_from_octets;
-use crate::clock::Clock;
+use crate::endpoint::address::ip_from_octets;
+use crate::nic::clock::Clock;
 use crate::recovery::Pause;
 
 /// Time is counted in polls, each of which the card has answered. So a host that stands still for a

@@ -14,10 +14,11 @@ use uenic_regs::control::STATUS;
 use super::Slot;
 use super::activate::SETTLE_MS;
 use super::quiesce::{Rest, quiesce};
+use crate::Result;
+use crate::device::shared::State;
+use crate::nic::status;
 use crate::nic::{Boot, Launch};
 use crate::recovery::{Pause, Restart};
-use crate::shared::State;
-use crate::{Result, status};
 
 /// How long an image on trial may take to become ready while traffic waits, in the card's own time.
 const START_PATIENCE: Duration = Duration::from_millis(200);

@@ -13,7 +13,7 @@ use uenic_regs::{Bus, Readable, Registers, retained};
 use super::error::incomplete;
 use super::{BootReason, Choice, Running};
 use crate::manage::{CardBus, Manager};
-use crate::status::{self, Status, Trouble};
+use crate::nic::status::{self, Status, Trouble};
 use crate::{Error, Result};
 
 /// Enough for the boot ROM to check every slot.

@@ -17,11 +17,11 @@ use super::folder::{FileId, Folder};
 use super::relay::Relay;
 use super::seat::Seat;
 use super::tenancy::{Tenancy, TenantId};
-use crate::authority::Kind;
-use crate::event::RawEvent;
-use crate::options::DEFAULT_JOB;
+use crate::device::authority::Kind;
+use crate::device::event::RawEvent;
+use crate::device::options::DEFAULT_JOB;
+use crate::device::shared::Shared;
 use crate::policy::{BROKERS_JOB, Credentials, Order, Partitions, Policy, Resource, Settings};
-use crate::shared::Shared;
 use crate::{Device, Error, Result};
 
 /// Those below are left to services at well-known addresses.

@@ -15,12 +15,12 @@ use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::tenancy::{Object, Tenancy};
-use crate::admin::Answer;
-use crate::authority::Kind;
 use crate::broker::not_for_tenants;
-use crate::completion_queue::vector_of;
+use crate::completion::queue::vector_of;
+use crate::device::admin::Answer;
+use crate::device::authority::Kind;
+use crate::device::shared::Shared;
 use crate::recovery::Parked;
-use crate::shared::Shared;
 use crate::{Error, Result};
 
 /// The reply's body and any report, or the firmware's refusal.

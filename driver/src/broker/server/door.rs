@@ -14,7 +14,7 @@ use super::{Core, PanicAlarm};
 use crate::broker::name::{ADMIN_SOCKET, TENANT_SOCKET};
 use crate::control::RETRY_PAUSE;
 use crate::control::place::peer_of;
-use crate::fork::Withheld;
+use crate::device::fork::Withheld;
 use crate::{Error, Result};
 
 /// Each connection costs a thread and a few descriptors.

@@ -12,8 +12,8 @@ use zerocopy::FromBytes;
 use super::books::Tenants;
 use super::folder::{FileId, Folder};
 use super::rulebook::Rulebook;
+use crate::device::shared::Shared;
 use crate::policy::{BROKERS_JOB, DEFAULT_PARTITION, Policy, Settings};
-use crate::shared::Shared;
 use crate::{Device, Error, JobKeys, Result};
 
 /// No rule has this key, so a job in it reaches nobody.

@@ -14,7 +14,7 @@ use rustix::net::SocketFlags;
 
 use crate::broker::{BrokerName, Job};
 use crate::control::place::{ROOT, own_uid, socket, with_address};
-use crate::fork::Withheld;
+use crate::device::fork::Withheld;
 use crate::{Error, Result};
 
 const LOCK_FILE: &str = "lock";

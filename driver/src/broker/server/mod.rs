@@ -30,10 +30,10 @@ use self::door::Door;
 use self::folder::Folder;
 use self::relay::Relay;
 use super::BrokerName;
+use crate::completion::signal::{self, Signal};
 use crate::control::{Place, Server};
 use crate::policy::Settings;
 use crate::recovery::WATCH_PERIOD;
-use crate::signal::{self, Signal};
 use crate::{Device, Error, Result};
 
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);

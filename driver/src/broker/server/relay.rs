@@ -21,11 +21,12 @@ use uenic_firmware_iface::Doorbell;
 use uenic_firmware_iface::admin::HEARTBEAT_PERIOD_NS;
 
 use crate::broker::bells::{BellPage, BellSet};
-use crate::completion_queue::vector_of;
-use crate::memfd::SharedPages;
+use crate::completion::queue::vector_of;
+use crate::completion::signal;
+use crate::memory::memfd::SharedPages;
 use crate::nic::Nic;
 use crate::recovery::Restart;
-use crate::{Error, Result, lock, signal};
+use crate::{Error, Result, lock};
 
 /// A page is watched until its tenant has been quiet for this long, or goes to sleep.
 const WATCH: Duration = Duration::from_millis(1);

@@ -7,9 +7,9 @@ use std::net::IpAddr;
 use uenic_firmware_iface::admin::{CommitRules, StageRule};
 use uenic_firmware_iface::jobs::Commit;
 
-use crate::address::ip_to_octets;
+use crate::device::shared::Shared;
+use crate::endpoint::address::ip_to_octets;
 use crate::policy::{DEFAULT_PARTITION, Partitions, Policy};
-use crate::shared::Shared;
 use crate::{Error, Result};
 
 /// A partition's key, a peer or all the others, and whether that is admitted.

@@ -8,9 +8,9 @@ use uenic_firmware_iface::{Doorbell, Handle};
 
 use super::relay::Line;
 use super::seat::Seat;
-use crate::authority::Kind;
+use crate::device::authority::Kind;
+use crate::device::event::RawEvent;
 use crate::dma::Mapping;
-use crate::event::RawEvent;
 use crate::policy::ClientId;
 use crate::{Error, Result};
 

@@ -6,10 +6,10 @@ use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::{AdminStatus, BODY_BYTES, Opcode};
 
 use super::Tenant;
-use crate::admin::{Answer, REPORT_BYTES};
-use crate::authority::{Authority, Kind};
 use crate::broker::protocol::Request;
-use crate::event::RawEvent;
+use crate::device::admin::{Answer, REPORT_BYTES};
+use crate::device::authority::{Authority, Kind};
+use crate::device::event::RawEvent;
 use crate::recovery::{LONGEST_SILENCE, Parked, Pulse};
 use crate::{Error, HostCounters, Result};
 

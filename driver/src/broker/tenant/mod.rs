@@ -20,11 +20,12 @@ use super::connection::{Connection, Reply};
 use super::name::TENANT_SOCKET;
 use super::protocol::{Purpose, Request};
 use super::{BrokerName, Grant, Job, not_for_tenants};
-use crate::clock::{Clock, WallClock};
-use crate::memfd::{self, SharedPages};
+use crate::completion::signal;
+use crate::device::shared::Shared;
+use crate::memory::memfd::{self, SharedPages};
 use crate::nic::Nic;
-use crate::shared::Shared;
-use crate::{Device, Error, HostCounters, Info, Offload, Options, Port, Result, signal};
+use crate::nic::clock::{Clock, WallClock};
+use crate::{Device, Error, HostCounters, Info, Offload, Options, Port, Result};
 
 pub(super) struct Tenant {
     connection: Connection,

@@ -9,7 +9,7 @@ use uenic_firmware::wire::UDP_PORT;
 
 use super::calls::set_option;
 use super::name_of;
-use crate::fork::Withheld;
+use crate::device::fork::Withheld;
 use crate::pci::random_seed;
 use crate::{Error, Result};
 

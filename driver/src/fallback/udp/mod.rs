@@ -27,9 +27,9 @@ use uenic_firmware::wire::net::{Datagram, Hop};
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
 use super::{Uplink, Wire};
-use crate::clock::WallClock;
 use crate::host::Hindrance;
 use crate::nic::Nic;
+use crate::nic::clock::WallClock;
 use crate::{Error, HostCounters, Port, Result};
 
 /// More in flight than this only falls out of the caches.

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::{Outcome, Report, firmware, quoted};
+use crate::device::target::Target;
 use crate::host::Host;
 use crate::manage::Manager;
-use crate::target::Target;
 use crate::{Error, Port};
 
 /// What the UDP fallback asks of each socket, for its full window.

@@ -8,8 +8,8 @@ use std::fmt;
 
 use super::Host;
 use crate::Result;
+use crate::device::target::Target;
 use crate::pci::sysfs::{PciAddress, VFIO_DRIVER};
-use crate::target::Target;
 
 /// How a [`Check`] came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

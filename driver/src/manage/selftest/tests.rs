@@ -70,7 +70,7 @@ impl Function for Broken {
         }
     }
 
-    fn share(&self, pages: &crate::memfd::SharedPages) -> Result<u64> {
+    fn share(&self, pages: &crate::memory::memfd::SharedPages) -> Result<u64> {
         self.function.share(pages)
     }
 

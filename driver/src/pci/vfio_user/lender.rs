@@ -12,7 +12,7 @@ use rustix::net::{
 use uenic_regs::vfio_user::{DmaAccess, Header, MAX_BODY_BYTES, command};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::fork::Withheld;
+use crate::device::fork::Withheld;
 use crate::pci::loans::Loans;
 
 /// Its thread ends when it is dropped.

@@ -17,7 +17,7 @@ use rustix::net::{
 use uenic_regs::vfio_user::{Header, RegionAccess, command};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::fork::Withheld;
+use crate::device::fork::Withheld;
 
 /// How long a server may take to accept a request, and again to answer it.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -1,22 +1,34 @@
 //! An open device, from which every other object is made.
 
+pub(crate) mod admin;
+pub(crate) mod authority;
+pub(crate) mod event;
+pub(crate) mod fork;
+pub(crate) mod handles;
+pub(crate) mod info;
+mod open;
+pub(crate) mod options;
+pub(crate) mod port;
+pub(crate) mod shared;
+pub(crate) mod target;
+
 use std::fmt;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use oorandom::Rand64;
-use uenic_firmware_iface::admin::{self, AdminStatus, Configure, Service, SetParameters};
+use uenic_firmware_iface::admin::{AdminStatus, Configure, Service, SetParameters, VECTOR};
 
 use crate::broker::Grant;
+use crate::completion::signal::Signal;
+use crate::device::options::DEFAULT_JOB;
+use crate::device::shared::{Kind, Shared, refused};
 use crate::dma::Claim;
 use crate::inspect::Values;
 use crate::nic::Nic;
-use crate::options::DEFAULT_JOB;
 use crate::pci::random_seed;
 use crate::recovery::WATCH_PERIOD;
-use crate::shared::{Kind, Shared, refused};
-use crate::signal::Signal;
 use crate::{
     Access, Address, AddressHandle, Backend, Buffer, CompletionQueue, Counters, Endpoint,
     EndpointConfig, Error, Event, HostCounters, Info, Options, Port, Region, Result, Window, lock,
@@ -195,7 +207,7 @@ impl Device {
     /// The events that have not been taken yet. With none, it waits up to `timeout` for one.
     pub fn events(&self, timeout: Duration) -> Result<Vec<Event>> {
         let nic = &self.shared.nic;
-        let signal = Signal::on(&**nic, admin::VECTOR.into())?;
+        let signal = Signal::on(&**nic, VECTOR.into())?;
         let deadline = self.now().saturating_add(timeout);
         loop {
             signal.clear();

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use uenic_firmware::wire::UDP_PORT;
 
-use crate::address::parse_socket;
 use crate::broker::BrokerName;
+use crate::endpoint::address::parse_socket;
 use crate::pci::Function;
 use crate::pci::sysfs::{CardListing, PciAddress, VFIO_DRIVER};
 use crate::pci::vfio::Vfio;

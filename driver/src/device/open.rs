@@ -8,10 +8,10 @@ use uenic_firmware_iface::admin::Service;
 use crate::broker::{self, BrokerName};
 use crate::control::{self, Place};
 use crate::device::Identity;
+use crate::device::target::{Medium, Target};
+use crate::nic::status::Trouble;
 use crate::nic::{Card, Movable, Nic};
 use crate::pci::{self, Function};
-use crate::status::Trouble;
-use crate::target::{Medium, Target};
 use crate::{Backend, Device, Error, Offload, Options, Result, fallback};
 
 /// How often an open starts a firmware that stops, before it gives that up.

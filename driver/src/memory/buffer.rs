@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use uenic_firmware_iface::Handle;
 
+use crate::completion::pending::Ticket;
+use crate::device::shared::Shared;
 use crate::dma::Claim;
-use crate::pending::Ticket;
-use crate::region::Registration;
-use crate::shared::Shared;
+use crate::memory::region::Registration;
 
 /// In place of a device's address, for a buffer that has no device or no one span.
 const NOWHERE: usize = 0;

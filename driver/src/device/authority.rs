@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use uenic_firmware_iface::admin::{Limits, Opcode};
 use uenic_firmware_iface::{Doorbell, Handle};
 
-use crate::admin::{Answer, REPORT_BYTES};
-use crate::event::RawEvent;
+use crate::device::admin::{Answer, REPORT_BYTES};
+use crate::device::event::RawEvent;
 use crate::recovery::{Ownership, Parked};
 use crate::{HostCounters, Result};
 

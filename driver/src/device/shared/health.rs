@@ -4,9 +4,10 @@ use std::sync::TryLockError;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::State;
-use crate::authority::Authority;
+use crate::completion::signal;
+use crate::device::authority::Authority;
 use crate::recovery::WATCH_PERIOD;
-use crate::{Error, Result, signal};
+use crate::{Error, Result};
 
 impl State {
     #[inline]

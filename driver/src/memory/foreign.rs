@@ -4,9 +4,9 @@
 use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::{DeregisterRegion, RegisterRegion};
 
+use crate::device::shared::Kind;
 use crate::dma::{Claim, Foreign};
-use crate::shadow::Shadow;
-use crate::shared::Kind;
+use crate::memory::shadow::Shadow;
 use crate::{Access, Buffer, Device, Result, Window};
 
 impl Device {

@@ -1,5 +1,12 @@
 //! How a posted operation ended.
 
+pub(crate) mod counter;
+pub(crate) mod pending;
+pub(crate) mod queue;
+pub(crate) mod ring;
+pub(crate) mod signal;
+pub(crate) mod sink;
+
 use crate::{Address, Buffer, Element, Failure};
 
 /// The end of one operation, or word of a peer's write.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::queue::{Descriptor, Operation};
 
-use crate::pending::{Pending, QueueId};
+use crate::completion::pending::{Pending, QueueId};
 use crate::{AddressHandle, Buffer, Endpoint, Error, Request};
 
 /// An operation that was not posted, with its buffer.

@@ -10,11 +10,11 @@ use uenic_firmware_iface::admin::{
 };
 use uenic_firmware_iface::queue::phase_at;
 
+use crate::completion::ring::WorkRing;
+use crate::completion::signal::Signal;
 use crate::dma::RingMemory;
 use crate::nic::Nic;
 use crate::recovery::{LONGEST_SILENCE, Pulse, WATCH_PERIOD};
-use crate::ring::WorkRing;
-use crate::signal::Signal;
 use crate::{HostCounters, Result};
 
 /// The deadline is counted in slices, so that time when this process was stopped does not count.

@@ -10,7 +10,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
-use crate::fork::Withheld;
+use crate::device::fork::Withheld;
 use crate::nic::Nic;
 use crate::{Error, Result};
 

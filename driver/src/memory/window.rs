@@ -11,10 +11,10 @@ use uenic_firmware_iface::admin::{
     AdminStatus, DeregisterRegion, QueryRegion, RegisterRegion, Rights,
 };
 
+use crate::device::shared::{Kind, Shared, refused};
 use crate::dma::Claim;
+use crate::memory::shadow::Shadow;
 use crate::ordering::device_barrier;
-use crate::shadow::Shadow;
-use crate::shared::{Kind, Shared, refused};
 use crate::{Device, Error, Result};
 
 /// A random key is taken with a chance of under 2^-16.

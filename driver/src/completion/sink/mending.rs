@@ -8,7 +8,7 @@ use uenic_firmware_iface::admin::{ResumeCompletionQueue, ResumeEndpoint};
 use uenic_firmware_iface::queue::{CompletionControl, CompletionEntry, ENTRIES_OFFSET, phase_at};
 
 use super::{Books, Notices, Sink};
-use crate::pending::{AGENTS_REQUEST, QueueId};
+use crate::completion::pending::{AGENTS_REQUEST, QueueId};
 use crate::recovery::{LONGEST_SILENCE, Parked};
 use crate::{Result, agent};
 

@@ -5,13 +5,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::completion::pending::Ready;
+use crate::completion::ring;
+use crate::completion::signal::Signal;
+use crate::completion::sink::Sink;
+use crate::device::shared::{Kind, Shared};
 use crate::nic::Nic;
-use crate::pending::Ready;
 use crate::recovery::WATCH_PERIOD;
-use crate::shared::{Kind, Shared};
-use crate::signal::Signal;
-use crate::sink::Sink;
-use crate::{Completion, Result, ring};
+use crate::{Completion, Result};
 
 /// Reading the clock at every empty poll would slow a spinning application. In virtual time, one
 /// such poll can take milliseconds.

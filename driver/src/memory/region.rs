@@ -6,8 +6,8 @@ use std::sync::Arc;
 use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::{DeregisterRegion, RegisterRegion};
 
+use crate::device::shared::{Kind, Shared};
 use crate::dma::Claim;
-use crate::shared::{Kind, Shared};
 use crate::{Buffer, Error, Result};
 
 pub(crate) struct Registration {

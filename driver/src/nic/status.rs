@@ -7,7 +7,7 @@ use uenic_regs::control::{STATUS, STOP};
 use uenic_regs::{Bus, LocalRegisterCopy, Readable, Registers, boot};
 
 use crate::Error;
-use crate::clock::Clock;
+use crate::nic::clock::Clock;
 
 const RESET_TIMEOUT: Duration = Duration::from_secs(5);
 /// Enough for a trial to hang, the watchdog to end it, and the boot ROM to check every slot.

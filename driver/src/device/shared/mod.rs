@@ -11,15 +11,15 @@ use std::time::Duration;
 use uenic_firmware_iface::admin::{self, AdminStatus, Command, Limits, Opcode};
 use uenic_firmware_iface::{Counters, Handle};
 
-use crate::admin::Answer;
-use crate::authority::Authority;
-pub(crate) use crate::authority::Kind;
 use crate::control::{Admission, Owner};
-use crate::event::{EndpointNames, RawEvent};
-use crate::fork::Origin;
+use crate::device::admin::Answer;
+use crate::device::authority::Authority;
+pub(crate) use crate::device::authority::Kind;
+use crate::device::event::{EndpointNames, RawEvent};
+use crate::device::fork::Origin;
+use crate::memory::shadow::Shadows;
 use crate::nic::Nic;
 use crate::recovery::{Ownership, Parked, Progress, Queues, Warden};
-use crate::shadow::Shadows;
 use crate::{Error, HostCounters, Result, lock};
 
 /// Four of a peer's longest retransmission timeouts, so that it gets several chances.

@@ -10,8 +10,8 @@ use uenic_firmware_iface::admin::EVENTS_OFFSET;
 use uenic_firmware_iface::event::{self, DEPTH, EventKind};
 
 use crate::Address;
-use crate::address::ip_from_octets;
 use crate::dma::RingMemory;
+use crate::endpoint::address::ip_from_octets;
 use crate::recovery::Restart;
 
 /// An asynchronous event, from [`Device::events`](crate::Device::events).

@@ -1,5 +1,11 @@
 //! Making an endpoint, and all that it does apart from posting.
 
+pub(crate) mod address;
+pub(crate) mod atomic;
+pub(crate) mod batch;
+pub(crate) mod config;
+pub(crate) mod request;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,13 +16,13 @@ use uenic_firmware_iface::admin::{
 use uenic_firmware_iface::queue::Descriptor;
 use uenic_firmware_iface::{Doorbell, Handle};
 
-use crate::address::{DEFAULT_INDEX, check_place};
 use crate::agent::{self, Agent};
+use crate::completion::pending::{Pending, QueueId};
+use crate::completion::ring::{self, WorkRing};
+use crate::completion::sink::Sink;
+use crate::device::shared::{Kind, Shared, refused};
 use crate::dma::RingMemory;
-use crate::pending::{Pending, QueueId};
-use crate::ring::{self, WorkRing};
-use crate::shared::{Kind, Shared, refused};
-use crate::sink::Sink;
+use crate::endpoint::address::{DEFAULT_INDEX, check_place};
 use crate::{
     Address, AddressHandle, Batch, Buffer, Claimed, Device, EndpointConfig, EndpointState,
     Envelope, Error, PostError, Request, Result, Selector, lock,

@@ -7,8 +7,8 @@ use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::queue::{Descriptor, Extension};
 
 use crate::completion::Details;
-use crate::ring::WorkRing;
-use crate::shared::Shared;
+use crate::completion::ring::WorkRing;
+use crate::device::shared::Shared;
 use crate::{Address, Buffer, Completion, Error, Failure, Operation, Table};
 
 /// Set in the request numbers that agents choose, and in no others.

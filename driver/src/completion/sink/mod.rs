@@ -15,10 +15,12 @@ use uenic_firmware_iface::queue::{
 use uenic_firmware_iface::{Doorbell, Handle, Status};
 
 use crate::agent::{self, Agent, Report};
+use crate::completion::pending::{AGENTS_REQUEST, Pending, QueueId, Ready};
+use crate::completion::ring;
+use crate::completion::signal;
+use crate::device::shared::{Kind, Shared};
 use crate::dma::RingMemory;
-use crate::pending::{AGENTS_REQUEST, Pending, QueueId, Ready};
-use crate::shared::{Kind, Shared};
-use crate::{Address, Failure, Result, ring, signal};
+use crate::{Address, Failure, Result};
 
 const MOST_NOTICES: usize = 1024;
 /// The ring has at least this many entries for what matching endpoints post by themselves.

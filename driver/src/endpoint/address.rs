@@ -14,8 +14,8 @@ use uenic_firmware_iface::queue::Source;
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::port::is_unicast;
-use crate::shared::{Kind, Shared};
+use crate::device::port::is_unicast;
+use crate::device::shared::{Kind, Shared};
 use crate::{Error, Result};
 
 pub(crate) const DEFAULT_PID: u16 = 0;

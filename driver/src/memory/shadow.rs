@@ -13,8 +13,8 @@ use rustix::io::Errno;
 use rustix::mm::{MsyncFlags, msync};
 use slab::Slab;
 
+use crate::device::shared::Shared;
 use crate::dma::{Claim, Foreign};
-use crate::shared::Shared;
 use crate::{Result, lock};
 
 /// The copies start as far into a block of this size as the original, so that what is aligned for
