@@ -34,8 +34,7 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn start(built: Option<&'a Built>, offload: Offload, transport: Transport, seed: u64) -> Self {
-        let mut builder =
-            Fabric::builder().seed(seed).faults(Faults { loss: LOSS, ..Faults::default() });
+        let mut builder = Fabric::builder().seed(seed).faults(Faults::new().loss(LOSS));
         if let Some(Built { image, rom }) = built {
             builder = builder.firmware(image).rom(rom);
         }

@@ -8,7 +8,7 @@ use uenic::sim::{Fabric, Faults};
 use uenic::{EndpointConfig, Failure, Request, Transport};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let faults = Faults { loss: 0.1, duplicate: 0.05, corrupt: 0.01, reorder: 0.1 };
+    let faults = Faults::new().loss(0.1).duplicate(0.05).corrupt(0.01).reorder(0.1);
     let fabric = Fabric::builder().seed(7).faults(faults).build()?;
     let (near, far) = (fabric.open(0)?, fabric.open(1)?);
     let config = EndpointConfig::new(Transport::Rod);

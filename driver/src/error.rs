@@ -13,6 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The device does not exist.
     #[error("{device}: {cause}; {remedy}")]
+    #[non_exhaustive]
     NotFound {
         /// As it was named.
         device: String,
@@ -23,6 +24,7 @@ pub enum Error {
     },
     /// The device exists, but this user may not open it.
     #[error("{device}: {cause}; {remedy}")]
+    #[non_exhaustive]
     Forbidden {
         /// As it was named.
         device: String,
@@ -33,6 +35,7 @@ pub enum Error {
     },
     /// The device, or the part of it that was asked for, has another owner.
     #[error("{device}: {cause}; {remedy}")]
+    #[non_exhaustive]
     InUse {
         /// As it was named.
         device: String,
@@ -43,6 +46,7 @@ pub enum Error {
     },
     /// The device exists, but does not work or is not set up.
     #[error("{device}: {cause}; {remedy}")]
+    #[non_exhaustive]
     Unavailable {
         /// As it was named.
         device: String,
@@ -53,6 +57,7 @@ pub enum Error {
     },
     /// A queue or table has no room. Nothing was changed.
     #[error("the {table} is full at {limit} entries; {}", table.remedy())]
+    #[non_exhaustive]
     Full {
         /// Which.
         table: Table,
@@ -61,11 +66,12 @@ pub enum Error {
     },
     /// A limit of the broker's is in the way. Nothing was changed.
     #[error(transparent)]
-    OverLimit(#[from] crate::policy::OverLimit),
+    OverLimit(#[from] crate::broker::OverLimit),
     /// Another endpoint already has the address.
     #[error(
         "job {job} already has an endpoint at PID {pid}, index {index}; choose another, or let the driver choose"
     )]
+    #[non_exhaustive]
     AddressInUse {
         /// The JobID.
         job: u32,
@@ -75,8 +81,12 @@ pub enum Error {
         index: u16,
     },
     /// Another window already has the key.
-    #[error("a window already has key {0}; choose another, or let the driver choose")]
-    KeyInUse(u32),
+    #[error("a window already has key {key}; choose another, or let the driver choose")]
+    #[non_exhaustive]
+    KeyInUse {
+        /// The key.
+        key: u32,
+    },
     /// An argument is out of range or makes no sense. Nothing was changed.
     #[error("{0}")]
     InvalidArgument(String),
@@ -88,9 +98,11 @@ pub enum Error {
     DeviceFailed(String),
     /// An image was refused, or a step of an update failed.
     #[error(transparent)]
+    #[doc(hidden)]
     Update(#[from] crate::update::UpdateError),
     /// The operating system refused something.
     #[error("could not {action}: {cause}{}", remedy_for(cause))]
+    #[non_exhaustive]
     Os {
         /// What was tried.
         action: String,
@@ -174,7 +186,7 @@ impl From<Error> for io::Error {
             Error::InUse { .. } | Error::Unavailable { .. } => io::ErrorKind::ResourceBusy,
             Error::AddressInUse { .. } => io::ErrorKind::AddrInUse,
             Error::OverLimit(_) => io::ErrorKind::QuotaExceeded,
-            Error::KeyInUse(_) => io::ErrorKind::AlreadyExists,
+            Error::KeyInUse { .. } => io::ErrorKind::AlreadyExists,
             Error::InvalidArgument(_) => io::ErrorKind::InvalidInput,
             Error::Unsupported(_) => io::ErrorKind::Unsupported,
             Error::Os { cause, .. } => cause.kind(),

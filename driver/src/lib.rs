@@ -56,6 +56,24 @@
 //! Any object may be dropped at any time, with work in flight. The device closes when the last of
 //! its objects has gone; it then lingers, for at most two seconds, while a peer may need its last
 //! ACKs again.
+//!
+//! # Features
+//!
+//! `sim`, which is on by default, adds the module `sim` and the devices `sim` and `sim:DIR`. A
+//! production build leaves the simulator out with `default-features = false`.
+//!
+//! # What later releases keep
+//!
+//! All that these pages show keeps working, and so do the text and the bytes of an [`Address`] and a
+//! [`RemoteKey`], and key files. A type that is marked `non_exhaustive` may gain variants or fields.
+//!
+//! Any release may change:
+//!
+//! - The items that these pages leave out (`#[doc(hidden)]`). They serve the `uenic` command, the
+//!   libfabric provider and the project's tests. To bind, inspect, update or share a card from a
+//!   program, run that command with `--json`.
+//! - The implementations of `serde`'s and `zerocopy`'s traits, and the layout of types.
+//! - The wording of errors and of `Debug`, and which run a simulator's seed gives.
 
 mod agent;
 pub mod broker;
@@ -70,20 +88,25 @@ mod fallback;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+#[doc(hidden)]
 pub mod host;
 pub mod inband;
+#[doc(hidden)]
 pub mod inspect;
+#[doc(hidden)]
 pub mod manage;
 mod matcher;
 mod memory;
 mod nic;
 mod ordering;
 mod pci;
+#[doc(hidden)]
 pub mod policy;
 mod recovery;
 mod security;
 #[cfg(feature = "sim")]
 pub mod sim;
+#[doc(hidden)]
 pub mod update;
 
 pub use completion::counter::Counter;
@@ -91,25 +114,29 @@ pub use completion::queue::{CompletionQueue, Completions};
 pub use completion::{Completion, Operation};
 pub use device::Device;
 pub use device::event::Event;
+pub use device::hindrance::Hindrance;
 pub use device::info::{Backend, HostCounters, Info};
 pub use device::options::{MAX_JOB, Offload, Options};
 pub use device::port::Port;
 pub use endpoint::Endpoint;
-pub use endpoint::address::{Address, AddressHandle};
+pub use endpoint::address::Address;
+pub use endpoint::address_handle::AddressHandle;
 pub use endpoint::atomic::{AtomicOp, Bf16, Element, ElementType, F16, Operands};
 pub use endpoint::batch::{Batch, PostError};
-pub use endpoint::config::{EndpointConfig, Matching, Transport};
+pub use endpoint::config::{EndpointConfig, Transport};
+pub use endpoint::matching::Matching;
 pub use endpoint::request::{Payload, Request};
+pub use endpoint::state::EndpointState;
 pub use error::{Error, Result, Table};
 pub use failure::Failure;
 pub use matcher::{Claimed, Envelope, Selector};
+pub use memory::access::{Access, RemoteKey};
 pub use memory::buffer::Buffer;
 pub use memory::region::Region;
-pub use memory::window::{Access, RemoteKey, Window};
+pub use memory::window::Window;
 pub use pci::sysfs::{CardListing, cards};
 pub use security::JobKeys;
 pub use uenic_firmware_iface::Counters;
-pub use uenic_firmware_iface::admin::EndpointState;
 
 /// Locks state that every holder leaves consistent, so that another thread's panic is no reason
 /// to refuse it: drops must still be able to stop DMA.

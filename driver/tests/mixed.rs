@@ -95,7 +95,7 @@ impl Mix {
     fn new(seed: u64, trusts_network: bool) -> Self {
         println!("seed {seed}");
         let loss = [0.0, 0.02, 0.1][seed as usize % 3];
-        let faults = Faults { loss, duplicate: loss / 2.0, corrupt: 0.0, reorder: loss };
+        let faults = Faults::new().loss(loss).duplicate(loss / 2.0).reorder(loss);
         let builder = Fabric::builder().seed(seed).cards(CARDS).memory_bytes(256 << 10);
         let fabric = builder.faults(faults).build().unwrap();
         let mut hosts: Vec<_> = (0..CARDS).map(|card| Host::new(&fabric, card)).collect();

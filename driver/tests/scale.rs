@@ -50,7 +50,7 @@ impl Host {
 fn a_million_fetch_and_adds_from_four_initiators_return_each_value_once() {
     const EACH: u64 = 250_000;
     const DEPTH: u64 = 128;
-    let faults = Faults { loss: 0.10, duplicate: 0.05, corrupt: 0.0, reorder: 0.10 };
+    let faults = Faults::new().loss(0.10).duplicate(0.05).reorder(0.10);
     let fabric = Fabric::builder().seed(1).cards(5).faults(faults).build().unwrap();
     let target = Host::new(&fabric, 0, 1);
     let mut initiators = [1, 2, 3, 4].map(|card| Host::new(&fabric, card, DEPTH as usize));

@@ -13,7 +13,7 @@ use uenic::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
-const STORM: Faults = Faults { loss: 0.1, duplicate: 0.05, corrupt: 0.05, reorder: 0.1 };
+const STORM: Faults = Faults::new().loss(0.1).duplicate(0.05).corrupt(0.05).reorder(0.1);
 const OFFLOADS: [Offload; 2] = [Offload::On, Offload::Off];
 
 struct Side {
@@ -357,7 +357,9 @@ fn a_writer_that_fails_is_reported_and_the_run_goes_on() {
                 _ => fabric.trace(Sink::holding(64)),
             }
             pair.transfer(&pattern(len));
-            let Err(Error::Os { action, cause }) = fabric.finish() else { panic!("{what}, {len}") };
+            let Err(Error::Os { action, cause, .. }) = fabric.finish() else {
+                panic!("{what}, {len}")
+            };
             assert_eq!(action, format!("write the {what}"));
             assert_eq!(cause.kind(), io::ErrorKind::StorageFull);
         }
@@ -373,10 +375,10 @@ fn bad_settings_are_refused_by_name() {
     }
     let (fabric, none) = (fabric(), Faults::default());
     for (faults, name) in [
-        (Faults { loss: 10.0, ..none }, "loss"),
-        (Faults { duplicate: -0.1, ..none }, "duplicate"),
-        (Faults { corrupt: f64::NAN, ..none }, "corrupt"),
-        (Faults { reorder: f64::INFINITY, ..none }, "reorder"),
+        (none.loss(10.0), "loss"),
+        (none.duplicate(-0.1), "duplicate"),
+        (none.corrupt(f64::NAN), "corrupt"),
+        (none.reorder(f64::INFINITY), "reorder"),
     ] {
         assert!(fabric.set_faults(faults).unwrap_err().to_string().contains(name));
         assert!(matches!(Fabric::builder().faults(faults).build(), Err(Error::InvalidArgument(_))));

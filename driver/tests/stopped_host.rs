@@ -48,7 +48,7 @@ fn a_stopped_host_still_serves_and_its_full_queue_pushes_back() {
         return be_the_host(&socket);
     }
     let (folder, key) = (tempfile::tempdir().unwrap(), RemoteKey(KEY.into()));
-    let faults = Faults { loss: 0.10, duplicate: 0.05, corrupt: 0.0, reorder: 0.10 };
+    let faults = Faults::new().loss(0.10).duplicate(0.05).reorder(0.10);
     let fabric = Fabric::builder().seed(1).faults(faults).live().build().unwrap();
     let socket = folder.path().join("card0.sock");
     let _server = fabric.serve(0, &socket).unwrap();

@@ -63,7 +63,7 @@ fn pcapng(frame: &[u8]) -> Vec<u8> {
 
 /// One frame of each kind that two cards exchange on a lossy fabric.
 fn sample_frames(is_ipv6: bool) -> uenic::Result<Vec<Vec<u8>>> {
-    let builder = Fabric::builder().faults(Faults { loss: 0.1, ..Faults::default() });
+    let builder = Fabric::builder().faults(Faults::new().loss(0.1));
     let fabric = if is_ipv6 { builder.ipv6() } else { builder }.build()?;
     let (sender, frames) = mpsc::channel();
     fabric.drop_if(move |packet| sender.send(packet.frame().to_vec()).is_err());

@@ -74,7 +74,7 @@ impl Scene {
     ) -> Result<Self> {
         let loss = if is_lossy { 0.1 } else { 0.0 };
         let builder = Fabric::builder().small_tables(if is_crowded { 2 } else { 8 });
-        let builder = builder.faults(Faults { loss, reorder: loss, ..Faults::default() });
+        let builder = builder.faults(Faults::new().loss(loss).reorder(loss));
         let fabric = if is_ipv6 { builder.ipv6() } else { builder }.build()?;
         let wire = Arc::new(Mutex::new(Wire { is_recording: true, ..Wire::default() }));
         let theirs = Arc::clone(&wire);
@@ -128,11 +128,7 @@ impl Scene {
         } else {
             let mut client = Agent::register(near, &AgentConfig::client(CLASS))?;
             let server = Agent::register(far, &AgentConfig::server(CLASS))?;
-            client.ask(
-                peer,
-                Message { payload: vec![1; 8], ..Message::default() },
-                &Delivery::default(),
-            )?;
+            client.ask(peer, Message::new(0, 0, [1; 8]), &Delivery::default())?;
             self.agents = Some([client, server]);
         }
         Ok(())

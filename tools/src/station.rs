@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, ensure};
-use uenic::host::Hindrance;
 use uenic::{
-    Address, Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Failure, Transport,
+    Address, Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Failure, Hindrance,
+    Transport,
 };
 
 use crate::{BadUsage, output};

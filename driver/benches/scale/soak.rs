@@ -176,7 +176,7 @@ fn visit(
 /// `site` is `cards` or `sockets`. Returns what each tenth of the run cost, and what was held after it.
 pub fn run(site: &str, length: Duration) -> Outcome<Value> {
     let (site, mut hub) = if site == "cards" {
-        let faults = Faults { loss: LOSS.into(), ..Faults::default() };
+        let faults = Faults::new().loss(LOSS.into());
         let fabric = Fabric::builder().cards(1 + PEERS).faults(faults).build()?;
         let hub = End::new(&fabric.open(0)?, &matching())?;
         (Site::Cards(fabric), hub)

@@ -153,7 +153,7 @@ entries!(
         }
         let memory = std::ptr::slice_from_raw_parts_mut(buf.cast(), len);
         let device = domain.device();
-        let expose = |rights: Access| device.expose_foreign(memory, rights.key(fold(key)));
+        let expose = |rights: Access| device.foreign_window(memory, rights.key(fold(key)));
         let window = rights(access).map(expose).transpose()?.map(Arc::new);
         let (_device, counters) = (window.is_some().then_some(device), Mutex::default());
         let region = MemoryRegion { window, key, counters, _device, domain: domain.clone() };

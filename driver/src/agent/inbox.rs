@@ -88,7 +88,7 @@ impl Inbox {
     #[inline]
     fn job_for(&mut self, envelope: &Envelope) -> Option<Job> {
         let index = self.posted.find(envelope)?;
-        let piece = self.posted.get_mut(index).piece_for(envelope.len);
+        let piece = self.posted.get_mut(index).piece_for(envelope.message_len);
         Some(piece.unwrap_or_else(|| self.posted.remove(index).job))
     }
 }
@@ -132,7 +132,7 @@ impl Agent {
         };
         let mut receive = Receive { job, min_free, posted_at_tick: self.ticks };
         while let Some((_, message)) = self.inbox().unexpected.take(&selector) {
-            let Some(piece) = receive.piece_for(message.envelope.len) else {
+            let Some(piece) = receive.piece_for(message.envelope.message_len) else {
                 self.consume(pending, Some(receive.job), message);
                 return Ok(());
             };

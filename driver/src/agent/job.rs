@@ -85,14 +85,14 @@ impl Job {
 
     /// Ends a receive whose buffer holds what fits of the message.
     pub(super) fn receive(mut self, pending: &mut Pending, envelope: &Envelope) {
-        let &Envelope { source, tag, data, len } = envelope;
-        let result = if len <= self.capacity() { Ok(()) } else { Err(Failure::Truncated) };
-        self.set_len(len);
+        let &Envelope { source, tag, data, message_len } = envelope;
+        let result = if message_len <= self.capacity() { Ok(()) } else { Err(Failure::Truncated) };
+        self.set_len(message_len);
         let (source, offset) = (Some(source), self.offset);
         self.end(
             pending,
             result,
-            Details { source, tag, data, message_len: len, offset, has_more: false },
+            Details { source, tag, data, message_len, offset, has_more: false },
         );
     }
 

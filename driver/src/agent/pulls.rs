@@ -57,7 +57,8 @@ pub(super) struct Pull {
 
 impl Pull {
     pub(super) fn new(job: Option<Job>, envelope: Envelope, start: usize, rest: Rest) -> Self {
-        let len = envelope.len.min(job.as_ref().map_or(0, Job::capacity)).saturating_sub(start);
+        let len =
+            envelope.message_len.min(job.as_ref().map_or(0, Job::capacity)).saturating_sub(start);
         Self { job, envelope, start, len, rest }
     }
 }

@@ -79,7 +79,7 @@ impl<'a> Report<'a> {
             source: self.source(),
             tag: self.control.is_tagged().then(|| self.match_bits()),
             data: self.control.has_data().then(|| self.header_data() & data_bits),
-            len: self.message_len(),
+            message_len: self.message_len(),
         }
     }
 

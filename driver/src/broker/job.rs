@@ -20,6 +20,21 @@ const HEADING: &[u8] = b"uenic job of the broker in ";
 /// It is a file descriptor, and whoever is passed that or inherits it may open the device in the
 /// job, whatever their user. It outlasts a restart of the broker, and is worthless once the job has
 /// been destroyed.
+///
+/// ```
+/// # use uenic::policy::{Admin, JobSpec, Settings};
+/// # let folder = tempfile::tempdir()?;
+/// # let settings = Settings::new(folder.path().join("state.json"));
+/// # let device = uenic::Device::open("udp:127.0.0.1:0")?;
+/// # let running = uenic::broker::Broker::start(device, folder.path(), &settings)?;
+/// # let broker = running.name();
+/// # Admin::open(&broker)?.create_job(JobSpec::new(7))?;
+/// // `broker` is "broker:DIR", where `uenic job create 7` has been run.
+/// let job = uenic::broker::Job::ask(&broker, 7)?;
+/// let device = uenic::Device::open(&job.device_name())?;
+/// assert_eq!(device.info().job, 7);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Job {
     file: OwnedFd,

@@ -1,33 +1,13 @@
 //! Sharing one device among processes that do not trust each other.
 //!
-//! A [`Broker`] alone holds the device. Its *tenants* open `broker:DIR`, and use the same API as an
+//! A broker, which `uenic serve DIR` runs, alone holds the device.
+//! Its *tenants* open `broker:DIR`, and use the same API as an
 //! owner does. Their rings and buffers are memory that the broker has mapped for the device, so
 //! messages do not pass through it. It vets each command, and rings the doorbells.
 //!
-//! ```
-//! use uenic::broker::Broker;
-//! use uenic::policy::Settings;
-//! use uenic::{Device, EndpointConfig, Transport};
-//!
-//! let folder = tempfile::tempdir()?;
-//! let settings = Settings::new(folder.path().join("state.json"));
-//! let broker = Broker::start(Device::open("udp:127.0.0.1:0")?, folder.path(), &settings)?;
-//!
-//! // Each of these could as well be another process.
-//! let mut addresses = Vec::new();
-//! for tenant in [Device::open(&broker.name())?, Device::open(&broker.name())?] {
-//!     let completions = tenant.completion_queue(16)?;
-//!     let endpoint = tenant.endpoint(&completions, &EndpointConfig::new(Transport::Rud))?;
-//!     addresses.push(endpoint.address());
-//! }
-//! assert_eq!(addresses[0].port, addresses[1].port);
-//! assert_ne!(addresses[0].pid, addresses[1].pid);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-//!
 //! A tenant differs from an owner in these ways:
 //!
-//! - It is in one [`Job`], and what it makes is charged to the broker's [limits](crate::policy).
+//! - It is in one [`Job`], and what it makes is charged to the broker's [limits](OverLimit).
 //! - [Foreign memory](crate::Device::foreign_buffer) is copied.
 //! - The port, the payload MTU and the deadlines for silent peers are the broker's.
 //! - An absolute endpoint must be at the tenant's own PID.
@@ -45,15 +25,20 @@ mod tenant;
 
 pub(crate) use connection::order;
 pub use job::Job;
+#[doc(hidden)]
 pub use name::system;
 pub(crate) use name::{BrokerName, locate};
 pub(crate) use protocol::Grant;
 #[cfg(feature = "fuzzing")]
 pub(crate) use protocol::VERSION;
+#[doc(hidden)]
 pub use server::Broker;
 pub(crate) use tenant::join;
 
 use crate::Error;
+pub use crate::policy::group::Group;
+pub use crate::policy::ledger::OverLimit;
+pub use crate::policy::limits::Resource;
 
 /// `what` finishes the sentence "a tenant may not ...".
 pub(crate) fn not_for_tenants(device: &str, what: &str) -> Error {

@@ -8,6 +8,24 @@ use std::sync::atomic::{AtomicU64, Ordering};
 ///
 /// It moves while the endpoints' completion queues are polled or waited on. To sleep until it
 /// reaches a value, use [`wait_until`](crate::CompletionQueue::wait_until).
+///
+/// ```
+/// # use std::time::Duration;
+/// # use uenic::*;
+/// # let device = Device::open("udp:127.0.0.1:0")?;
+/// # let mut completions = device.completion_queue(8)?;
+/// # let mut endpoint = device.endpoint(&completions, &EndpointConfig::new(Transport::Rud))?;
+/// # let peer = device.address_handle(endpoint.address())?;
+/// # let window = device.window(64, Access::new().write())?;
+/// # let key = window.key();
+/// let written = Counter::new();
+/// for offset in [0, 8, 16] {
+///     let write = Request::write(&peer, b"gradient", key, offset);
+///     endpoint.post(write.counted_by(&written).quiet(), 0)?;
+/// }
+/// assert!(completions.wait_until(Duration::from_secs(60), || written.successes() == 3)?);
+/// # Ok::<(), uenic::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Counter(Arc<Counts>);
 

@@ -29,6 +29,21 @@ pub(crate) fn vector_of(nic: &dyn Nic, slot: u16) -> usize {
 /// There are three ways to collect them: [`poll`](Self::poll), [`wait`](Self::wait), and
 /// [`arm`](Self::arm) with the queue's file descriptor, for epoll or tokio. Each of them also does
 /// the host's share of the work: matching, long messages and counters.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use uenic::*;
+/// # let device = Device::open("udp:127.0.0.1:0")?;
+/// let mut completions = device.completion_queue(8)?;
+/// # let mut endpoint = device.endpoint(&completions, &EndpointConfig::new(Transport::Rud))?;
+/// # let peer = device.address_handle(endpoint.address())?;
+/// assert_eq!(completions.poll()?.len(), 0);
+///
+/// endpoint.post(Request::probe(&peer), 7)?;
+/// let done = completions.wait(Duration::from_secs(60))?.next().ok_or("timed out")?;
+/// assert_eq!((done.id, done.operation, done.result), (7, Operation::Probe, Ok(())));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct CompletionQueue {
     pub(crate) sink: Arc<Sink>,
     signal: Signal,

@@ -56,8 +56,8 @@ pub struct Info {
     /// How many delivery contexts can be open in each role. Beyond that, sends wait their turn.
     pub max_contexts: usize,
     /// What about the host slows the device now, or holds its traffic up. A broker's tenant is told
-    /// of none; ask the broker's [`Manager`](crate::manage::Manager).
-    pub hindrances: Vec<crate::host::Hindrance>,
+    /// of none; the broker's administrator sees them in `uenic info`.
+    pub hindrances: Vec<crate::Hindrance>,
 }
 
 macro_rules! host_counters {
@@ -72,6 +72,7 @@ macro_rules! host_counters {
 
         impl HostCounters {
             /// What each counter means, in the order of [`iter`](Self::iter).
+            #[doc(hidden)]
             pub const DESCRIPTIONS: &[&str] = &[$(concat!($($doc),*).trim_ascii(),)*];
 
             /// Each counter's name and value.

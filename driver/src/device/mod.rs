@@ -5,6 +5,7 @@ pub(crate) mod authority;
 pub(crate) mod event;
 pub(crate) mod fork;
 pub(crate) mod handles;
+pub(crate) mod hindrance;
 pub(crate) mod info;
 mod open;
 pub(crate) mod options;
@@ -40,6 +41,16 @@ const BUFFER_ALIGN: usize = 64;
 const RANDOM_KEYS: std::ops::Range<u64> = 1..1 << 31;
 
 /// A card or the software fallback. Clones are the same device.
+///
+/// ```
+/// let device = uenic::Device::open("udp:127.0.0.1:0")?;
+/// let info = device.info();
+/// if let Some(reason) = &info.fallback_reason {
+///     println!("{} runs the transport on the host: {reason}", info.name);
+/// }
+/// assert_eq!((info.backend, info.offload), (uenic::Backend::Udp, false));
+/// # Ok::<(), uenic::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device {
     pub(crate) shared: Arc<Shared>,

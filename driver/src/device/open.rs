@@ -35,8 +35,8 @@ impl Device {
     /// | `job:FD:DIR` | the same, in the job of an inherited [descriptor](crate::broker::Job) |
     ///
     /// A card whose broker serves `/run/uenic/ADDRESS` is opened through that. Otherwise a device that
-    /// is named outright is never replaced by another. While a process owns one, a thread lets a
-    /// [`Manager`](crate::manage::Manager) of the same user, or root, look into it.
+    /// is named outright is never replaced by another. While a process owns one, a thread lets the
+    /// `uenic` command of the same user, or of root, look into it.
     pub fn open(name: &str) -> Result<Self> {
         Self::open_with(name, &Options::default())
     }

@@ -1,21 +1,17 @@
-//! Where an endpoint is, and the device's handle for sending there.
+//! Where an endpoint is, as a value, as text and as bytes.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
-use std::sync::Arc;
 
 use uenic_firmware::datapath::PORT_BLOCK_LEN;
 use uenic_firmware::wire::UDP_PORT;
 use uenic_firmware::wire::ses::MAX_PID_OR_INDEX;
-use uenic_firmware_iface::Handle;
-use uenic_firmware_iface::admin::{CreateAddressHandle, DestroyAddressHandle};
 use uenic_firmware_iface::queue::Source;
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::device::port::is_unicast;
-use crate::device::shared::{Kind, Shared};
 use crate::{Error, Result};
 
 pub(crate) const DEFAULT_PID: u16 = 0;
@@ -140,7 +136,7 @@ impl Address {
         Place((ip >> 64) as u64, ip as u64, rest)
     }
 
-    fn check_reachable_from(&self, own_port: u16) -> Result<()> {
+    pub(super) fn check_reachable_from(&self, own_port: u16) -> Result<()> {
         check_place(self.pid, self.index)?;
         let refuse =
             |cause: String| Err(Error::InvalidArgument(format!("cannot send to {self}: {cause}")));
@@ -231,64 +227,6 @@ impl FromStr for Address {
 /// Reads `IP:PORT`, or `IP` with the standard port.
 pub(crate) fn parse_socket(text: &str) -> Option<SocketAddr> {
     text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, UDP_PORT))).ok()
-}
-
-/// An [`Address`] that the device is ready to send to, from any of its endpoints.
-///
-/// Keep it until its sends have completed: dropping it ends them as
-/// [`Flushed`](crate::Failure::Flushed).
-pub struct AddressHandle {
-    pub(crate) device: Arc<Shared>,
-    pub(crate) handle: Handle,
-    address: Address,
-}
-
-impl AddressHandle {
-    pub(crate) fn new(
-        device: &Arc<Shared>,
-        job: u32,
-        own_port: u16,
-        address: Address,
-        has_spoken: bool,
-    ) -> Result<Self> {
-        device.create(Kind::AddressHandle, |handle| {
-            address.check_reachable_from(own_port)?;
-            device.run(&CreateAddressHandle {
-                handle,
-                job: job.into(),
-                ip: ip_to_octets(address.ip),
-                key: address.key.into(),
-                port: address.port.into(),
-                pid: address.pid.into(),
-                index: address.index.into(),
-                is_absolute: u16::from(address.is_absolute).into(),
-                process: 0.into(),
-                has_spoken: u16::from(has_spoken).into(),
-            })?;
-            Ok(Self { device: Arc::clone(device), handle, address })
-        })
-    }
-
-    /// Where it leads.
-    pub fn address(&self) -> Address {
-        self.address
-    }
-}
-
-impl Drop for AddressHandle {
-    fn drop(&mut self) {
-        self.device.destroy(
-            Kind::AddressHandle,
-            self.handle,
-            &DestroyAddressHandle { handle: self.handle },
-        );
-    }
-}
-
-impl fmt::Debug for AddressHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "AddressHandle({})", self.address)
-    }
 }
 
 #[cfg(test)]

@@ -30,6 +30,20 @@ impl From<PostError> for Error {
 /// doorbell, and so do its receives.
 ///
 /// It holds no lock. If it is forgotten, its posts go with the endpoint's next ones.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use uenic::*;
+/// # let device = Device::open("udp:127.0.0.1:0")?;
+/// # let mut completions = device.completion_queue(8)?;
+/// # let mut endpoint = device.endpoint(&completions, &EndpointConfig::new(Transport::Rud))?;
+/// let mut batch = endpoint.batch();
+/// for (id, buffer) in (0..).zip(device.buffers(4, 4096)?) {
+///     batch.receive(buffer, id)?;
+/// }
+/// drop(batch);
+/// # Ok::<(), uenic::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Batch<'a>(pub(crate) &'a mut Endpoint);
 

@@ -1,18 +1,19 @@
-//! Making an endpoint, and all that it does apart from posting.
+//! Making an endpoint, and posting to it.
 
 pub(crate) mod address;
+pub(crate) mod address_handle;
 pub(crate) mod atomic;
 pub(crate) mod batch;
 pub(crate) mod config;
+pub(crate) mod matching;
 pub(crate) mod request;
+pub(crate) mod state;
 
 use std::fmt;
 use std::sync::Arc;
 
 use uenic_firmware::wire::ses::MAX_PID_OR_INDEX;
-use uenic_firmware_iface::admin::{
-    AdminStatus, CreateEndpoint, ModifyEndpoint, QueryEndpoint, RETRY_FOREVER, Service,
-};
+use uenic_firmware_iface::admin::{AdminStatus, CreateEndpoint, RETRY_FOREVER, Service};
 use uenic_firmware_iface::queue::Descriptor;
 use uenic_firmware_iface::{Doorbell, Handle};
 
@@ -24,14 +25,28 @@ use crate::device::shared::{Kind, Shared, refused};
 use crate::dma::RingMemory;
 use crate::endpoint::address::{DEFAULT_INDEX, check_place};
 use crate::{
-    Address, AddressHandle, Batch, Buffer, Claimed, Device, EndpointConfig, EndpointState,
-    Envelope, Error, PostError, Request, Result, Selector, lock,
+    Address, AddressHandle, Batch, Buffer, Claimed, Device, EndpointConfig, Envelope, Error,
+    PostError, Request, Result, Selector, lock,
 };
 
 /// Sends to any peer, and receives from any.
 ///
 /// Dropping it ends what it has outstanding as [`Flushed`](crate::Failure::Flushed), on its
 /// completion queue.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use uenic::*;
+/// # let device = Device::open("udp:127.0.0.1:0")?;
+/// let mut completions = device.completion_queue(8)?;
+/// let mut endpoint = device.endpoint(&completions, &EndpointConfig::new(Transport::Rud))?;
+/// endpoint.receive(device.buffer(4096)?, 7)?;
+///
+/// drop(endpoint);
+/// let done = completions.wait(Duration::from_secs(60))?.next().ok_or("timed out")?;
+/// assert_eq!((done.id, done.result, done.buffer.capacity()), (7, Err(Failure::Flushed), 4096));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Endpoint {
     pub(crate) device: Arc<Shared>,
     pub(crate) sink: Arc<Sink>,
@@ -189,68 +204,6 @@ impl Endpoint {
         pending.publish(self.handle, &self.device);
         self.sink.tell_news(&mut books);
         outcome
-    }
-
-    /// Asks the device for its queue-pair state. A new endpoint is ready to send.
-    pub fn state(&self) -> Result<EndpointState> {
-        let answer = self.device.ask(&QueryEndpoint { handle: self.handle })?;
-        let code = answer.map_err(refused::<QueryEndpoint>)?[0];
-        EndpointState::from_code(code)
-            .ok_or_else(|| self.device.fail(format!("the firmware reports endpoint state {code}")))
-    }
-
-    /// Lets the sends that have begun finish, and has the others wait until
-    /// [`resume`](Self::resume). [`Event::SendsDrained`](crate::Event::SendsDrained) tells when.
-    pub fn drain(&mut self) -> Result<()> {
-        self.enter(EndpointState::SendsDrained)
-    }
-
-    /// Goes on sending after [`drain`](Self::drain).
-    pub fn resume(&mut self) -> Result<()> {
-        self.enter(EndpointState::ReadyToSend)
-    }
-
-    /// Puts a direct endpoint in the error state: all that it holds or is given completes as
-    /// [`Flushed`](crate::Failure::Flushed), and peers find it gone.
-    pub fn flush(&mut self) -> Result<()> {
-        self.check_is_direct()?;
-        self.enter(EndpointState::Error)
-    }
-
-    /// Flushes what a direct endpoint holds, and makes it ready again at the same address, from any
-    /// state. When it returns, those completions are in the queue.
-    pub fn restart(&mut self) -> Result<()> {
-        self.check_is_direct()?;
-        self.enter(EndpointState::Reset)?;
-        self.sink.await_flush(self.handle)?;
-        self.bring_up()
-    }
-
-    fn bring_up(&self) -> Result<()> {
-        use EndpointState::{Init, ReadyToReceive, ReadyToSend};
-        [Init, ReadyToReceive, ReadyToSend].into_iter().try_for_each(|state| self.enter(state))
-    }
-
-    fn enter(&self, state: EndpointState) -> Result<()> {
-        self.device.catch_up();
-        let command = ModifyEndpoint { handle: self.handle, state: state as u8, reserved: [0; 3] };
-        match self.device.ask(&command)? {
-            Ok(_) => Ok(()),
-            Err(AdminStatus::IllegalParameter) => Err(Error::InvalidArgument(format!(
-                "an endpoint cannot go from {:?} to {state:?}; restart it",
-                self.state()?
-            ))),
-            Err(status) => Err(refused::<ModifyEndpoint>(status)),
-        }
-    }
-
-    fn check_is_direct(&self) -> Result<()> {
-        match self.sink.books.lock().agent(self.handle).0.overflow_buffers() {
-            None => Ok(()),
-            Some(_) => Err(Error::Unsupported(
-                "a matching endpoint cannot be flushed or restarted; drop it instead".into(),
-            )),
-        }
     }
 }
 

@@ -4,6 +4,7 @@ use crate::{AddressHandle, AtomicOp, Buffer, Claimed, Counter, Operands, RemoteK
 
 /// The bytes of a send or a write.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Payload<'a> {
     /// The device reads them where they are, and the completion gives the buffer back.
     Buffer(Buffer),
@@ -49,12 +50,20 @@ impl Payload<'_> {
 /// One operation, to [post](crate::Endpoint::post).
 ///
 /// ```
+/// # use std::time::Duration;
 /// # use uenic::*;
-/// # fn post(endpoint: &mut Endpoint, peer: &AddressHandle, key: RemoteKey) -> Result<()> {
-/// endpoint.post(Request::send(peer, b"gradient").tag(7), 1)?;
-/// endpoint.post(Request::fetch_atomic(peer, AtomicOp::Sum, &1u64, key, 0), 2)?;
-/// # Ok(())
-/// # }
+/// # let device = Device::open("udp:127.0.0.1:0")?;
+/// # let mut completions = device.completion_queue(8)?;
+/// # let mut endpoint = device.endpoint(&completions, &EndpointConfig::new(Transport::Rud))?;
+/// # let peer = device.address_handle(endpoint.address())?;
+/// # let window = device.window(8, Access::new().read().atomic())?;
+/// # window.atomic_u64(0)?.store(41u64.to_le(), std::sync::atomic::Ordering::SeqCst);
+/// # let key = window.key();
+/// // The peer's window holds 41.
+/// endpoint.post(Request::fetch_atomic(&peer, AtomicOp::Sum, &1u64, key, 0), 1)?;
+/// let done = completions.wait(Duration::from_secs(60))?.next().ok_or("timed out")?;
+/// assert_eq!(done.fetched(), Some(41u64));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is posted"]

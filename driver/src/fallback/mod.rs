@@ -27,8 +27,7 @@ use uenic_firmware::wire::net::{Datagram, Hop};
 use uenic_regs::Bus;
 
 use crate::device::shared::Shared;
-use crate::host::Hindrance;
-use crate::{HostCounters, Port, Result};
+use crate::{Hindrance, HostCounters, Port, Result};
 
 /// Carries the engine's frames. Nothing here blocks, or moves virtual time.
 trait Wire: Send + 'static {

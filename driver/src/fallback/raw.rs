@@ -18,11 +18,10 @@ use super::soft_nic::SoftNic;
 use super::{Reach, Uplink, Wire};
 use crate::device::port::LARGEST_LINK_MTU;
 use crate::device::shared::Shared;
-use crate::host::Hindrance;
 use crate::nic::Nic;
 use crate::{
-    Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Error, HostCounters, Operation,
-    Options, Port, Result,
+    Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Error, Hindrance, HostCounters,
+    Operation, Options, Port, Result,
 };
 
 const FRAME_BYTES: usize = ETHERNET_BYTES + LARGEST_LINK_MTU as usize;

@@ -13,12 +13,11 @@ use uenic_regs::Bus;
 use super::engine::Engine;
 use super::{Uplink, Wire, memory};
 use crate::device::shared::Shared;
-use crate::host::Hindrance;
 use crate::memory::memfd::SharedPages;
 use crate::nic::Nic;
 use crate::nic::clock::{Clock, HostTask};
 use crate::security::Cipher;
-use crate::{Error, HostCounters, Port, Result, lock};
+use crate::{Error, Hindrance, HostCounters, Port, Result, lock};
 
 pub(super) struct SoftNic<W: Wire, U> {
     engine: Arc<Engine<W>>,

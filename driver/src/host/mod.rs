@@ -1,6 +1,8 @@
 //! Setting a host up for a card: [`bind`] it to vfio-pci, [`unbind`] it again, and
 //! [`diagnose`] what is still in the way.
 //!
+//! This serves the `uenic` command, and is no part of the API.
+//!
 //! ```no_run
 //! use uenic::host::{self, BindOptions};
 //!
@@ -14,7 +16,6 @@ mod binding;
 mod change;
 mod dependents;
 mod doctor;
-mod hindrance;
 mod kernel;
 mod records;
 mod routes;
@@ -26,7 +27,6 @@ use std::path::{Path, PathBuf};
 
 pub use self::binding::{BindOptions, Binding, UnbindOptions};
 pub use self::doctor::{Check, Verdict};
-pub use self::hindrance::Hindrance;
 use self::kernel::{Kernel, Linux};
 pub(crate) use self::kernel::{locked_bytes, memlock_limit_bytes};
 use crate::pci::sysfs::{self, PciAddress, SysfsFunction};

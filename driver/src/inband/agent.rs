@@ -49,6 +49,21 @@ impl Outgoing {
 ///
 /// It has no thread: retries and timeouts happen in [`wait`](Self::wait). Dropping it gives up what
 /// it has not sent yet.
+///
+/// ```
+/// # use std::time::Duration;
+/// use uenic::inband::{Agent, AgentConfig, Delivery, Event, Message, QueryError};
+///
+/// let device = uenic::Device::open("udp:127.0.0.1:0")?;
+/// let mut client = Agent::register(&device, &AgentConfig::client(0x30))?;
+///
+/// // Nobody serves that class here. The module's example has a server.
+/// let delivery = Delivery::default().timeout(Duration::from_millis(10)).retries(1);
+/// client.ask(client.address(), Message::new(1, 7, b"temperature"), &delivery)?;
+/// let event = client.wait(Duration::from_secs(60))?;
+/// assert!(matches!(event, Some(Event::Failed { cause: QueryError::TimedOut, .. })));
+/// # Ok::<(), uenic::Error>(())
+/// ```
 pub struct Agent {
     endpoint: Endpoint,
     completions: CompletionQueue,

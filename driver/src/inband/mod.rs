@@ -15,7 +15,7 @@
 //! let mut server = Agent::register(&far, &AgentConfig::server(0x30))?;
 //! let patience = Duration::from_secs(60);
 //!
-//! let question = Message { code: 1, attribute: 7, payload: b"temperature".into() };
+//! let question = Message::new(1, 7, b"temperature");
 //! let delivery = Delivery::default().timeout(patience);
 //! let transaction = client.ask(server.address(), question, &delivery)?;
 //!
@@ -36,15 +36,17 @@ use std::net::SocketAddr;
 pub use agent::Agent;
 pub use config::{AgentConfig, Delivery};
 pub use sweep::{Reading, Sweep};
-pub use uenic_firmware_iface::management::PERFORMANCE_CLASS;
 
 use crate::Failure;
 
+/// The class that every device's firmware serves, and that a [`Sweep`] reads.
+pub const PERFORMANCE_CLASS: u8 = uenic_firmware_iface::management::PERFORMANCE_CLASS;
 /// The longest payload.
 pub const MAX_PAYLOAD_BYTES: usize = 256;
 
 /// What a request or a response says. The class gives it its meaning.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Message {
     /// A request's method, or a response's status: zero for success.
     pub code: u8,
@@ -54,8 +56,16 @@ pub struct Message {
     pub payload: Vec<u8>,
 }
 
+impl Message {
+    /// A request for the method `code`.
+    pub fn new(code: u8, attribute: u8, payload: impl Into<Vec<u8>>) -> Self {
+        Self { code, attribute, payload: payload.into() }
+    }
+}
+
 /// A request or a response that has arrived.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Datagram {
     /// The device that sent it.
     pub from: SocketAddr,
@@ -71,12 +81,14 @@ pub struct Datagram {
 
 /// What [`Agent::wait`] reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Event {
     /// A server has been asked. It sees each retry, since datagrams are not filtered for duplicates.
     Request(Datagram),
     /// A request has been answered, which ends it.
     Response(Datagram),
     /// A request has ended without a response.
+    #[non_exhaustive]
     Failed {
         /// As [`Agent::ask`] returned it.
         transaction: u32,

@@ -1,5 +1,7 @@
 //! Looking into a device while it runs, and tuning it.
 //!
+//! This serves the `uenic` command, and is no part of the API.
+//!
 //! All of it is reached through a [`Manager`], so it works the same inside
 //! the application, from another process, and with no application at all.
 //!

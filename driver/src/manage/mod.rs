@@ -1,5 +1,7 @@
 //! Reaching a device to manage it, whether or not an application owns it.
 //!
+//! This serves the `uenic` command, and is no part of the API.
+//!
 //! ```
 //! use uenic::Device;
 //! use uenic::manage::Manager;
@@ -80,6 +82,7 @@ pub struct Usage {
 
 impl Device {
     /// A manager for this device, in this process. Like any object, it keeps the device open.
+    #[doc(hidden)]
     pub fn manager(&self) -> Manager {
         Manager(Link::within(self))
     }

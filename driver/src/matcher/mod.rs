@@ -91,7 +91,7 @@ pub struct Envelope {
     /// The data in its header.
     pub data: Option<u64>,
     /// Its length in bytes.
-    pub len: usize,
+    pub message_len: usize,
 }
 
 /// A message that has been [set aside](crate::Endpoint::claim). It can be received or discarded

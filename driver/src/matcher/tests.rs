@@ -124,7 +124,7 @@ proptest! {
                     }
                 }
                 Move::Arrive(tag, sender) => {
-                    let envelope = Envelope { source: host(sender), tag, data: None, len: id };
+                    let envelope = Envelope { source: host(sender), tag, data: None, message_len: id };
                     let oldest = wishes.iter().position(|(_, wish)| wish.admits(&envelope));
                     let taken = posted.find(&envelope).map(|index| posted.remove(index));
                     prop_assert_eq!(taken, oldest.map(|index| wishes.remove(index).0));

@@ -23,6 +23,17 @@ const NOWHERE: usize = 0;
 /// does, and comes back whole. Reads, and writes without data, use each buffer in place and take a
 /// queue entry for each. Messages, and writes with data, are copied through the endpoint's own
 /// memory.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use uenic::*;
+/// # let device = Device::open("udp:127.0.0.1:0")?;
+/// let mut buffer = device.buffer(4096)?;
+/// buffer.set_len(8);
+/// buffer.copy_from_slice(b"gradient");
+/// assert_eq!((buffer.len(), buffer.capacity()), (8, 4096));
+/// # Ok::<(), uenic::Error>(())
+/// ```
 pub struct Buffer(Box<Cut>);
 
 /// Boxed, so that a buffer moves through the queues as one word.

@@ -56,7 +56,7 @@ impl Device {
     /// `memory` must be valid for reads until the window has been dropped. If `access` lets peers write
     /// or use atomics, it must be valid for writes too, and no reference to it may exist meanwhile.
     /// Otherwise its pages may be read-only, and nothing may be written through the window.
-    pub unsafe fn expose_foreign(&self, memory: *mut [u8], access: Access) -> Result<Window> {
+    pub unsafe fn foreign_window(&self, memory: *mut [u8], access: Access) -> Result<Window> {
         // SAFETY: the caller's promise.
         let memory = unsafe { Foreign::new(memory, access.lets_peers_write()) };
         if self.shared.is_tenant && memory.len_bytes() > 0 {

@@ -1,5 +1,6 @@
 //! The memory that operations use: the driver's own, the application's, and what peers may reach.
 
+pub(crate) mod access;
 pub(crate) mod buffer;
 mod foreign;
 pub(crate) mod memfd;

@@ -27,6 +27,16 @@ impl Drop for Registration {
 ///
 /// It is freed when it and all its buffers have been dropped. Making one is slow and the device
 /// holds a limited number, so make few and reuse their buffers.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use uenic::*;
+/// # let device = Device::open("udp:127.0.0.1:0")?;
+/// let mut region = device.region(1 << 20)?;
+/// let (header, body) = (region.cut(64)?, region.cut(4096)?);
+/// assert_eq!(region.remaining(), (1 << 20) - header.len() - body.len());
+/// # Ok::<(), uenic::Error>(())
+/// ```
 pub struct Region {
     rest: Claim,
     registration: Arc<Registration>,

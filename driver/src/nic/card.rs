@@ -13,13 +13,12 @@ use uenic_regs::{Bus, Registers, boot, control, doorbell, identity, param};
 use super::Nic;
 use super::reboot::TrialEnd;
 use crate::dma::Foreign;
-use crate::host::Hindrance;
 use crate::memory::memfd::SharedPages;
 use crate::nic::clock::Clock;
 use crate::nic::status::{self, Trouble};
 use crate::pci::Function;
 use crate::security::Cipher;
-use crate::{HostCounters, Port, Result, lock};
+use crate::{Hindrance, HostCounters, Port, Result, lock};
 
 pub(crate) struct Card {
     function: Box<dyn Function>,

@@ -19,11 +19,10 @@ use uenic_regs::Bus;
 
 use crate::device::shared::Shared;
 use crate::dma::Foreign;
-use crate::host::Hindrance;
 use crate::memory::memfd::SharedPages;
 use crate::nic::clock::Clock;
 use crate::security::Cipher;
-use crate::{HostCounters, Port, Result};
+use crate::{Hindrance, HostCounters, Port, Result};
 
 pub(crate) trait Nic: Send + Sync {
     /// Makes zeroed memory that the firmware can reach, and returns it with its IOVA.

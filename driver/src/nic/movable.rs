@@ -16,11 +16,10 @@ use crate::device::Identity;
 use crate::device::shared::Shared;
 use crate::dma::Foreign;
 use crate::fallback::{self, Reach};
-use crate::host::Hindrance;
 use crate::memory::memfd::SharedPages;
 use crate::nic::clock::Clock;
 use crate::security::Cipher;
-use crate::{Device, HostCounters, Options, Port, Result};
+use crate::{Device, Hindrance, HostCounters, Options, Port, Result};
 
 pub(crate) struct Movable {
     host: OnceLock<Host>,

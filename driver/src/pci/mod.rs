@@ -16,10 +16,9 @@ use rustix::event::EventfdFlags;
 use uenic_regs::Bus;
 
 use crate::dma::Foreign;
-use crate::host::Hindrance;
 use crate::memory::memfd::SharedPages;
 use crate::nic::clock::Clock;
-use crate::{Error, Result};
+use crate::{Error, Hindrance, Result};
 
 /// Each vector costs a descriptor, and queues can share one.
 const MAX_VECTORS: u32 = 64;

@@ -148,7 +148,7 @@ fn use_every_kind_of_memory(device: &Device) {
         // SAFETY: the bytes outlive the buffer and the window, and are left to them meanwhile.
         let (foreign, foreign_window) = unsafe {
             let buffer = retried(|| device.foreign_buffer(&raw mut lent));
-            (buffer, retried(|| device.expose_foreign(&raw mut exposed, Access::new().write())))
+            (buffer, retried(|| device.foreign_window(&raw mut exposed, Access::new().write())))
         };
         for mut buffer in [retried(|| device.buffer(8)), foreign] {
             buffer.fill(0);

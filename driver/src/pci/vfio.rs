@@ -24,10 +24,10 @@ use super::sysfs::{PciAddress, SYSFS_ROOT};
 use super::{Function, MAX_VECTORS, new_vectors};
 use crate::device::fork::Withheld;
 use crate::dma::Foreign;
-use crate::host::{Hindrance, locked_bytes, memlock_limit_bytes};
+use crate::host::{locked_bytes, memlock_limit_bytes};
 use crate::memory::memfd::SharedPages;
 use crate::nic::clock::{Clock, WallClock};
-use crate::{Error, Result, lock};
+use crate::{Error, Hindrance, Result, lock};
 
 /// The kernel resets the function when this opens it, and again when this is dropped.
 pub(crate) struct Vfio {

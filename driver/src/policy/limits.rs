@@ -38,6 +38,7 @@ pub enum Resource {
 
 impl Resource {
     /// Every one, in the order in which they are shown.
+    #[doc(hidden)]
     pub const ALL: [Self; 9] = [
         Self::HcaHandle,
         Self::HcaObject,

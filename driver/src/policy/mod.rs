@@ -1,15 +1,17 @@
 //! What a broker decides by: its jobs, the limits on what they hold, and the partitions.
 //!
+//! This serves the `uenic` command, and is no part of the API.
+//!
 //! Nothing here touches a device. The broker asks before it grants anything, and makes the device
 //! match after each change.
 
 mod admin;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
-mod group;
+pub(crate) mod group;
 mod jobs;
-mod ledger;
-mod limits;
+pub(crate) mod ledger;
+pub(crate) mod limits;
 mod orders;
 mod partition_file;
 mod partitions;

@@ -18,6 +18,16 @@ const FORMS: &str = "a key file holds 64 hexadecimal digits, 32 raw bytes, or th
 /// The keys of a job's secure domain: one, or two while the job changes from one to the other.
 ///
 /// `Debug` shows none of them. `Serialize` does, so that a broker can be given them and keep them.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use uenic::*;
+/// # let device = Device::open("udp:127.0.0.1:0")?;
+/// # let digits = "5a".repeat(32);
+/// // `digits` is what `openssl rand -hex 32` printed. Every host of the job needs the same.
+/// device.set_keys(&JobKeys::parse(digits)?)?;
+/// # Ok::<(), uenic::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct JobKeys(pub(super) KeySet);
 

@@ -109,6 +109,7 @@ impl FabricBuilder {
     }
 
     /// Has each card execute this binary as its boot ROM, and not run the native build of it.
+    #[doc(hidden)]
     pub fn rom(self, binary: impl AsRef<[u8]>) -> Self {
         Self { rom: Some(binary.as_ref().into()), ..self }
     }
@@ -120,6 +121,7 @@ impl FabricBuilder {
 
     /// Gives the native firmware the small tables of the image in 256 KiB, and from 2 to 64 contexts
     /// in each role, so that a few peers exhaust them.
+    #[doc(hidden)]
     pub fn small_tables(self, contexts: u16) -> Self {
         Self { few_contexts: Some(contexts), ..self }
     }
@@ -132,6 +134,7 @@ impl FabricBuilder {
 
     /// Starts the counts that wrap just below their ends: the indices of the application's rings,
     /// its request numbers, and the PSNs and message ids of each card's first native firmware.
+    #[doc(hidden)]
     pub fn near_wraps(self) -> Self {
         Self { starts_near_wraps: true, ..self }
     }

@@ -1,10 +1,11 @@
 //! What a test does to one card's flash, write-once storage and core.
+//! It serves the project's own tests, and is no part of the API.
 
 use std::collections::BTreeMap;
 
 use super::{Fabric, FlashOperations, PowerCut};
 
-/// # Flash and power
+#[doc(hidden)]
 impl Fabric {
     /// All that a card's flash holds: 1 MiB.
     pub fn flash(&self, card: usize) -> Vec<u8> {
@@ -51,7 +52,7 @@ impl Fabric {
     }
 }
 
-/// # Firmware images
+#[doc(hidden)]
 impl Fabric {
     /// How many instructions a card's images have executed. A sleeping core executes none, and
     /// neither the boot ROM nor the native firmware is counted.

@@ -22,6 +22,18 @@ const WRAP_MARGIN: u64 = 12;
 /// Simulated cards, numbered from 0, and the network between them. Clones share one fabric.
 ///
 /// A method that takes a card's number and returns no `Result` panics if there is no such card.
+///
+/// ```
+/// # use std::time::Duration;
+/// let fabric = uenic::sim::Fabric::builder().seed(7).cards(3).build()?;
+/// let device = fabric.open(2)?;
+/// assert_eq!(device.port()?.ip, fabric.ip(2));
+///
+/// // A minute passes at once.
+/// fabric.run_for(Duration::from_secs(60));
+/// assert!(device.now() >= Duration::from_secs(60));
+/// # Ok::<(), uenic::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Fabric {
     shared: Arc<Shared>,
@@ -73,6 +85,7 @@ impl Fabric {
 
     /// Takes a card to manage it, which needs no firmware. It then has an owner; a card that is
     /// open already is reached with [`Device::manager`].
+    #[doc(hidden)]
     pub fn manage(&self, card: usize) -> Result<Manager> {
         Manager::on_function(self.function(card)?, Backend::Simulator, card_name(card))
     }
@@ -83,7 +96,8 @@ impl Fabric {
     }
 
     /// Puts another implementation of the card, such as its RTL, in a card's place, and powers it
-    /// on. The methods for a card's flash, write-once storage and core do not reach it.
+    /// on. The methods for a card's faults, flash, write-once storage and core do not reach it.
+    #[doc(hidden)]
     pub fn replace_card(&self, card: usize, model: impl uenic_hwsim::Model + 'static) {
         self.with_card(card, |world, card| world.replace_card(card, Box::new(model)));
     }
@@ -116,7 +130,7 @@ impl Fabric {
 impl Fabric {
     /// Changes what goes wrong by chance. It fails if a chance is not from 0 to 1.
     pub fn set_faults(&self, faults: Faults) -> Result<()> {
-        self.with(|world| world.set_faults(faults))
+        self.with(|world| world.set_faults(faults.for_model()))
             .map_err(|error| Error::InvalidArgument(error.to_string()))
     }
 
@@ -167,6 +181,7 @@ impl Fabric {
 
     /// Sets how long a card takes to read and to write host memory. At first that is 1 µs and
     /// 0.5 µs. Longer delays widen the races between DMA and everything else.
+    #[doc(hidden)]
     pub fn set_dma_delay(&self, card: usize, read: Duration, write: Duration) {
         self.with_card(card, |world, card| {
             world.set_dma_delay(card, saturating_ns(read), saturating_ns(write));
@@ -190,7 +205,7 @@ impl Fabric {
 
     /// Streams to `sink` a line for each send, ACK, NACK and resend of a data packet from now on,
     /// with the time, the card and the reason. [`finish`](Self::finish) reports errors. It cannot
-    /// see into a firmware image; [`Manager::trace`] can.
+    /// see into a firmware image; `uenic sim copy --trace` can.
     pub fn trace(&self, sink: impl Write + Send + 'static) {
         self.with(|world| world.trace(sink));
         self.shared.is_tracing.store(true, Ordering::Relaxed);

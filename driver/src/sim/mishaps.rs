@@ -9,8 +9,7 @@ use crate::{Error, Result};
 
 /// # Faults of a card
 ///
-/// They work on the native firmware and on an image, but not on a card that has been
-/// [replaced](Self::replace_card).
+/// They work on the native firmware and on an image.
 impl Fabric {
     /// Crashes a card's firmware now: short for a [`strike`](Self::strike).
     pub fn crash(&self, card: usize) {
@@ -37,6 +36,7 @@ impl Fabric {
     }
 
     /// The faults that have struck a card since the last call, oldest first.
+    #[doc(hidden)]
     pub fn take_strikes(&self, card: usize) -> Vec<Strike> {
         self.with_card(card, World::take_strikes)
     }
@@ -48,11 +48,13 @@ impl Fabric {
     }
 
     /// Loses a card's next `count` interrupts, in place of any that were still to be lost.
+    #[doc(hidden)]
     pub fn lose_interrupts(&self, card: usize, count: u64) {
         self.with_card(card, |world, card| world.lose_interrupts(card, count));
     }
 
     /// How many of a card's interrupts have been lost.
+    #[doc(hidden)]
     pub fn interrupts_lost(&self, card: usize) -> u64 {
         self.with_card(card, World::interrupts_lost)
     }
@@ -60,11 +62,13 @@ impl Fabric {
     /// Shows `watcher` each of a card's accesses to memory that the driver allocated. It runs inside
     /// the simulation, so it must not call the fabric or its devices. An access to anything that is
     /// not mapped counts in [`FabricStats::stray_dma`](super::FabricStats::stray_dma).
+    #[doc(hidden)]
     pub fn watch_dma(&self, card: usize, watcher: impl Fn(DmaAccess) + Send + 'static) {
         self.with_card(card, |world, card| world.watch_dma(card, watcher));
     }
 
     /// How many mappings a card's IOMMU holds.
+    #[doc(hidden)]
     pub fn mappings(&self, card: usize) -> usize {
         self.with_card(card, World::mappings)
     }

@@ -49,6 +49,7 @@
 mod builder;
 mod card;
 mod fabric;
+mod faults;
 mod function;
 mod mishaps;
 mod serve;
@@ -57,9 +58,9 @@ mod stepped;
 
 pub use builder::FabricBuilder;
 pub use fabric::Fabric;
+pub use faults::Faults;
 pub use serve::Server;
 pub(crate) use standalone::standalone;
-pub use uenic_hwsim::{
-    CardFault, DmaAccess, FabricStats, Faults, FlashOperations, Packet, PacketKind, PowerCut,
-    Strike, When, cluster,
-};
+pub use uenic_hwsim::{CardFault, FabricStats, Packet, PacketKind, When};
+#[doc(hidden)]
+pub use uenic_hwsim::{DmaAccess, FlashOperations, PowerCut, Strike, cluster};

@@ -1,6 +1,8 @@
 //! Updating a card's firmware. These calls of [`Manager`](crate::manage::Manager) need no firmware
 //! to be running, except to confirm it.
 //!
+//! This serves the `uenic` command, and is no part of the API.
+//!
 //! An image is flashed beside the one that runs, activated on trial, and confirmed. Until that last
 //! step, the card returns to the old image by itself if the new one stops, its deadline passes or
 //! the power fails. An application or a broker that has the card open goes on: its traffic pauses

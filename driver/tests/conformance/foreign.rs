@@ -76,7 +76,7 @@ pub fn peers_and_the_owner_see_each_others_writes_to_a_foreign_window(setup: Set
     let (peer, word) = (a.handle_for(&b), AtomicU64::new(0));
     let memory = ptr::slice_from_raw_parts_mut(word.as_ptr().cast(), size_of::<u64>());
     // SAFETY: the word outlives the window, and is an atomic.
-    let window = unsafe { b.device.expose_foreign(memory, Access::new().read().write()) }.unwrap();
+    let window = unsafe { b.device.foreign_window(memory, Access::new().read().write()) }.unwrap();
     for number in 1..=3u64 {
         let bytes = number.to_ne_bytes();
         a.endpoint.post(Request::write(&peer, &bytes, window.key(), 0), 0).unwrap();
@@ -108,7 +108,7 @@ pub fn writes_and_reads_take_chains_of_foreign_memory(setup: Setup) {
     let (device, (head, tail)) = (a.device.clone(), target.split_at_mut(SKIPPED_BYTES));
     // SAFETY: the vectors outlive the window and the completions, and are left alone until then.
     let (window, [mut source, rest], [mut sink, end]) = unsafe {
-        let window = b.device.expose_foreign(&mut exposed[1..], Access::new().read().write());
+        let window = b.device.foreign_window(&mut exposed[1..], Access::new().read().write());
         let sources = [&message[..7], &message[7..]].map(|it| device.foreign_source(it).unwrap());
         (window.unwrap(), sources, [head, tail].map(|it| device.foreign_buffer(it).unwrap()))
     };

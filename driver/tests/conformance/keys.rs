@@ -73,14 +73,14 @@ pub fn replayed_and_altered_packets_are_counted_and_dropped(setup: Setup) {
         b.counters()
     };
 
-    let counters = send_all(Faults { duplicate: 1.0, ..Faults::default() }, &b, DATAGRAMS);
+    let counters = send_all(Faults::new().duplicate(1.0), &b, DATAGRAMS);
     assert_eq!((counters.rx_replayed, counters.rx_drops), (DATAGRAMS, DATAGRAMS));
     let mut numbers: Vec<_> = (0..DATAGRAMS).map(|_| number_of(&b.next().buffer)).collect();
     numbers.sort_unstable();
     assert!(numbers.into_iter().eq(0..DATAGRAMS));
 
     // A few may be hit in a header that is looked at before the ICV.
-    let counters = send_all(Faults { corrupt: 1.0, ..Faults::default() }, &b, 2 * DATAGRAMS - 4);
+    let counters = send_all(Faults::new().corrupt(1.0), &b, 2 * DATAGRAMS - 4);
     rig.until("their ICVs were found wrong", || b.counters().rx_altered >= DATAGRAMS - 4);
     assert_eq!(counters.rx_replayed, DATAGRAMS);
     rig.pause(Duration::from_millis(20));

@@ -10,7 +10,7 @@ use crate::rig::{Backend, Rig, Setup};
 #[track_caller]
 fn assert_full(error: &Error, expected: (Table, usize)) {
     assert!(
-        matches!(*error, Error::Full { table, limit } if (table, limit) == expected),
+        matches!(*error, Error::Full { table, limit, .. } if (table, limit) == expected),
         "{error}"
     );
     assert!(error.to_string().contains(&expected.0.to_string()));
@@ -103,6 +103,6 @@ pub fn a_place_holds_one_endpoint(setup: Setup) {
     let place = rig.config().at(3, 4);
     let mut first = host.neighbour(&place);
     let error = host.device.endpoint(&host.completions, &place).unwrap_err();
-    assert!(matches!(error, Error::AddressInUse { job: 1, pid: 3, index: 4 }), "{error}");
+    assert!(matches!(error, Error::AddressInUse { job: 1, pid: 3, index: 4, .. }), "{error}");
     a.deliver(&mut first, 1, 100);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use uenic::sim::{Faults, PacketKind};
+use uenic::sim::PacketKind;
 use uenic::{Access, AtomicOp, Failure, Operation, Options, Request, Transport};
 
 use crate::SCALE;
@@ -118,7 +118,7 @@ pub fn a_restarted_peer_gets_nothing_of_its_predecessors_and_is_reachable_again(
     let (window, mut b) = start(1255);
     let _to_a = b.handle_for(&a);
     b.receive(6, 100);
-    rig.set_faults(Faults { loss: 0.0, ..FAULTY });
+    rig.set_faults(FAULTY.loss(0.0));
     rig.drop_if(|_| false);
     for _ in 1..=5 {
         let result = a.next().result;

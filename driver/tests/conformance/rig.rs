@@ -19,7 +19,7 @@ use crate::relay::{Relay, describe};
 
 /// How long anything that must happen may take, on a machine that is busy with other work.
 pub const PATIENCE: Duration = Duration::from_secs(30);
-pub const FAULTY: Faults = Faults { loss: 0.10, duplicate: 0.05, corrupt: 0.01, reorder: 0.10 };
+pub const FAULTY: Faults = Faults::new().loss(0.10).duplicate(0.05).corrupt(0.01).reorder(0.10);
 pub const HOSTS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -144,7 +144,10 @@ pub fn messages_can_be_peeked_claimed_and_discarded(setup: Setup) {
         a.send_tagged(&to_b, 10, 4, 8);
         b.await_tag(10);
         let envelope = b.endpoint.peek(tag).unwrap();
-        assert_eq!((envelope.source, envelope.tag, envelope.len), (a.address(), Some(9), len));
+        assert_eq!(
+            (envelope.source, envelope.tag, envelope.message_len),
+            (a.address(), Some(9), len)
+        );
         let [first, second] = [(); 2].map(|()| b.endpoint.claim(tag).unwrap());
         assert_eq!(first.envelope, envelope);
 

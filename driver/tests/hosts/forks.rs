@@ -69,7 +69,7 @@ pub fn survive_forks<T>(names: &[String; 2], others: T) -> T {
 fn windows_on(device: &Device) -> [Window; 2] {
     let access = Access::new().write();
     // SAFETY: it is leaked, and only the window has it.
-    let foreign = unsafe { device.expose_foreign(vec![0; 5000].leak(), access) };
+    let foreign = unsafe { device.foreign_window(vec![0; 5000].leak(), access) };
     [device.window(5000, access).unwrap(), foreign.unwrap()]
 }
 

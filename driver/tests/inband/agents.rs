@@ -26,6 +26,14 @@ fn plain_pair() -> (Fabric, Agent, Agent) {
     pair(AgentConfig::client(CLASS), AgentConfig::server(CLASS))
 }
 
+#[track_caller]
+fn failure(agent: &mut Agent) -> (u32, QueryError) {
+    match next(agent) {
+        Event::Failed { transaction, cause, .. } => (transaction, cause),
+        other => panic!("{other:?}"),
+    }
+}
+
 #[test]
 fn responses_find_their_requests_in_any_order() {
     let (_fabric, mut client, mut server) = plain_pair();
@@ -98,10 +106,10 @@ fn a_tied_agent_neither_sends_nor_receives_in_another_partition() {
     let elsewhere = Delivery::default().partition(0x43);
     let transaction = client.ask(server.address(), question(b""), &elsewhere).unwrap();
     let cause = QueryError::NotSent(Failure::Partitioned);
-    assert_eq!(next(&mut client), Event::Failed { transaction, cause });
+    assert_eq!(failure(&mut client), (transaction, cause));
 
     let transaction = client.ask(server.address(), question(b""), &Delivery::default()).unwrap();
-    assert_eq!(next(&mut client), Event::Failed { transaction, cause: QueryError::TimedOut });
+    assert_eq!(failure(&mut client), (transaction, QueryError::TimedOut));
     assert_eq!(server.wait(MOMENT).unwrap(), None);
 }
 
@@ -114,7 +122,7 @@ fn a_request_is_repeated_after_each_timeout_and_then_given_up() {
     let delivery = Delivery::default().timeout(timeout).retries(2);
     let transaction = client.ask(server.address(), question(b""), &delivery).unwrap();
 
-    assert_eq!(next(&mut client), Event::Failed { transaction, cause: QueryError::TimedOut });
+    assert_eq!(failure(&mut client), (transaction, QueryError::TimedOut));
     let ms = |time: Duration| (time - start).as_millis();
     assert_eq!(sent.try_iter().map(ms).collect::<Vec<_>>(), [0, 30, 60]);
     assert_eq!(ms(fabric.now()), 90);
@@ -149,7 +157,7 @@ fn a_request_with_no_timeout_goes_once_and_expects_nothing() {
 #[test]
 fn on_a_bad_network_every_request_ends_exactly_once() {
     let (fabric, mut client, mut server) = plain_pair();
-    fabric.set_faults(Faults { loss: 0.3, duplicate: 0.2, corrupt: 0.1, reorder: 0.3 }).unwrap();
+    fabric.set_faults(Faults::new().loss(0.3).duplicate(0.2).corrupt(0.1).reorder(0.3)).unwrap();
     let delivery = Delivery::default().timeout(4 * MOMENT).retries(2);
     let (mut open, mut answered, mut timed_out) = (BTreeMap::new(), 0, 0);
     let mut numbers = 0..500_u32;
@@ -167,7 +175,7 @@ fn on_a_bad_network_every_request_ends_exactly_once() {
                     assert_eq!(open.remove(&it.transaction).unwrap(), it.message.payload[..]);
                     answered += 1;
                 }
-                Event::Failed { transaction, cause: QueryError::TimedOut } => {
+                Event::Failed { transaction, cause: QueryError::TimedOut, .. } => {
                     open.remove(&transaction).unwrap();
                     timed_out += 1;
                 }

@@ -21,7 +21,7 @@ fn at(fabric: &Fabric, card: usize) -> SocketAddr {
 }
 
 fn question(payload: &[u8]) -> Message {
-    Message { code: 1, attribute: 7, payload: payload.into() }
+    Message::new(1, 7, payload)
 }
 
 #[track_caller]

@@ -73,7 +73,7 @@ impl Wire {
     fn query(&self) -> Vec<u8> {
         let config = AgentConfig::client(PERFORMANCE_CLASS);
         let mut client = Agent::register(&self.near, &config).unwrap();
-        let get = Message { code: 1, ..Message::default() };
+        let get = Message::new(1, 0, []);
         client.ask(at(&self.fabric, 1), get, &Delivery::default()).unwrap();
         self.take().remove(0)
     }

@@ -73,7 +73,7 @@ fn an_unknown_method_gets_a_status_and_a_page_past_the_end_no_counters() {
     let config = AgentConfig::client(PERFORMANCE_CLASS);
     let mut client = Agent::register(&fabric.open(0).unwrap(), &config).unwrap();
     let mut ask = |code, attribute| {
-        let request = Message { code, attribute, payload: Vec::new() };
+        let request = Message::new(code, attribute, []);
         client.ask(at(&fabric, 1), request, &Delivery::default()).unwrap();
         let Message { code, payload, .. } = response(&mut client).message;
         (code, payload.len() / 8)
@@ -94,7 +94,7 @@ fn assert_sweeps_a_subnet(builder: FabricBuilder) {
     for (nth, &card) in cards.iter().enumerate() {
         subnet.insert(80 * nth + 7, card);
     }
-    fabric.set_faults(Faults { loss: 0.1, duplicate: 0.1, ..Faults::default() }).unwrap();
+    fabric.set_faults(Faults::new().loss(0.1).duplicate(0.1)).unwrap();
     let delivery = Delivery::default().timeout(Duration::from_millis(10)).retries(9);
     let outcomes = sweep(&near, subnet, &delivery);
     assert_eq!(outcomes.len(), 254);

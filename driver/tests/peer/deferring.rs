@@ -29,7 +29,7 @@ fn be_deferred(bench: &mut Bench, initiator: u32) -> Initiator {
     assert_eq!((opcode, code, accepted_bytes, ack.has(PLEASE_CLEAR)), (1, code::OK, 0, true));
     context.cleared = 3;
     context.succeed(&bench.link, &[packets[2].clone().with(|end| end.flags |= LAST)]);
-    assert_eq!(bench.await_unexpected(Selector::tag(TAG)).len, LEN);
+    assert_eq!(bench.await_unexpected(Selector::tag(TAG)).message_len, LEN);
     context
 }
 

@@ -128,7 +128,7 @@ fn a_tagged_rendezvous_is_read_once_it_is_matched_and_no_further_than_fits() {
                 announce(&bench, &packets);
             } else {
                 announce(&bench, &packets);
-                assert_eq!(bench.await_unexpected(Selector::tag(TAG)).len, LEN);
+                assert_eq!(bench.await_unexpected(Selector::tag(TAG)).message_len, LEN);
                 assert_eq!(bench.counters().tx_data_pkts, 0);
                 post_matching(&mut bench, 0, capacity, Selector::tag(TAG));
             }

@@ -162,7 +162,7 @@ fn a_management_agent_goes_on_serving() {
     let mut client = Agent::register(&pair.a.device, &AgentConfig::client(0x30)).unwrap();
     let mut server = Agent::register(&pair.b.device, &AgentConfig::server(0x30)).unwrap();
     (0..2).for_each(|card| pair.crash(card));
-    let question = Message { code: 1, attribute: 7, payload: b"temperature".into() };
+    let question = Message::new(1, 7, b"temperature");
     client.ask(server.address(), question, &Delivery::default()).unwrap();
     let Some(inband::Event::Request(request)) = server.wait(SECOND).unwrap() else { panic!() };
     server.answer(&request, 0, b"41").unwrap();

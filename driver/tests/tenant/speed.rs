@@ -86,6 +86,6 @@ pub fn copy(bytes: usize) {
     let bare = quickest(&mut poll);
     // SAFETY: as above.
     let _window =
-        unsafe { device.expose_foreign(&mut exposed[..], Access::new().write()) }.unwrap();
+        unsafe { device.foreign_window(&mut exposed[..], Access::new().write()) }.unwrap();
     println!("{}", json!({ "post": foreign - own, "poll": quickest(&mut poll) - bare }));
 }

@@ -16,7 +16,7 @@ use uenic_firmware_iface::log;
 use crate::rig::{FACTORY, assert_fails, built, image};
 use crate::talk::Talk;
 
-const BAD_NETWORK: Faults = Faults { loss: 0.02, duplicate: 0.02, corrupt: 0.005, reorder: 0.1 };
+const BAD_NETWORK: Faults = Faults::new().loss(0.02).duplicate(0.02).corrupt(0.005).reorder(0.1);
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Traffic in both directions between two cards. Things are done to card 0.

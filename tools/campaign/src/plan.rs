@@ -156,12 +156,11 @@ fn services(dice: &mut Dice, allows: impl Fn(Kind) -> bool) -> Vec<Service> {
 
 fn loss(dice: &mut Dice) -> Faults {
     let mut chance = |most| dice.pick(&[0.0, 0.1, 0.3, 1.0]) * most;
-    Faults {
-        loss: chance(0.09) + 0.01,
-        duplicate: chance(0.1),
-        corrupt: chance(0.02),
-        reorder: chance(0.3),
-    }
+    Faults::new()
+        .loss(chance(0.09) + 0.01)
+        .duplicate(chance(0.1))
+        .corrupt(chance(0.02))
+        .reorder(chance(0.3))
 }
 
 impl fmt::Display for Plan {

@@ -125,7 +125,8 @@ fn scripted_drop(text: &str) -> Result<(PacketKind, u64), String> {
 impl FaultArgs {
     fn build(&self, builder: FabricBuilder) -> Result<Fabric> {
         let Self { loss, duplicate, corrupt, reorder, seed, .. } = *self;
-        let faults = Faults { loss, duplicate, corrupt, reorder };
+        let faults =
+            Faults::new().loss(loss).duplicate(duplicate).corrupt(corrupt).reorder(reorder);
         let fabric = builder.seed(seed).faults(faults).build()?;
         for &(kind, nth) in &self.drop {
             fabric.drop_nth(kind, nth);

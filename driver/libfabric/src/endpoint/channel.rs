@@ -89,7 +89,7 @@ impl Bindings {
 
     /// Reports a message that stays with the driver.
     pub(super) fn report_envelope(&self, bindable: &mut Bindable, entry: Entry, seen: &Envelope) {
-        let entry = Entry { len: seen.len, ..entry };
+        let entry = Entry { len: seen.message_len, ..entry };
         let entry = self.with_header(bindable, entry, Some(&seen.source), (seen.tag, seen.data));
         self.report(bindable, entry);
     }

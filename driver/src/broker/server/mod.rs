@@ -42,6 +42,28 @@ const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 ///
 /// Its folder has `tenant.sock`, to which anyone may connect, and `admin.sock`. Whoever may write
 /// to that may change the jobs, limits and partitions: at first the broker's user and group.
+///
+/// ```
+/// use uenic::broker::Broker;
+/// use uenic::policy::Settings;
+/// use uenic::{Device, EndpointConfig, Transport};
+///
+/// let folder = tempfile::tempdir()?;
+/// let settings = Settings::new(folder.path().join("state.json"));
+/// let broker = Broker::start(Device::open("udp:127.0.0.1:0")?, folder.path(), &settings)?;
+///
+/// // Each of these could as well be another process.
+/// let mut addresses = Vec::new();
+/// for tenant in [Device::open(&broker.name())?, Device::open(&broker.name())?] {
+///     let completions = tenant.completion_queue(16)?;
+///     let endpoint = tenant.endpoint(&completions, &EndpointConfig::new(Transport::Rud))?;
+///     addresses.push(endpoint.address());
+/// }
+/// assert_eq!(addresses[0].port, addresses[1].port);
+/// assert_ne!(addresses[0].pid, addresses[1].pid);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(hidden)]
 pub struct Broker {
     // First, so that its visits have ended before the device closes.
     _managers: Option<Server>,

@@ -27,10 +27,9 @@ use uenic_firmware::wire::net::{Datagram, Hop};
 use super::memory::Lent;
 use super::soft_nic::SoftNic;
 use super::{Uplink, Wire};
-use crate::host::Hindrance;
 use crate::nic::Nic;
 use crate::nic::clock::WallClock;
-use crate::{Error, HostCounters, Port, Result};
+use crate::{Error, Hindrance, HostCounters, Port, Result};
 
 /// More in flight than this only falls out of the caches.
 const LARGEST_WINDOW_BYTES: usize = 1 << 20;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
 
 use nix::errno::Errno;
 
-use crate::host::Hindrance;
+use crate::Hindrance;
 use crate::lock;
 
 #[derive(Default)]

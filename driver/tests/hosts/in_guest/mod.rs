@@ -48,7 +48,7 @@ fn assert_at_the_limit(pair: &mut Pair, words: &[&str]) {
     // SAFETY: whatever these return is dropped at once.
     unsafe {
         assert_says(device.foreign_buffer(&raw mut bytes).unwrap_err(), words);
-        assert_says(device.expose_foreign(&raw mut bytes, access).unwrap_err(), words);
+        assert_says(device.foreign_window(&raw mut bytes, access).unwrap_err(), words);
     }
     pair.run(MESSAGES);
     pair.finish();

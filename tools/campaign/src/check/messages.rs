@@ -64,7 +64,7 @@ impl Ledger {
         let send = envelope.data.and_then(|id| self.ops.get(id as usize));
         let Some(send) = send.filter(|send| {
             matches!(send.work, Work::Send { to, len, tag, .. }
-                if (to, len, tag) == (endpoint, envelope.len, envelope.tag))
+                if (to, len, tag) == (endpoint, envelope.message_len, envelope.tag))
         }) else {
             broken!(Intact, "endpoint {endpoint} held {envelope:?}, which nobody sent it")
         };

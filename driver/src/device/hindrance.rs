@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 #[non_exhaustive]
 pub enum Hindrance {
     /// The kernel refuses the UDP fallback's datagrams. They count as lost, and are sent again.
+    #[non_exhaustive]
     SendsRefused {
         /// Where the latest was going.
         to: SocketAddr,
@@ -18,11 +19,13 @@ pub enum Hindrance {
         errno: i32,
     },
     /// The kernel lacks UDP segmentation offload, or has refused it, so datagrams leave singly.
+    #[non_exhaustive]
     NoSegmentation {
         /// What the kernel said.
         errno: i32,
     },
     /// The UDP fallback's window is cut to fit its socket's buffer.
+    #[non_exhaustive]
     SmallSocketBuffer {
         /// What the kernel allows, as `net.core.rmem_max` counts it.
         limit_bytes: usize,
@@ -30,6 +33,7 @@ pub enum Hindrance {
         wanted_bytes: usize,
     },
     /// More completion queues share each interrupt vector than the card would need.
+    #[non_exhaustive]
     FewVectors {
         /// How many the kernel gave.
         given: usize,
