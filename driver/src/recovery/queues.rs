@@ -74,7 +74,7 @@ impl State {
     /// Resumes an endpoint that was made parked, with no restart.
     pub(crate) fn unpark(&self, sink: &Sink) -> Result<()> {
         let roll = self.queues.roll();
-        self.resume_queue(sink).map(|()| self.resume_queues(&roll))
+        self.resume([sink]).map(|()| self.resume_queues(&roll))
     }
 
     #[cold]
@@ -82,25 +82,35 @@ impl State {
         // Restarts in quick succession are few: the driver then gives the firmware up.
         while self.lags() {
             let restarts = self.restarts();
-            if roll.sinks().try_for_each(|sink| self.resume_queue(sink)).is_err() {
+            if self.resume(roll.sinks()).is_err() {
                 return;
             }
             self.queues.restarts.store(restarts, SeqCst);
         }
     }
 
-    fn resume_queue(&self, sink: &Sink) -> Result<()> {
-        let Some(parked) = self.parked(sink.handle)? else { return Ok(()) };
+    fn resume<'a>(&self, sinks: impl IntoIterator<Item = &'a Sink>) -> Result<()> {
+        let mut waiting = Vec::new();
+        for sink in sinks {
+            waiting.extend(self.parked(sink.handle)?.map(|parked| (sink, parked)));
+        }
+        // All are locked first. Or an application could learn of the restart from one queue, post
+        // on another, and have that interrupted too.
+        let locked: Vec<_> = waiting.iter().map(|(sink, _)| sink.books.lock()).collect();
+        let commands: Vec<_> = (waiting.iter().zip(locked))
+            .map(|((sink, parked), mut books)| sink.take_stock(&mut books, parked))
+            .collect();
         // The books are not held during these commands: with offload off, the host's engine needs
         // them whenever virtual time moves.
-        let (queue, endpoints) = sink.take_stock(&parked);
-        // One is refused only if its object has gone meanwhile, or was resumed before.
-        let _ = self.ask_since(parked.restarts, &queue)?;
-        for endpoint in &endpoints {
-            let _ = self.ask_since(parked.restarts, endpoint)?;
+        for ((sink, parked), (queue, endpoints)) in waiting.iter().zip(commands) {
+            // One is refused only if its object has gone meanwhile, or was resumed before.
+            let _ = self.ask_since(parked.restarts, &queue)?;
+            for endpoint in &endpoints {
+                let _ = self.ask_since(parked.restarts, endpoint)?;
+            }
+            // The new firmware does not know that anyone sleeps.
+            sink.wake();
         }
-        // The new firmware does not know that anyone sleeps.
-        sink.wake();
         Ok(())
     }
 

@@ -7,13 +7,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use uenic::sim::Fabric;
-use uenic::{Operation, Request};
+use uenic::{Failure, Operation, Request};
 
 use crate::rig::{Node, PATIENCE, rud};
 
 const IN_FLIGHT: u64 = 8;
 
-fn until(condition: impl Fn() -> bool) {
+fn until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE);
@@ -100,5 +100,29 @@ fn each_message_ends_once_and_none_comes_twice() {
             result.map_or_else(|it| it.outcome_is_unknown(), |()| numbers.contains(&id)),
             "{id}"
         );
+    }
+}
+
+#[test]
+fn what_is_posted_after_an_interruption_on_another_queue_succeeds() {
+    let fabric = Fabric::builder().cards(1).live().build().unwrap();
+    let device = fabric.open(0).unwrap();
+    let mut nodes: Vec<_> = (0..16).map(|_| Node::new(device.clone(), &rud())).collect();
+    let [first, .., last] = &mut nodes[..] else { unreachable!() };
+    let (to_first, to_last) = (last.handle_for(first), first.handle_for(last));
+    for round in 0..3 {
+        last.receive(round, 8);
+        let message = last.message(round, 8);
+        // It waits for a receive that never comes.
+        first.send(&to_first, round, 8);
+        fabric.crash(0);
+        // It polls so seldom that the driver's own thread mostly does the recovering.
+        until(|| {
+            first.poll();
+            !first.done.is_empty()
+        });
+        last.endpoint.send(&to_last, message, round).unwrap();
+        assert_eq!(first.done.pop().unwrap().result, Err(Failure::Interrupted));
+        assert_eq!([last.next().result, last.next().result], [Ok(()); 2]);
     }
 }

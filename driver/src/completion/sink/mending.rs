@@ -53,9 +53,9 @@ impl Sink {
     /// that have the new one go on from there.
     pub(crate) fn take_stock(
         &self,
+        books: &mut Books,
         parked: &Parked,
     ) -> (ResumeCompletionQueue, Vec<ResumeEndpoint>) {
-        let books = &mut *self.books.lock();
         // Taken first: what the last entries make an agent post, no firmware has seen.
         let unbegun = parked.endpoints.iter().filter_map(|&(slot, unbegun)| {
             let handle = books.agents.get(usize::from(slot))?.as_ref()?.handle;
