@@ -211,3 +211,40 @@ fn a_host_without_offload_sleeps_while_a_read_by_rudi_waits_for_its_stalled_card
         assert_eq!(reader.next().result, Ok(()), "{stall_after_us} µs");
     }
 }
+
+/// Two flows fill a table of two contexts: at one initiator, or at one target.
+#[test]
+fn ordered_flows_whose_receivers_are_not_ready_take_turns_with_others() {
+    for (stuck, (from, to)) in [([(0, 1), (0, 2)], (0, 3)), ([(1, 0), (2, 0)], (3, 0))] {
+        let fabric = Fabric::builder().cards(4).small_tables(2).build().unwrap();
+        let mut sides = [0, 1, 2, 3].map(|card| {
+            let device = fabric.open(card).unwrap();
+            let queue = device.completion_queue(8).unwrap();
+            let endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rod)).unwrap();
+            Side { device, queue, endpoint }
+        });
+        let window = sides[to].device.window(8, Access::new().write()).unwrap();
+        let handle = |from: usize, to: usize| {
+            sides[from].device.address_handle(sides[to].endpoint.address()).unwrap()
+        };
+        let (peers, other) = (stuck.map(|(from, to)| handle(from, to)), handle(from, to));
+        for (flow, number) in [(0, 1), (0, 2), (1, 1), (1, 2)] {
+            let bytes = [flow as u8, number];
+            sides[stuck[flow].0].endpoint.post(Request::send(&peers[flow], &bytes), 0).unwrap();
+        }
+        fabric.run_for(10 * MILLISECOND);
+
+        let write = Request::write(&other, b"gradient", window.key(), 0);
+        sides[from].endpoint.post(write, 1).unwrap();
+        let written = sides[from].queue.wait(SECOND).unwrap().next();
+        assert_eq!(written.map(|it| (it.id, it.result)), Some((1, Ok(()))), "{stuck:?}");
+
+        let mut received = [0, 0, 1, 1].map(|flow| {
+            let side = &mut sides[stuck[flow].1];
+            side.endpoint.receive(side.device.buffer(2).unwrap(), 0).unwrap();
+            <[u8; 2]>::try_from(&side.next().buffer[..]).unwrap()
+        });
+        received.sort_by_key(|&[flow, _]| flow);
+        assert_eq!(received, [[0, 1], [0, 2], [1, 1], [1, 2]]);
+    }
+}

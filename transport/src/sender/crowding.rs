@@ -80,7 +80,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         self.each_context(|sender, id| {
             let context = &mut sender.contexts[id];
             // A silent peer's messages stay together, so that one deadline ends them all.
-            let is_moving = context.silent_rounds == 0 && context.clear + 1 != context.start;
+            let awaits_receiver = context.lane == Lane::Ordered && context.target_id.is_some();
+            let is_moving = context.silent_rounds == 0
+                && (context.clear + 1 != context.start || awaits_receiver);
             let may_give_way = context.phase == Phase::Open && context.lane != Lane::Return;
             let has_had_turn = core::mem::replace(&mut context.has_had_turn, true);
             if has_had_turn && is_moving && may_give_way && sender.is_wanted(id) {

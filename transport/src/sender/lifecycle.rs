@@ -131,8 +131,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         if let Some(started) = started {
             self.set_place(started, Place::Loose);
         }
+        let Context { parked, unpark_at, lane, .. } = &self.contexts[id];
+        let (refused, unpark_at) = (parked.first().filter(|_| *lane == Lane::Ordered), *unpark_at);
         while let Some(message) = self.first_waiting(id) {
             self.route(now, message);
+        }
+        // The flow sits its pause out, or it would take its place at the target back at once.
+        if let Some(Place::Queued(next)) = refused.map(|message| self.messages[message].place) {
+            self.contexts[next].paused_until = unpark_at;
         }
         if let Some(started) = started {
             self.set_place(started, Place::Queued(id));

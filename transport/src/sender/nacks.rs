@@ -87,7 +87,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                     }
                     NackCode::NO_RESOURCE if is_ordered && nack.source_id != 0 => {
                         self.wait_for_receiver(now, packet);
-                        if self.is_quiescing {
+                        // Or it would hold its place at both ends for as long as the receiver likes.
+                        if self.contexts[id].phase == Phase::Quiescing {
                             self.plead(origin, (id, psn), Plea::Yield, outbox);
                         }
                     }
