@@ -3,11 +3,13 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from systemrdl.compiler import RDLCompiler
 from systemrdl.messages import RDLCompileError
 from systemrdl.node import AddrmapNode, FieldNode, MemNode, Node, RegfileNode, RegNode
+
+Emitter = Callable[[AddrmapNode], Iterable[str]]
 
 
 class UnsupportedError(Exception):
@@ -148,16 +150,19 @@ def emit_memories(top: AddrmapNode, place: str) -> Iterator[str]:
         yield f"/// Its size.\npub const BYTES: u32 = {memory.size};\n}}\n"
 
 
-def emit_preamble(top: AddrmapNode) -> Iterator[str]:
+def warning(top: AddrmapNode) -> str:
     source = f"{top.inst_name}.rdl"
-    yield f"// Generated from {source} by `cargo xtask regs`. Edit that file, not this one.\n"
+    return f"// Generated from {source} by `cargo xtask regs`. Edit that file, not this one.\n"
+
+
+def emit_preamble() -> Iterator[str]:
     yield "// `register_bitfields!` cannot document all the items that it makes."
     yield "#![allow(missing_docs)]\n"
 
 
 def emit_addresses(top: AddrmapNode) -> Iterator[str]:
     """For the core's own map, which is reached by address and not through a bus."""
-    yield from emit_preamble(top)
+    yield from emit_preamble()
     yield from emit_memories(top, "ADDRESS")
     for block in blocks(top):
         yield f"{doc(block)}\npub mod {block.inst_name} {{"
@@ -170,7 +175,7 @@ def emit_addresses(top: AddrmapNode) -> Iterator[str]:
 
 
 def emit_map(top: AddrmapNode) -> Iterator[str]:
-    yield from emit_preamble(top)
+    yield from emit_preamble()
     yield "use crate::{Bus, FieldInfo, RegisterInfo, Registers};\n"
     for block in blocks(top):
         yield from emit_block(block)
@@ -187,18 +192,24 @@ def emit_map(top: AddrmapNode) -> Iterator[str]:
 FORMS = {"bus": emit_map, "addresses": emit_addresses}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("map", help="a SystemRDL file")
-    parser.add_argument("form", choices=FORMS)
-    arguments = parser.parse_args()
+def print_map(path: str, emit: Emitter) -> None:
+    """Prints what `emit` makes of a SystemRDL file, or exits with the reason why it cannot."""
     compiler = RDLCompiler()
     try:
-        compiler.compile_file(arguments.map)
-        print("\n".join(FORMS[arguments.form](compiler.elaborate().top)))
+        compiler.compile_file(path)
+        print("\n".join(emit(compiler.elaborate().top)))
     except (OSError, RDLCompileError, UnsupportedError) as error:
         sys.exit(f"error: {error}")
 
 
+def print_source(about: str | None, forms: Mapping[str, Emitter]) -> None:
+    """The command line of a generator of source files."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("map", help="a SystemRDL file")
+    parser.add_argument("form", choices=forms)
+    arguments = parser.parse_args()
+    print_map(arguments.map, lambda top: [warning(top), *forms[arguments.form](top)])
+
+
 if __name__ == "__main__":
-    main()
+    print_source(__doc__, FORMS)

@@ -1,12 +1,8 @@
 """Prints the SystemVerilog forms of a SystemRDL register map. `cargo xtask regs` runs it."""
 
-import argparse
-import sys
 from collections.abc import Iterable, Iterator
 
-from generate import UnsupportedError, blocks, memories, registers
-from systemrdl.compiler import RDLCompiler
-from systemrdl.messages import RDLCompileError
+from generate import UnsupportedError, blocks, memories, print_source, registers
 from systemrdl.node import AddrmapNode, FieldNode, Node, RegNode
 
 
@@ -189,21 +185,5 @@ FORMS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("map", help="a SystemRDL file")
-    parser.add_argument("form", choices=FORMS)
-    arguments = parser.parse_args()
-    compiler = RDLCompiler()
-    try:
-        compiler.compile_file(arguments.map)
-        top = compiler.elaborate().top
-        source = f"{top.inst_name}.rdl"
-        print(f"// Generated from {source} by `cargo xtask regs`. Edit that file, not this one.\n")
-        print("\n".join(FORMS[arguments.form](top)))
-    except (OSError, RDLCompileError, UnsupportedError) as error:
-        sys.exit(f"error: {error}")
-
-
 if __name__ == "__main__":
-    main()
+    print_source(__doc__, FORMS)

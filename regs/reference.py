@@ -2,13 +2,10 @@
 
 import argparse
 import itertools
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from generate import UnsupportedError, blocks, description, memories, registers
-from systemrdl.compiler import RDLCompiler
-from systemrdl.messages import RDLCompileError
+from generate import UnsupportedError, blocks, description, memories, print_map, registers
 from systemrdl.node import AddrmapNode, FieldNode, RegfileNode, RegNode
 
 ACCESS = {"r": "RO", "w": "WO", "rw": "RW"}
@@ -80,12 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("map", type=Path, help="a SystemRDL file")
     path = parser.parse_args().map
-    compiler = RDLCompiler()
-    try:
-        compiler.compile_file(str(path))
-        print("\n".join([*opening_comment(path), "", *emit_map(compiler.elaborate().top)]))
-    except (OSError, RDLCompileError, UnsupportedError) as error:
-        sys.exit(f"error: {error}")
+    print_map(str(path), lambda top: [*opening_comment(path), "", *emit_map(top)])
 
 
 if __name__ == "__main__":
