@@ -58,12 +58,11 @@ fn has_data(next: NextHeader) -> bool {
     matches!(next, NextHeader::DATA_RESPONSE | NextHeader::SMALL_DATA_RESPONSE)
 }
 
-/// Whether a packet counts on no context that exists already.
-fn opens(header: &Header) -> bool {
+fn needs_open_context(header: &Header) -> bool {
     match header {
-        Header::Request(request) => matches!(request.sequence.target, Target::Syn { .. }),
-        Header::Rudi(_) | Header::Datagram(_) => true,
-        _ => false,
+        Header::Request(request) => !matches!(request.sequence.target, Target::Syn { .. }),
+        Header::Rudi(_) | Header::Datagram(_) => false,
+        _ => true,
     }
 }
 
@@ -84,7 +83,7 @@ impl<S: Storage> Firmware<S> {
         // The contexts may live on, in a transport on the host whose raw endpoint is still to come.
         if self.receiver.is_held(now)
             && self.station.objects.endpoints.is_empty()
-            && !opens(&header)
+            && needs_open_context(&header)
         {
             return Err(Unhandled::Stale);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use uenic_cpu::Cpu;
-use uenic_firmware::iface::image::PROGRAM_MAGIC;
+use uenic_firmware::iface::image::{BootReason, PROGRAM_MAGIC, Slot};
 use uenic_regs::boot::{self, CAUSE, STATE};
 use uenic_regs::control::{self, STATUS, STOP};
 use uenic_regs::local::{ram, rom};
@@ -28,7 +28,6 @@ pub(crate) const RESET_NS: u64 = 5_000;
 /// From a reboot to the end of the native boot ROM.
 pub(crate) const NATIVE_BOOT_NS: u64 = 20_000;
 const CODE_PAGE_BYTES: u32 = 256;
-const RECOVERY_SLOT: u32 = 3;
 
 /// Names a card. They are numbered from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,14 +40,6 @@ pub(crate) enum StopCause {
     Watchdog = 2,
     Fault = 3,
     DmaFault = 4,
-}
-
-/// As in `boot.CAUSE`.
-#[derive(Clone, Copy)]
-enum BootReason {
-    Host = 1,
-    Deadline = 2,
-    Stopped = 3,
 }
 
 /// What the boot ROM launched, and a reset restarts.
@@ -217,14 +208,15 @@ impl Card {
     fn start_program(&mut self, now_ns: u64, fabric: &mut Fabric) {
         self.hardware.phase = Phase::Starting;
         let slot = field(self.hardware.registers.get(boot::STATE_OFFSET), STATE::SLOT);
-        let lifetime_ns = self.hardware.strikes.lifetime_ns.filter(|_| slot != RECOVERY_SLOT);
+        let is_recovery = slot == Slot::Recovery as u32;
+        let lifetime_ns = self.hardware.strikes.lifetime_ns.filter(|_| !is_recovery);
         self.hardware.strikes.doom = lifetime_ns.map(|ns| (now_ns + ns, StopCause::Asked));
         self.runner = match self.loaded {
             Loaded::Nothing => Runner::Nothing,
             _ if lifetime_ns == Some(0) => Runner::Nothing,
             Loaded::Native => {
                 let moment = Moment { now_ns, hardware: &mut self.hardware, fabric };
-                Runner::Native(Box::new(Native::start(slot == RECOVERY_SLOT, moment)))
+                Runner::Native(Box::new(Native::start(is_recovery, moment)))
             }
             Loaded::Code { len_bytes } => {
                 self.cpu().reset(ram::ADDRESS, len_bytes);
@@ -260,7 +252,7 @@ impl Card {
             self.has_raised_alarm |= self.hardware.host.raise(vector);
         }
         if self.hardware.trial.deadline_ns.is_some() {
-            self.reboot(BootReason::Stopped, 0, now_ns);
+            self.reboot(BootReason::TrialStopped, 0, now_ns);
         }
     }
 
@@ -300,7 +292,7 @@ impl Card {
     fn take_effect(&mut self, effect: Effect, now_ns: u64, fabric: &mut Fabric) {
         match effect {
             Effect::Reset => self.reset(now_ns),
-            Effect::Reboot { slot } => self.reboot(BootReason::Host, slot, now_ns),
+            Effect::Reboot { slot } => self.reboot(BootReason::Requested, slot, now_ns),
             Effect::NewMac { old, new } => fabric.move_station(self.hardware.id, old, new),
             Effect::PowerCut => self.power_off(),
         }
@@ -359,7 +351,7 @@ impl Card {
             self.hardware.flash.finish();
         }
         if is_due(self.hardware.trial.deadline_ns) {
-            self.reboot(BootReason::Deadline, 0, now_ns);
+            self.reboot(BootReason::TrialExpired, 0, now_ns);
         }
         self.suffer(now_ns);
         let is_sabotaged = self.hardware.host.iommu.refuses_next.get();

@@ -1,6 +1,7 @@
 //! The firmware's main loop.
 
 use uenic_firmware::{Datapath, Firmware, Profile};
+use uenic_firmware_iface::image::Slot;
 use uenic_firmware_iface::retained;
 use uenic_regs::local::system::EVENTS;
 use uenic_regs::{Readable, boot};
@@ -10,13 +11,10 @@ use crate::datapath::Hardware;
 use crate::peripherals::{bar, system};
 use crate::start::INTERFACE;
 
-/// The recovery slot, in `boot.STATE`.
-const RECOVERY_SLOT: u32 = 3;
-
 /// The profile for this core's memory, and for the slot that the program came from.
 pub fn profile() -> Profile {
     Profile {
-        raw_only: bar().boot().state().read(boot::STATE::SLOT) == RECOVERY_SLOT,
+        raw_only: bar().boot().state().read(boot::STATE::SLOT) == Slot::Recovery as u32,
         ..Profile::for_core(bar().identity().memory().get())
     }
 }
