@@ -14,9 +14,11 @@ macro_rules! counters {
 
         impl Counters {
             /// How many counters there are.
+            #[doc(hidden)]
             pub const COUNT: usize = [$(stringify!($name),)*].len();
 
             /// What each counter means, in order.
+            #[doc(hidden)]
             pub const DESCRIPTIONS: &[&str] = &[$(concat!($($doc),*).trim_ascii(),)*];
 
             /// Each counter's name and value.
@@ -25,11 +27,13 @@ macro_rules! counters {
             }
 
             /// Their values, in order.
+            #[doc(hidden)]
             pub fn values(&self) -> &[u64; Self::COUNT] {
                 zerocopy::transmute_ref!(self)
             }
 
             /// The inverse of [`iter`](Self::iter). Counters that `values` lacks are zero.
+            #[doc(hidden)]
             pub fn from_values(values: impl Iterator<Item = u64>) -> Self {
                 let mut all = [0; Self::COUNT];
                 all.iter_mut().zip(values).for_each(|(counter, value)| *counter = value);

@@ -2,6 +2,9 @@
 //!
 //! Everything is little-endian. Neither side trusts the other: each copies an entry out of shared
 //! memory, then checks the copy.
+//!
+//! This crate is a part of `uenic` and no stable API: any release may change it, but for the
+//! items that `uenic` re-exports.
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -1,6 +1,8 @@
 //! The device program: it serves the host's rings with the transport, through a [`Datapath`].
 //!
 //! The same code runs on a card, in the simulator, and on a host as the software fallback.
+//!
+//! This crate is a part of `uenic` and no stable API: any release may change it.
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -3,6 +3,9 @@
 //! A [`World`] holds cards that run the real firmware, in virtual time, and replays from a seed.
 //! [`Live`] makes one follow the wall clock. A host meets a card as it would over PCIe: through
 //! registers, mapped memory and interrupts. To test a program, use `uenic::sim` instead.
+//!
+//! This crate is a part of `uenic` and no stable API: any release may change it, but for the
+//! items that `uenic` re-exports.
 
 mod bar;
 mod card;

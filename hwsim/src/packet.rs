@@ -11,6 +11,7 @@ use crate::port::past_tag;
 
 /// What a frame carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum PacketKind {
     /// Part of a message, sent for the first time or again.
     Data,

@@ -36,6 +36,7 @@ pub enum CardFault {
 
 /// When a fault strikes. Counts start at 1, from the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum When {
     /// Before the call returns.
     Now,

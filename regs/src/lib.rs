@@ -14,6 +14,8 @@
 //!     }
 //! }
 //! ```
+//!
+//! This crate is a part of `uenic` and no stable API: any release may change it.
 #![no_std]
 
 mod generated;

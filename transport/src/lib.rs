@@ -8,6 +8,8 @@
 //!
 //! A card's core has a few hundred instructions for each packet. So the usual case of each step is
 //! written out flat, and forced inline; whatever else can happen is in functions of its own.
+//!
+//! This crate is a part of `uenic` and no stable API: any release may change it.
 #![no_std]
 #![forbid(unsafe_code)]
 

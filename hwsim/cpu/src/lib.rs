@@ -3,6 +3,8 @@
 //! `rvsim` executes the instructions. This crate adds the traps and control registers that it
 //! lacks, and takes away the atomics that the card lacks. It is a crate of its own so that it is
 //! optimised in every build.
+//!
+//! This crate is a part of `uenic` and no stable API: any release may change it.
 #![forbid(unsafe_code)]
 
 mod control;
