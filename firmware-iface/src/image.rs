@@ -91,10 +91,14 @@ layout! {
         pub memory_bytes: U32,
         /// Its own version: 8 bits of major, 8 of minor and 16 of revision.
         pub version: U32,
+        /// [`IMAGE_FORMAT`]. This field and the magic keep their places in every format.
+        pub format: U32,
         /// Zero.
-        pub reserved: [u8; 8],
+        pub reserved: [u8; 4],
     }
 }
 
 /// ASCII `UEFW`.
 pub const PROGRAM_MAGIC: u32 = u32::from_le_bytes(*b"UEFW");
+/// Rises when a boot ROM or a host that knows only the old format would misread an image.
+pub const IMAGE_FORMAT: u32 = 1;

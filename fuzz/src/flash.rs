@@ -9,7 +9,8 @@ use uenic_boot::layout::{
     CONFIRMATIONS_OFFSET, ERASED, JOURNAL_BYTES, PAGE_BYTES, SECTOR_BYTES, slot_offset,
 };
 use uenic_boot::{
-    Board, Confirmations, Confirmed, Flash, Image, Key, KeyRole, Otp, Settings, Stored, make,
+    Board, Confirmations, Confirmed, Flash, FlashFault, Image, Key, KeyRole, Otp, Settings, Stored,
+    make,
 };
 use uenic_firmware_iface::image::{BootReport, Slot, Version};
 use uenic_regs::{Bus, boot, flash, flash_page, identity, otp, otp_words, param, port};
@@ -155,15 +156,22 @@ pub fn run(mut input: Input) -> bool {
     launch.is_some()
 }
 
+fn or_default<T: Default>(read: Result<Stored<T>, FlashFault>) -> T {
+    match read {
+        Err(FlashFault::NewerJournal(_)) => T::default(),
+        read => read.expect("this flash works").or_default(),
+    }
+}
+
 /// Whatever they held, a store either fails or is what is read next.
 fn check_journals(card: &Card) {
     let flash = Flash::new(card);
-    let confirmations = Confirmations::read(&flash).expect("this flash works").or_default();
+    let confirmations = or_default(Confirmations::read(&flash));
     let confirmations = confirmations.with(Confirmed { slot: Slot::B, sha256: [7; 32] });
     if confirmations.store(&flash).is_ok() {
         assert_eq!(Confirmations::read(&flash), Ok(Stored::Value(confirmations)));
     }
-    let mut settings = Settings::read(&flash).expect("this flash works").or_default();
+    let mut settings = or_default(Settings::read(&flash));
     if settings.set(param::WINDOW_OFFSET, Some(9)) && settings.store(&flash).is_ok() {
         assert_eq!(Settings::read(&flash), Ok(Stored::Value(settings)));
     }

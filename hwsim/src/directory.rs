@@ -19,7 +19,10 @@ use crate::{CardId, CardSpec, FLASH_BYTES, Otp, World};
 const LOCK: &str = ".lock";
 /// Written first. It tells a card's files from others of the same names.
 const FORMAT: &str = "uenic-card";
-const FORMAT_TEXT: &[u8] = b"uenic simulated card, format 1\n";
+/// What that file holds, before [`VERSION`] and a newline.
+const FORMAT_PREFIX: &str = "uenic simulated card, format ";
+/// Covers every file here, the layout of `power.bin` included.
+const VERSION: u32 = 1;
 const FLASH: &str = "flash.bin";
 const OTP: &str = "otp.bin";
 const POWER: &str = "power.bin";
@@ -108,12 +111,22 @@ impl Files {
     }
 
     fn check_format(&self) -> Result<(), DirectoryError> {
-        let cause = match self.read(FORMAT)? {
-            Some(text) if text == FORMAT_TEXT => return Ok(()),
-            Some(_) => format!("its file {FORMAT} is damaged, or from another release of uenic"),
+        let cause = match self.read(FORMAT)?.as_deref().map(version_in) {
+            Some(Some(VERSION)) => return Ok(()),
+            Some(Some(version)) if version > VERSION => {
+                let cause = format!(
+                    "its file {FORMAT} says that it is in format {version}, which is newer than \
+                     this release's ({VERSION})"
+                );
+                let remedy = "nothing was changed; use the uenic release that made it";
+                return Err(DirectoryError::new(ErrorKind::InvalidData, cause, remedy));
+            }
+            Some(_) => format!("its file {FORMAT} is damaged"),
             None => match [FLASH, OTP, POWER].iter().find(|name| self.path.join(name).exists()) {
                 Some(name) => format!("it has a {name} but no {FORMAT}, so it holds no card"),
-                None => return self.replace(FORMAT, FORMAT_TEXT),
+                None => {
+                    return self.replace(FORMAT, format!("{FORMAT_PREFIX}{VERSION}\n").as_bytes());
+                }
             },
         };
         Err(DirectoryError::new(ErrorKind::InvalidData, cause, "name a new directory"))
@@ -150,6 +163,11 @@ impl Drop for Files {
     fn drop(&mut self) {
         let _ = self.lock.unlock();
     }
+}
+
+/// Only the first line counts, so that a later format may add more.
+fn version_in(text: &[u8]) -> Option<u32> {
+    str::from_utf8(text).ok()?.lines().next()?.strip_prefix(FORMAT_PREFIX)?.parse().ok()
 }
 
 /// Does not wait at a FIFO, and refuses all but a regular file.

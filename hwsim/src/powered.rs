@@ -1,4 +1,6 @@
 //! What a card keeps through a reset but not through a loss of power, as bytes.
+//!
+//! They are a stored format: a change to their layout needs a new version of the card's directory.
 
 use crc_fast::crc32_iscsi;
 use uenic_firmware::iface::retained;

@@ -102,6 +102,13 @@ pub(super) fn not_possible(cause: impl Into<String>, remedy: impl Into<String>) 
     UpdateError::NotPossible { cause: cause.into(), remedy: remedy.into() }.into()
 }
 
+pub(super) const USE_NEWER_RELEASE: &str = "use a newer release of uenic";
+
+pub(super) fn newer(what: &str, format: u32, known: u32) -> Error {
+    let cause = format!("{what} has format {format}, which is newer than this release's ({known})");
+    not_possible(cause, USE_NEWER_RELEASE)
+}
+
 pub(super) fn incomplete(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
     UpdateError::Incomplete { cause: cause.into(), remedy: remedy.into() }.into()
 }
@@ -118,6 +125,7 @@ impl UpdateError {
                 "make it with `uenic image build` and `uenic image sign`".into()
             }
             Refusal::CounterTooHigh => "build it with a lower one".into(),
+            Refusal::NewerFormat => USE_NEWER_RELEASE.into(),
             _ => "copy it or make it again".into(),
         };
         Self::Refused { reason, remedy }

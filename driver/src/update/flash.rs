@@ -6,7 +6,7 @@ use uenic_boot::layout::{ERASED, PAGE_BYTES, SECTOR_BYTES, SLOT_BYTES, slot_offs
 use uenic_boot::{Confirmations, Confirmed, Image, Policy};
 use uenic_firmware_iface::VERSION_MAJOR;
 
-use super::error::{incomplete, not_possible};
+use super::error::{USE_NEWER_RELEASE, incomplete, not_possible};
 use super::survey::Survey;
 use super::tenure::{Card, Tenure};
 use super::{ImageInfo, Refusal, SecureBoot, Slot, UpdateError};
@@ -100,6 +100,12 @@ fn plan(survey: &Survey, image: &Image) -> Result<FlashPlan> {
     }
     survey.refuse_during_trial()?;
     let slot = survey.free_slot();
+    // This release cannot tell whether the card depends on that image.
+    if let Some(reason @ Refusal::NewerFormat) = survey.state(slot).and_then(|state| state.refusal)
+    {
+        let cause = format!("the image in slot {slot} would be overwritten, but {reason}");
+        return Err(not_possible(cause, USE_NEWER_RELEASE));
+    }
     Ok(FlashPlan {
         image: ImageInfo::of(image),
         slot,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use uenic_boot::{Image, KeyRole, Otp};
 
+use super::error::USE_NEWER_RELEASE;
 use super::{BootReason, Choice, Digest, Refusal, Slot, UpdateError, Version};
 
 /// A digest as `sha256sum` prints one.
@@ -190,6 +191,9 @@ impl Firmware {
                 Refusal::Unsigned | Refusal::UnknownKey | Refusal::RetiredKey | Refusal::Downgraded
             );
             match state.role {
+                _ if refusal == Refusal::NewerFormat => {
+                    Some(format!("slot {slot} cannot be checked: {refusal}; {USE_NEWER_RELEASE}"))
+                }
                 Some(Role::Recovery) => Some(format!(
                     "the recovery image cannot boot: {refusal}; only the card's maker can replace it"
                 )),

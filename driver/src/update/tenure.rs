@@ -3,14 +3,14 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use uenic_boot::{Board, Flash, FlashFault};
+use uenic_boot::{Board, Flash, FlashFault, JOURNAL_FORMAT};
 use uenic_firmware_iface::image::BootReport;
 use uenic_firmware_iface::retained::BOOT_REPORT_OFFSET;
 use uenic_regs::boot::{CAUSE, STATE};
 use uenic_regs::control::STATUS;
 use uenic_regs::{Bus, Readable, Registers, retained};
 
-use super::error::incomplete;
+use super::error::{incomplete, newer};
 use super::{BootReason, Choice, Running};
 use crate::manage::{CardBus, Manager};
 use crate::nic::status::{self, Status, Trouble};
@@ -181,6 +181,9 @@ impl<'a> Tenure<'a> {
             FlashFault::Mismatch(offset) => {
                 incomplete(format!("the flash at {offset:#x} does not hold what was written"), worn)
             }
+            FlashFault::NewerJournal(format) => {
+                newer("a journal in the card's flash", format, JOURNAL_FORMAT)
+            }
         }
     }
 
@@ -194,6 +197,9 @@ impl<'a> Tenure<'a> {
         let is_stopped = regs.control().status().is_set(STATUS::STOPPED);
         let reason = BootReason::ALL[regs.boot().cause().read(CAUSE::REASON) as usize];
         self.check()?;
+        if let Some(format) = BootReport::newer_format(&words) {
+            return Err(newer("the card's boot ROM", format.into(), BootReport::FORMAT.into()));
+        }
         let running = report.and_then(|report| {
             Some(Running {
                 slot: report.slot()?,

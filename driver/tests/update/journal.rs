@@ -10,23 +10,22 @@ use uenic_regs::{boot, identity, otp, param};
 use crate::rig::{FACTORY, Rig, Rom, image};
 
 on_both_roms![
-    sequence_numbers_wrap_and_other_formats_are_passed_over,
+    sequence_numbers_wrap,
     settings_reach_only_the_port_and_the_parameters,
     a_confirmation_that_was_killed_after_its_record_is_no_rollback,
 ];
 
-fn record(magic: &[u8; 4], format: u32, sequence: u32, payload: &[u8]) -> Vec<u8> {
+pub fn record(magic: &[u8; 4], format: u32, sequence: u32, payload: &[u8]) -> Vec<u8> {
     let mut page = [magic, &format.to_le_bytes(), &sequence.to_le_bytes(), payload].concat();
     page.resize(PAGE_BYTES - 4, 0);
     page.extend((crc_fast::checksum(Crc32Iscsi, &page) as u32).to_le_bytes());
     page
 }
 
-fn sequence_numbers_wrap_and_other_formats_are_passed_over(rom: Rom) {
+fn sequence_numbers_wrap(rom: Rom) {
     let rig = Rig::new(rom);
     let in_slot_a = [&[1][..], &rig.card().running_image().unwrap().unwrap().sha256].concat();
-    let records = [record(b"UECF", 1, u32::MAX, &in_slot_a), record(b"UECF", 2, 5, &[])];
-    rig.fabric.overwrite_flash(0, CONFIRMATIONS_OFFSET, &records.concat());
+    rig.fabric.overwrite_flash(0, CONFIRMATIONS_OFFSET, &record(b"UECF", 1, u32::MAX, &in_slot_a));
     rig.power_cycle();
     assert_eq!(rig.running(), (Slot::A, FACTORY));
     rig.update(&image(2)).unwrap();

@@ -23,6 +23,7 @@ mod images;
 mod journal;
 mod live;
 mod moving;
+mod newer;
 mod power;
 mod rig;
 mod secure;

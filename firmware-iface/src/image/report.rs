@@ -79,13 +79,14 @@ described! {
         CounterTooHigh = 16: "its security counter is above 2147483647",
         Replaced = 17: "it is not the image that was confirmed there",
         Unreadable = 18: "the flash does not answer",
+        NewerFormat = 19: "its format is newer than version 1",
     }
 }
 
 layout! {
     /// The last boot. Programs cannot change it.
     BootReport [256] {
-        /// [`BootReport::MAGIC`], which also names this layout's version.
+        /// [`BootReport::MAGIC`], whose last character is the boot ROM's format.
         pub magic: U32,
         /// The [`Slot`] that was launched. If it is zero none was, and the image's fields are zero.
         pub slot: u8,
@@ -117,6 +118,8 @@ layout! {
 impl BootReport {
     /// ASCII `UBR1`.
     pub const MAGIC: u32 = u32::from_le_bytes(*b"UBR1");
+    /// The version of all that a boot ROM lays out: this report, the flash and the write-once storage.
+    pub const FORMAT: u8 = 1;
     /// Where the image's hash is in retained memory.
     pub const SHA256_OFFSET: usize = BOOT_REPORT_OFFSET + core::mem::offset_of!(Self, sha256);
 
@@ -128,6 +131,16 @@ impl BootReport {
             *bytes = word.to_le_bytes();
         }
         Self::read_from_bytes(&bytes).ok().filter(|report| report.magic.get() == Self::MAGIC)
+    }
+
+    /// The format of the boot ROM that left `words`, if it is newer than [`Self::FORMAT`].
+    pub fn newer_format(words: &[u32]) -> Option<u8> {
+        match words.get(BOOT_REPORT_OFFSET / 4)?.to_le_bytes() {
+            [b'U', b'B', b'R', digit @ b'0'..=b'9'] => {
+                Some(digit - b'0').filter(|&format| format > Self::FORMAT)
+            }
+            _ => None,
+        }
     }
 
     /// Stores it.

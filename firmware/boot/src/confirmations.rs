@@ -31,15 +31,21 @@ pub struct Confirmations {
 impl Confirmations {
     /// Reads a card's.
     pub fn read(flash: &Flash<impl Board + ?Sized>) -> Result<Stored<Self>, FlashFault> {
-        JOURNAL.read(flash, |payload| {
-            let mut entries = payload.as_chunks::<ENTRY_BYTES>().0.iter();
-            let mut next = || {
-                let &[slot, sha256 @ ..] = entries.next()?;
-                let slot = Slot::from_code(slot).filter(|&slot| slot != Slot::Recovery)?;
-                Some(Confirmed { slot, sha256 })
-            };
-            Self { current: next(), previous: next() }
-        })
+        Ok(JOURNAL.read(flash)?.map(Self::decode))
+    }
+
+    pub(crate) fn read_at_boot(flash: &Flash<impl Board + ?Sized>) -> Self {
+        JOURNAL.read_at_boot(flash).map(|it| it.map(Self::decode).or_default()).unwrap_or_default()
+    }
+
+    fn decode(payload: Payload) -> Self {
+        let mut entries = payload.as_chunks::<ENTRY_BYTES>().0.iter();
+        let mut next = || {
+            let &[slot, sha256 @ ..] = entries.next()?;
+            let slot = Slot::from_code(slot).filter(|&slot| slot != Slot::Recovery)?;
+            Some(Confirmed { slot, sha256 })
+        };
+        Self { current: next(), previous: next() }
     }
 
     /// Replaces a card's.

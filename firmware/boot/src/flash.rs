@@ -34,6 +34,8 @@ pub enum FlashFault {
     Refused(usize),
     /// The page at this offset does not hold what was written to it.
     Mismatch(usize),
+    /// A journal has a record of this format, which only a later release may read or replace.
+    NewerJournal(u32),
 }
 
 /// A card's flash, for as long as the card does not reboot. The caller keeps other users out.

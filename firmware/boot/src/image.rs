@@ -1,7 +1,7 @@
 //! Parsing an image, and checking all of it that does not depend on the card.
 
 use uenic_firmware_iface::image::{
-    IMAGE_MAGIC, ImageHeader, PROGRAM_MAGIC, ProgramHeader, Refusal, Version, tag,
+    IMAGE_FORMAT, IMAGE_MAGIC, ImageHeader, PROGRAM_MAGIC, ProgramHeader, Refusal, Version, tag,
 };
 use uenic_regs::local::ram;
 use zerocopy::FromBytes;
@@ -189,8 +189,10 @@ impl<'a> Layer<'a> {
 }
 
 pub(crate) fn program_header(program: &[u8]) -> Result<&ProgramHeader, Refusal> {
-    match ProgramHeader::ref_from_prefix(program) {
-        Ok((header, _)) if header.magic.get() == PROGRAM_MAGIC => Ok(header),
+    let (header, _) = ProgramHeader::ref_from_prefix(program).map_err(|_| Refusal::NotAProgram)?;
+    match (header.magic.get(), header.format.get()) {
+        (PROGRAM_MAGIC, IMAGE_FORMAT) => Ok(header),
+        (PROGRAM_MAGIC, format) if format > IMAGE_FORMAT => Err(Refusal::NewerFormat),
         _ => Err(Refusal::NotAProgram),
     }
 }

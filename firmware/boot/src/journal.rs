@@ -11,8 +11,9 @@ use crate::flash::Page;
 use crate::layout::{ERASED, JOURNAL_BYTES, PAGE_BYTES, SECTOR_BYTES};
 use crate::{Board, Flash, FlashFault};
 
-/// Records of any other format are passed over.
-const FORMAT: u32 = 1;
+/// The newest format of a journal's records. Every format keeps the magic, this number and the CRC in
+/// their places, so that a newer record is never taken for a damaged one.
+pub const JOURNAL_FORMAT: u32 = 1;
 const CRC32C: Crc<u32, NoTable> = Crc::<u32, NoTable>::new(&CRC_32_ISCSI);
 
 pub(crate) type Payload = [u8; 240];
@@ -29,6 +30,14 @@ pub enum Stored<T> {
 }
 
 impl<T> Stored<T> {
+    pub(crate) fn map<U>(self, decode: impl FnOnce(T) -> U) -> Stored<U> {
+        match self {
+            Self::Nothing => Stored::Nothing,
+            Self::Garbage => Stored::Garbage,
+            Self::Value(value) => Stored::Value(decode(value)),
+        }
+    }
+
     /// The value, or an empty one.
     pub fn or_default(self) -> T
     where
@@ -69,6 +78,25 @@ struct Survey {
     newest: Option<(usize, Record)>,
     /// A bit for each page that is not erased.
     used: u32,
+    /// The highest format of any whole record.
+    format: u32,
+}
+
+impl Survey {
+    fn refuse_newer(self) -> Result<Self, FlashFault> {
+        match self.format {
+            ..=JOURNAL_FORMAT => Ok(self),
+            format => Err(FlashFault::NewerJournal(format)),
+        }
+    }
+
+    fn stored(self) -> Stored<Payload> {
+        match self {
+            Self { newest: Some((_, record)), .. } => Stored::Value(record.payload),
+            Self { used: 0, .. } => Stored::Nothing,
+            Self { .. } => Stored::Garbage,
+        }
+    }
 }
 
 const PAGES: usize = JOURNAL_BYTES / PAGE_BYTES;
@@ -84,7 +112,7 @@ impl Journal {
     pub fn page(&self, sequence: u32, payload: Payload) -> Page {
         let mut record = Record {
             magic: self.magic,
-            format: FORMAT.into(),
+            format: JOURNAL_FORMAT.into(),
             sequence: sequence.into(),
             payload,
             crc: U32::ZERO,
@@ -94,31 +122,37 @@ impl Journal {
     }
 
     fn survey(&self, flash: &Flash<impl Board + ?Sized>) -> Result<Survey, FlashFault> {
-        let mut survey = Survey { newest: None, used: 0 };
+        let mut survey = Survey { newest: None, used: 0, format: 0 };
         for number in 0..PAGES {
             let page = flash.read(self.offset + number * PAGE_BYTES)?;
             survey.used |= u32::from(page != [ERASED; PAGE_BYTES]) << number;
             let record: Record = transmute!(page);
-            if (record.magic, record.format.get()) == (self.magic, FORMAT)
-                && survey.newest.as_ref().is_none_or(|(_, newest)| record.is_newer_than(newest))
+            let format = record.format.get();
+            let is_newest = format == JOURNAL_FORMAT
+                && survey.newest.as_ref().is_none_or(|(_, newest)| record.is_newer_than(newest));
+            if record.magic == self.magic
+                && (is_newest || format > JOURNAL_FORMAT)
                 && record.crc.get() == record.checksum()
             {
-                survey.newest = Some((number, record));
+                survey.format = survey.format.max(format);
+                if is_newest {
+                    survey.newest = Some((number, record));
+                }
             }
         }
         Ok(survey)
     }
 
-    pub fn read<T>(
+    pub fn read(&self, flash: &Flash<impl Board + ?Sized>) -> Result<Stored<Payload>, FlashFault> {
+        Ok(self.survey(flash)?.refuse_newer()?.stored())
+    }
+
+    /// Passes over newer records, since the ROM has nobody to refuse and must still boot.
+    pub fn read_at_boot(
         &self,
         flash: &Flash<impl Board + ?Sized>,
-        decode: impl FnOnce(Payload) -> T,
-    ) -> Result<Stored<T>, FlashFault> {
-        Ok(match self.survey(flash)? {
-            Survey { newest: Some((_, record)), .. } => Stored::Value(decode(record.payload)),
-            Survey { used: 0, .. } => Stored::Nothing,
-            Survey { .. } => Stored::Garbage,
-        })
+    ) -> Result<Stored<Payload>, FlashFault> {
+        Ok(self.survey(flash)?.stored())
     }
 
     pub fn append(
@@ -126,7 +160,7 @@ impl Journal {
         flash: &Flash<impl Board + ?Sized>,
         payload: Payload,
     ) -> Result<(), FlashFault> {
-        let Survey { newest, used } = self.survey(flash)?;
+        let Survey { newest, used, .. } = self.survey(flash)?.refuse_newer()?;
         // With no record, start as if the second sector had just been filled.
         let (last, sequence) = newest.map_or((PAGES - 1, 0), |(number, record)| {
             (number, record.sequence.get().wrapping_add(1))

@@ -2,6 +2,9 @@
 //!
 //! [`boot`] is its whole decision. The host uses the same parts, so it can tell beforehand what
 //! the ROM will say of an image. Nothing that flash or write-once storage holds causes a panic.
+//!
+//! This crate is a part of `uenic` and no stable API: any release may change it, but for the
+//! items that `uenic` re-exports.
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -24,7 +27,7 @@ mod settings;
 pub use confirmations::{Confirmations, Confirmed};
 pub use flash::{Flash, FlashFault};
 pub use image::{Image, Signature};
-pub use journal::Stored;
+pub use journal::{JOURNAL_FORMAT, Stored};
 pub use key::Key;
 pub use otp::{KeyRole, Otp};
 pub use policy::Policy;

@@ -6,7 +6,8 @@ use alloc::vec::Vec;
 use ed25519_dalek::Signer;
 pub use ed25519_dalek::SigningKey;
 use uenic_firmware_iface::image::{
-    IMAGE_MAGIC, ImageHeader, PROGRAM_MAGIC, ProgramHeader, Refusal, Slot, Version, tag,
+    IMAGE_FORMAT, IMAGE_MAGIC, ImageHeader, PROGRAM_MAGIC, ProgramHeader, Refusal, Slot, Version,
+    tag,
 };
 use uenic_firmware_iface::{VERSION_MAJOR, VERSION_MINOR};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -117,6 +118,7 @@ pub fn native_program(version: Version) -> ProgramHeader {
         interface: (u32::from(VERSION_MAJOR) << 16 | u32::from(VERSION_MINOR)).into(),
         board: SIMULATOR_BOARD.into(),
         version: version.packed().into(),
+        format: IMAGE_FORMAT.into(),
         ..FromZeros::new_zeroed()
     }
 }

@@ -100,7 +100,7 @@ impl<B: Board + ?Sized> Rom<'_, B> {
     }
 
     fn apply_settings(&mut self) {
-        match Settings::read(&self.flash) {
+        match Settings::read_at_boot(&self.flash) {
             Ok(Stored::Nothing) => {}
             Ok(Stored::Value(settings)) => {
                 settings.iter().for_each(|(offset, value)| self.board.write32(offset, value));
@@ -113,7 +113,7 @@ impl<B: Board + ?Sized> Rom<'_, B> {
     }
 
     fn choose(&mut self, requested: Option<Slot>) -> Option<Launch> {
-        let known = Confirmations::read(&self.flash).map(Stored::or_default).unwrap_or_default();
+        let known = Confirmations::read_at_boot(&self.flash);
         let requested = requested.map(|slot| match slot {
             Slot::Recovery => (slot, Choice::Recovery, None),
             Slot::A | Slot::B => (slot, Choice::Trial, None),

@@ -37,7 +37,13 @@ fn is_setting(offset: u32) -> bool {
 impl Settings {
     /// Reads a card's.
     pub fn read(flash: &Flash<impl Board + ?Sized>) -> Result<Stored<Self>, FlashFault> {
-        JOURNAL.read(flash, Self)
+        Ok(JOURNAL.read(flash)?.map(Self))
+    }
+
+    pub(crate) fn read_at_boot(
+        flash: &Flash<impl Board + ?Sized>,
+    ) -> Result<Stored<Self>, FlashFault> {
+        Ok(JOURNAL.read_at_boot(flash)?.map(Self))
     }
 
     /// Replaces a card's.

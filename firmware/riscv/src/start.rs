@@ -5,7 +5,7 @@
 
 use core::arch::naked_asm;
 
-use uenic_firmware_iface::image::PROGRAM_MAGIC;
+use uenic_firmware_iface::image::{IMAGE_FORMAT, PROGRAM_MAGIC};
 use uenic_firmware_iface::{VERSION_MAJOR, VERSION_MINOR};
 
 use crate::crash;
@@ -47,11 +47,12 @@ macro_rules! program {
 unsafe extern "C" fn program_header() -> ! {
     naked_asm!(
         "j {start}",
-        ".word {PROGRAM_MAGIC}, {INTERFACE}, 0, {MEMORY_BYTES}, 0, 0, 0",
+        ".word {PROGRAM_MAGIC}, {INTERFACE}, 0, {MEMORY_BYTES}, 0, {IMAGE_FORMAT}, 0",
         start = sym start_program,
         PROGRAM_MAGIC = const PROGRAM_MAGIC,
         INTERFACE = const INTERFACE,
         MEMORY_BYTES = const MEMORY_BYTES,
+        IMAGE_FORMAT = const IMAGE_FORMAT,
     )
 }
 

@@ -9,6 +9,7 @@ mod ordering;
 mod processor;
 mod program;
 mod registers;
+mod released;
 mod storage;
 
 use std::net::SocketAddr;
