@@ -36,6 +36,27 @@ pub fn programs(needed: &[(&str, &str)]) -> Result<()> {
     debian(&missing.map(|&(_, package)| package).collect::<Vec<_>>())
 }
 
+/// Installs a Debian package unless `probe`, a command that needs it, succeeds.
+pub fn unless_works(probe: &[&str], package: &str) -> Result<()> {
+    if works(Command::new(probe[0]).args(&probe[1..])) { Ok(()) } else { debian(&[package]) }
+}
+
+/// Adds `rustfmt` and `clippy` to a toolchain of rustup's minimal profile.
+pub fn rust_components() -> Result<()> {
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if !works(workspace::cargo().args([subcommand, "--version"])) {
+            eprintln!("Installing the Rust component {component}");
+            let mut rustup = Command::new("rustup");
+            rustup.current_dir(workspace::root()).args(["component", "add", component]).run()?;
+        }
+    }
+    Ok(())
+}
+
+fn works(probe: &mut Command) -> bool {
+    probe.output().is_ok_and(|output| output.status.success())
+}
+
 /// Runs `apt-get update`.
 pub fn update_package_lists() -> Result<()> {
     eprintln!("Updating the Debian package lists");
@@ -73,10 +94,7 @@ pub fn python_environment(name: &str, requirements: &str) -> Result<PathBuf> {
     if bin.join("python").exists() && fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(bin);
     }
-    let can_make_venv = Command::new("python3").args(["-c", "import ensurepip, venv"]).output();
-    if !can_make_venv.is_ok_and(|probe| probe.status.success()) {
-        debian(&["python3-venv"])?;
-    }
+    unless_works(&["python3", "-c", "import ensurepip, venv"], "python3-venv")?;
     eprintln!("Installing the Python tools of {} in {}", requirements.display(), venv.display());
     Command::new("python3").args(["-m", "venv", "--clear"]).arg(&venv).run()?;
     Command::new(bin.join("python"))

@@ -10,9 +10,14 @@ use anyhow::Result;
 use crate::command::Run;
 use crate::{install, workspace};
 
+/// Installs the checkers.
+pub fn set_up() -> Result<()> {
+    install::programs(&[("shellcheck", "shellcheck")])?;
+    install::python_tools().map(drop)
+}
+
 /// Runs ruff and mypy on every Python script, and shellcheck on every shell script.
 pub fn run() -> Result<()> {
-    install::programs(&[("shellcheck", "shellcheck")])?;
     let tools = install::python_tools()?;
     let files = workspace::source_files(&workspace::root())?;
 

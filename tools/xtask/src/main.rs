@@ -4,10 +4,14 @@ mod bench;
 mod campaign;
 mod captures;
 mod command;
+mod conda;
+mod crates;
+mod dist;
 mod firmware;
 mod fuzz;
 mod guest;
 mod install;
+mod licences;
 mod lint;
 mod mpi;
 mod net;
@@ -33,6 +37,9 @@ enum Chore {
     Test {
         #[arg(value_name = "GROUP")]
         groups: Vec<suite::Group>,
+        /// Install what the groups need, and run no test
+        #[arg(long)]
+        set_up_only: bool,
     },
     /// Run every benchmark beside its baseline or target, or only some
     Bench {
@@ -50,6 +57,8 @@ enum Chore {
     },
     /// Compare `uenic decode` with a folder of captures whose fields are known
     Captures(captures::Options),
+    /// Build the Debian package, in target/dist
+    Dist,
     /// Build the firmware and the boot ROM for the card's RISC-V core, in target/firmware
     Firmware(firmware::Options),
     /// Fuzz all that uenic parses, or only some of it
@@ -77,10 +86,11 @@ enum Chore {
 fn run() -> anyhow::Result<()> {
     firmware::rustc::exec_if_wrapping()?;
     match Chore::parse() {
-        Chore::Test { groups } => suite::run(&groups),
+        Chore::Test { groups, set_up_only } => suite::run(&groups, set_up_only),
         Chore::Campaign { arguments } => campaign::run(&arguments),
         Chore::Captures(options) => captures::run(&options),
         Chore::Bench { names, only } => bench::run(&names, &only),
+        Chore::Dist => dist::run(),
         Chore::Firmware(options) => firmware::build(&options).map(drop),
         Chore::Fuzz(options) => fuzz::run(&options),
         Chore::Synth => synth::run(),

@@ -22,8 +22,15 @@ const OUTPUTS: &[Output] = &[
     ("docs/reference.md", reference::generate),
 ];
 
+/// Installs what the generators need.
+pub fn set_up() -> Result<()> {
+    install::rust_components()?;
+    install::python_tools().map(drop)
+}
+
 /// Rewrites the generated files that have changed.
 pub fn regenerate() -> Result<()> {
+    set_up()?;
     for &(file, make) in OUTPUTS {
         let text = make()?;
         if !holds(file, &text) {

@@ -4,11 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::command::{self, Run};
 use crate::firmware::hot;
-use crate::workspace;
+use crate::{conda, workspace};
 
 pub const TARGET: &str = "riscv32im-unknown-none-elf";
 /// The package of the core's programs, which is outside the workspace.
@@ -35,6 +35,11 @@ pub fn cargo(subcommand: &str, root: &Path, target_dir: &Path) -> Result<Command
     Ok(cargo)
 }
 
+/// Installs the target.
+pub fn set_up() -> Result<()> {
+    sysroot().map(drop)
+}
+
 /// Makes `core` available for the target. Returns where, unless rustc has it in its own sysroot.
 fn sysroot() -> Result<Option<PathBuf>> {
     if Path::new(rustc(&["--print=target-libdir", "--target", TARGET])?.trim()).is_dir() {
@@ -53,12 +58,9 @@ fn sysroot() -> Result<Option<PathBuf>> {
             Err(error) => eprintln!("{error:#}; trying to build `core` from source instead"),
         }
     }
-    ensure!(
-        command::find("micromamba").is_some(),
-        "Rust's {TARGET} target is missing; install rustup and run `rustup target add {TARGET}`, \
-         or install micromamba, with which this builds the target from source"
-    );
-    build_sysroot(&release, &sysroot)?;
+    build_sysroot(&release, &sysroot).with_context(|| {
+        format!("Rust's {TARGET} target is missing; run `rustup target add {TARGET}`")
+    })?;
     Ok(Some(sysroot))
 }
 
@@ -74,14 +76,9 @@ fn rustc(arguments: &[&str]) -> Result<String> {
 
 /// Builds `core` once with unstable cargo options, so that every later build is plain stable Rust.
 fn build_sysroot(release: &str, sysroot: &Path) -> Result<()> {
-    eprintln!("Installing rust-src {release} from conda-forge, for {}", sysroot.display());
     let scratch = tempfile::tempdir_in(workspace::target_dir()?)?;
     let scratch = scratch.path();
-    Command::new("micromamba")
-        .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge", "--prefix"])
-        .arg(scratch.join("source"))
-        .arg(format!("rust-src=={release}"))
-        .run()?;
+    conda::install_alone(&scratch.join("source"), &[&format!("rust-src=={release}")])?;
 
     let manifest = "[package]\nname = 'empty'\nedition = '2024'\n\
                     [lib]\npath = 'lib.rs'\n[workspace]\n";

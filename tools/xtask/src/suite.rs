@@ -6,7 +6,9 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::command::Run;
-use crate::{campaign, firmware, guest, lint, mpi, net, regs, rtl, sharing, workspace};
+use crate::{
+    campaign, crates, firmware, guest, licences, lint, mpi, net, regs, rtl, sharing, workspace,
+};
 
 /// Tests that share their set-up.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -21,6 +23,8 @@ pub enum Group {
     Regs,
     /// ruff, mypy and shellcheck on the scripts
     Lint,
+    /// `cargo deny` accepts the licence and the source of every dependency
+    Licences,
     /// The RISC-V image builds reproducibly, and passes the tests that need it
     Firmware,
     /// The RTL is lint-clean, and passes its benches and the driver's tests in Verilator
@@ -35,9 +39,31 @@ pub enum Group {
     Memcheck,
     /// The driver under Linux's vfio-pci, in a QEMU guest
     Guest,
+    /// The crates install and work outside the checkout, from Git and from `cargo package`
+    Install,
+    /// The Debian package installs in a QEMU guest, and serves after a reboot (needs root or sudo)
+    Deb,
 }
 
 impl Group {
+    /// Installs all that [`run`](Self::run) needs besides Rust.
+    fn set_up(self) -> Result<()> {
+        match self {
+            Self::Unit | Self::Longest | Self::Campaign | Self::Sharing => Ok(()),
+            Self::Regs => regs::set_up(),
+            Self::Lint => lint::set_up(),
+            Self::Licences => licences::cargo_deny().map(drop),
+            Self::Firmware => firmware::set_up_tests(),
+            Self::Rtl => rtl::set_up_tests(),
+            Self::Net => net::set_up(),
+            Self::Mpi => mpi::set_up(),
+            Self::Memcheck => mpi::memcheck::set_up(),
+            Self::Guest => guest::set_up(),
+            Self::Install => crates::set_up(),
+            Self::Deb => guest::deb::set_up(),
+        }
+    }
+
     fn run(self) -> Result<()> {
         match self {
             Self::Unit => unit(),
@@ -47,6 +73,7 @@ impl Group {
             Self::Campaign => campaign::test(),
             Self::Regs => regs::check(),
             Self::Lint => lint::run(),
+            Self::Licences => licences::check(),
             Self::Firmware => firmware::test(),
             Self::Rtl => rtl::test(),
             Self::Net => net::run(),
@@ -54,23 +81,36 @@ impl Group {
             Self::Mpi => mpi::run(),
             Self::Memcheck => mpi::memcheck::run(),
             Self::Guest => guest::run(),
+            Self::Install => crates::test(),
+            Self::Deb => guest::deb::run(),
         }
     }
 }
 
 /// Runs these groups, or all if none is named.
-pub fn run(groups: &[Group]) -> Result<()> {
+pub fn run(groups: &[Group], set_up_only: bool) -> Result<()> {
     let groups = if groups.is_empty() { Group::value_variants() } else { groups };
     let mut summary = Summary::default();
     for group in groups {
-        summary.run(&format!("{group:?}").to_lowercase(), || group.run());
+        let name = format!("{group:?}").to_lowercase();
+        if set_up_only {
+            summary.run(&format!("{name}: set-up only"), || group.set_up());
+        } else {
+            summary.run(&name, || group.set_up().and_then(|()| group.run()));
+        }
     }
     summary.finish()
 }
 
 fn unit() -> Result<()> {
     workspace::cargo().args(["test", "--workspace", "--no-fail-fast"]).run()?;
-    workspace::cargo().args(["check", "--package", "uenic", "--no-default-features"]).run()
+    workspace::cargo().args(["check", "--package", "uenic", "--no-default-features"]).run()?;
+    let has_simulator = |arguments: &[&str]| -> Result<bool> {
+        Ok(workspace::linked_crates(arguments)?.iter().any(|(name, _)| name == "uenic-hwsim"))
+    };
+    ensure!(has_simulator(&["--package=uenic"])?, "the simulator's crate has another name");
+    ensure!(!has_simulator(&["--package=uenic-libfabric"])?, "the provider holds the simulator");
+    Ok(())
 }
 
 /// The results of named checks. A failure does not stop the checks that follow.

@@ -1,5 +1,6 @@
 //! Where the workspace and its build products are, and how to build them.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,9 @@ use serde_json::Value;
 
 use crate::command::Run;
 
+/// The file of the libfabric provider.
+pub const PROVIDER: &str = "libuenic_fi.so";
+
 /// The folder of the workspace's `Cargo.toml`.
 pub fn root() -> PathBuf {
     // Cargo's word at run time comes first: a shared target folder may hold another clone's xtask.
@@ -19,9 +23,14 @@ pub fn root() -> PathBuf {
 
 /// Cargo's target folder, wherever `CARGO_TARGET_DIR` or its configuration puts it.
 pub fn target_dir() -> Result<PathBuf> {
-    let metadata = cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
+    let metadata = metadata(&["--no-deps"])?;
     Ok(metadata["target_directory"].as_str().context("cargo names no target folder")?.into())
+}
+
+/// What `cargo metadata` prints.
+pub fn metadata(arguments: &[&str]) -> Result<Value> {
+    let json = cargo().args(["metadata", "--format-version=1"]).args(arguments).read()?;
+    Ok(serde_json::from_str(&json)?)
 }
 
 /// Cargo, in the workspace's root.
@@ -66,7 +75,36 @@ pub fn build_with(mut cargo: Command, arguments: &[&str]) -> Result<PathBuf> {
 
 /// Builds the `uenic` command as `cargo test` does, with its overflow checks.
 pub fn build_uenic() -> Result<PathBuf> {
-    build(&["--package", "uenic-tools", "--bin", "uenic"])
+    build_as_for_tests(&["--bin", "uenic"], "uenic")
+}
+
+/// The same for the libfabric provider, with the simulator in it.
+pub fn build_provider_with_simulator() -> Result<PathBuf> {
+    build_as_for_tests(&["--lib", "--features", "uenic-libfabric/sim"], PROVIDER)
+}
+
+/// With a test among the targets, each dependency has the features that it has under `cargo test`,
+/// and so is not compiled again.
+fn build_as_for_tests(targets: &[&str], product: &str) -> Result<PathBuf> {
+    cargo().args(["build", "--workspace", "--test", "tenant"]).args(targets).run()?;
+    Ok(target_dir()?.join("debug").join(product))
+}
+
+/// Builds the provider that ships. Beside the command, it would be given the simulator too.
+pub fn build_provider() -> Result<PathBuf> {
+    cargo().args(["build", "--release", "--package", "uenic-libfabric"]).run()?;
+    Ok(target_dir()?.join("release").join(PROVIDER))
+}
+
+/// The name and version of each crate that is linked into the packages that `arguments` select.
+pub fn linked_crates(arguments: &[&str]) -> Result<BTreeSet<(String, String)>> {
+    let mut tree = cargo();
+    tree.args(["tree", "--edges=normal,no-proc-macro", "--prefix=none"]).args(arguments);
+    let named = |line: &str| {
+        let mut words = line.split(' ');
+        Some((words.next()?.into(), words.next()?.strip_prefix('v')?.into()))
+    };
+    Ok(tree.read()?.lines().filter_map(named).collect())
 }
 
 /// Every file below `folder`, less Git's own, caches and virtual environments.

@@ -100,7 +100,7 @@ fn the_units_command_starts_a_broker_that_tells_systemd_and_stops_cleanly() {
     let (folder, unit) = (Folder::new(), include_str!("../../../systemd/uenic@.service"));
     let command = |key: &str| {
         let line = unit.lines().find_map(|line| line.strip_prefix(key)).unwrap();
-        let line = line.replace("/usr/local/bin/uenic", "").replace("$UENIC_SERVE_OPTIONS", "");
+        let line = line.strip_prefix("uenic").unwrap().replace("$UENIC_SERVE_OPTIONS", "");
         line.replace(" /", " ").replace(":/", ":").replace("etc/uenic/", "").replace("%i", "sim")
     };
     let systemd = std::os::unix::net::UnixDatagram::bind(folder.path("notify")).unwrap();

@@ -10,6 +10,14 @@ use crate::command::Run;
 use crate::suite::Summary;
 use crate::{install, rv32, workspace};
 
+/// Installs what [`test`] needs.
+pub fn set_up_tests() -> Result<()> {
+    install::rust_components()?;
+    install::python_tools()?;
+    install::promtool()?;
+    rv32::set_up()
+}
+
 /// Lints and builds the core's programs, and runs the tests that plain `cargo test` cannot.
 pub fn test() -> Result<()> {
     let mut summary = Summary::default();

@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-pub use check::test;
+pub use check::{set_up_tests, test};
 use clap::Parser;
 use program::Program;
 use uenic_boot::make;

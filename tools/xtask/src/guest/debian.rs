@@ -96,7 +96,7 @@ impl Archive {
 }
 
 /// The address from which this system takes Debian's main archive.
-fn system_mirror() -> Result<String> {
+pub fn system_mirror() -> Result<String> {
     const NO_MIRROR: &str = "the guest test needs a Debian host, with Debian among apt's sources";
     let look = || -> Result<Option<String>> {
         let mirrors = Command::new("apt-get")

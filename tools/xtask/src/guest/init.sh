@@ -14,37 +14,8 @@ export NIC=0000:00:02.0
 export SIBLING=0000:00:04.1
 export HOST_BRIDGE=0000:00:00.0
 
-fail() {
-    echo "guest: FAILED: $*"
-    tail -n 40 /tmp/*.log
-    cat /proc/interrupts
-    dmesg | tail -n 20
-    poweroff -f
-}
-
-passed() {
-    echo "guest: ok: $* ($(cut -d . -f 1 /proc/uptime) s)"
-}
-
-# succeeds COMMAND...: leaves its output in /tmp/command.log.
-succeeds() {
-    "$@" > /tmp/command.log 2>&1 || fail "'$*' exited with status $?"
-}
-
-# printed PATTERN: checks the last command's output.
-printed() {
-    grep -q -E -e "$1" /tmp/command.log || fail "the last command did not print '$1'"
-}
-
-# refuses PATTERN COMMAND...: the command must exit with status 1, and say this.
-refuses() {
-    local pattern="$1"
-    shift
-    "$@" > /tmp/command.log 2>&1
-    local status=$?
-    [ $status -eq 1 ] || fail "'$*' exited with status $status, not 1"
-    printed "$pattern"
-}
+# shellcheck source=/dev/null
+. /report.sh
 
 # Runs the command that the last error told root to run.
 follow_remedy() {
@@ -68,19 +39,6 @@ diagnosed() {
     printed "\"check\":\"$1\",\"verdict\":\"$2\""
 }
 
-# eventually COMMAND...: tries for a minute.
-eventually() {
-    local deadline=$(($(date +%s) + 60))
-    until "$@"; do
-        [ "$(date +%s)" -lt $deadline ] || fail "'$*' never held"
-        sleep 0.2
-    done
-}
-
-as_user() {
-    su user -c "$*"
-}
-
 # start_receiver OPTION...: sets $RECEIVING to its process id.
 start_receiver() {
     rm -f /tmp/received
@@ -88,11 +46,6 @@ start_receiver() {
     uenic -d $RECEIVER recv /tmp/received --timeout 30m "$@" > /tmp/recv.log 2>&1 &
     export RECEIVING=$!
     eventually grep -q listening /tmp/recv.log
-}
-
-# has_driver DEVICE DRIVER: an empty name stands for none.
-has_driver() {
-    [ "$(basename "$(readlink "/sys/bus/pci/devices/$1/driver")")" = "$2" ]
 }
 
 # give_to DEVICE DRIVER: binds by hand.

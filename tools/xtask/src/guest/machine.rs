@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::debian::{self, Archive};
 use crate::command::{self, Run};
+use crate::workspace;
 
 const QEMU: &str = "qemu-system-x86_64";
 /// Under the kernel's folder of modules.
@@ -43,6 +44,13 @@ pub struct Machine {
     qemu: Qemu,
 }
 
+/// Where a guest's files are.
+pub enum Boot<'a> {
+    Initramfs(&'a str),
+    /// An ext4 image, which lasts when the guest reboots.
+    Disk(&'a str),
+}
+
 enum Qemu {
     System(PathBuf),
     /// The folder in which it was unpacked, with every library that it needs.
@@ -50,8 +58,13 @@ enum Qemu {
 }
 
 impl Machine {
-    /// Downloads what `cache` lacks.
-    pub fn set_up(cache: &Path) -> Result<Self> {
+    /// Downloads what is missing.
+    pub fn set_up() -> Result<Self> {
+        ensure!(
+            cfg!(all(target_os = "linux", target_arch = "x86_64")),
+            "a guest needs an x86-64 Linux host"
+        );
+        let cache = &workspace::target_dir()?.join("guest");
         let (linux, private) = (cache.join(LINUX), cache.join("qemu"));
         let qemu = command::find(QEMU).map(Qemu::System).filter(Qemu::has_vfio_user);
         let lacks_qemu = qemu.is_none() && !private.exists();
@@ -88,11 +101,11 @@ impl Machine {
         self.linux.join("root")
     }
 
-    /// Boots `initramfs` with a card for each socket. The console is the standard output.
-    pub fn qemu(&self, initramfs: &str, sockets: &[&str]) -> Command {
+    /// Boots with a card for each socket. The console is the standard output.
+    pub fn qemu(&self, boot: &Boot, sockets: &[&str]) -> Command {
         let mut qemu = self.qemu.command();
         qemu.args(["-machine", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max"])
-            .args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"])
+            .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
             // The cards can reach only memory that QEMU can pass them as a file.
             .args(["-m", "1G", "-object", "memory-backend-memfd,id=ram,size=1G,share=on"])
             // At QEMU's default of 48 bits, a driver that used pointers as IOVAs would pass.
@@ -108,9 +121,24 @@ impl Machine {
         }
         // A second function of the last card, and so in its IOMMU group.
         qemu.arg("-device").arg(format!("pci-testdev,addr={}.1", FIRST_SLOT + sockets.len() - 1));
-        qemu.arg("-kernel").arg(self.linux.join("vmlinuz")).args(["-initrd", initramfs]);
+        qemu.arg("-kernel").arg(self.linux.join("vmlinuz"));
         // On a busy host the kernel's check of its timer can fail for want of time, and panic.
-        qemu.args(["-append", "console=ttyS0 quiet panic=-1 no_timer_check intel_iommu=on"]);
+        let mut options = String::from("console=ttyS0 quiet no_timer_check intel_iommu=on");
+        match boot {
+            Boot::Initramfs(file) => {
+                qemu.args(["-no-reboot", "-initrd", file]);
+            }
+            Boot::Disk(file) => {
+                // The kernel has NVMe built in, so it needs no initramfs.
+                qemu.args([
+                    "-drive",
+                    &format!("file={file},if=none,id=disk,format=raw,cache=unsafe"),
+                ]);
+                qemu.args(["-device", "nvme,drive=disk,serial=root,addr=8"]);
+                options += " root=/dev/nvme0n1 rootwait rw iommu=pt systemd.show_status=error";
+            }
+        }
+        qemu.args(["-append", &options]);
         qemu
     }
 }

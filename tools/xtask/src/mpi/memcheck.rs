@@ -12,6 +12,7 @@ use super::stage::{self, LIMIT, Stage};
 use crate::command::{self, Run};
 use crate::net::namespace::{self, Namespace};
 use crate::suite::Summary;
+use crate::workspace::PROVIDER;
 use crate::{install, workspace};
 
 /// The hidden subcommand that calls [`run_as_root`].
@@ -46,18 +47,20 @@ const PROVIDER_CASES: [&str; 12] = [
     "wait_sets_and_poll_sets",
 ];
 
-/// Builds as the caller, and then tests as root.
-pub fn run() -> Result<()> {
+/// Installs what the group needs.
+pub fn set_up() -> Result<()> {
     namespace::install_tools()?;
     install::programs(&[("cc", "gcc"), ("valgrind", "valgrind")])?;
-    install::debian(&["libfabric-dev"])?;
-    let target = workspace::target_dir()?;
-    let folder = target.join("memcheck");
+    install::debian(&["libfabric-dev"])
+}
+
+/// Builds as the caller, and then tests as root.
+pub fn run() -> Result<()> {
+    let folder = workspace::target_dir()?.join("memcheck");
     fs::create_dir_all(&folder)?;
     fs::copy(workspace::root().join(SUPPRESSIONS), folder.join("suppressions"))?;
 
-    workspace::cargo().args(["build", "--package", "uenic-libfabric"]).run()?;
-    stage::link(&target.join("debug").join(stage::PROVIDER), &folder.join(stage::PROVIDER))?;
+    stage::link(&workspace::build_provider_with_simulator()?, &folder.join(PROVIDER))?;
     for test in ["conformance", "recovery"] {
         stage::link(&workspace::build(&["--workspace", "--test", test])?, &folder.join(test))?;
     }
@@ -115,7 +118,7 @@ pub fn run_as_root(folder: &Path, filter: &str) -> Result<()> {
     case("the provider", &|| {
         let mut tests = under_valgrind(&stage.interface_tests());
         // So that valgrind reads its symbols once, and not after each fork.
-        tests.env("LD_PRELOAD", folder.join(stage::PROVIDER)).args(PROVIDER_CASES);
+        tests.env("LD_PRELOAD", folder.join(PROVIDER)).args(PROVIDER_CASES);
         let output = tests.start(3 * LIMIT)?.finish()?;
         print!("{output}");
         ensure!(output.contains(&format!(" {} passed", PROVIDER_CASES.len())), "a case has gone");

@@ -16,6 +16,7 @@ use anyhow::{Result, ensure};
 
 use self::cluster::{Cluster, HOSTS};
 use self::launch::{Job, Mpi};
+pub use self::stage::set_up;
 use self::stage::{LIMIT, Stage};
 use crate::command::{self, Run};
 use crate::net::namespace::{self, Host, Namespace, User, VETH};
@@ -57,7 +58,8 @@ pub fn run_as_root(stage: &Path, filter: &str) -> Result<()> {
     case("fi_pingpong checks every size under loss", &|| fi_pingpong(stage));
     case("the interface, on the fallback", &|| interface(stage, &[]).map(drop));
     case("the interface, on a simulated card", &|| {
-        interface(stage, &[("UENIC_DEVICE", Path::new("sim"))]).map(drop)
+        let provider = ("FI_PROVIDER_PATH", &*stage.with_simulator());
+        interface(stage, &[provider, ("UENIC_DEVICE", Path::new("sim"))]).map(drop)
     });
     case("the interface, under libfabric 2", &|| {
         expect(

@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::command::{self, Run};
+use crate::command::Run;
 use crate::net::namespace::{self, Namespace, User};
-use crate::{install, workspace};
+use crate::workspace::PROVIDER;
+use crate::{conda, install, workspace};
 
 /// For any one program.
 pub const LIMIT: Duration = Duration::from_secs(180);
 
-pub(super) const PROVIDER: &str = "libuenic_fi.so";
 /// MPICH asks for the interface of libfabric 2, which Debian 12 lacks.
 const CONDA_PACKAGES: [&str; 2] = ["mpich=5.0", "libfabric=2.6"];
 
@@ -26,18 +26,20 @@ pub struct Stage {
     user: User,
 }
 
-/// Installs and builds it all, and returns the folder.
-pub fn build() -> Result<PathBuf> {
+/// Installs libfabric and both MPIs.
+pub fn set_up() -> Result<()> {
     namespace::install_tools()?;
     install::programs(&[("cc", "gcc")])?;
     install::debian(&["libfabric-bin", "libfabric-dev", "openmpi-bin", "libopenmpi-dev", "hpcc"])?;
-    let target = workspace::target_dir()?;
-    let stage = Stage::at(&target.join("mpi"));
-    fs::create_dir_all(&stage.folder)?;
-    install_mpich(&stage.mpich())?;
+    conda::install(&Stage::in_target()?.mpich(), &CONDA_PACKAGES)
+}
 
-    workspace::cargo().args(["build", "--release", "--package", "uenic-libfabric"]).run()?;
-    link(&target.join("release").join(PROVIDER), &stage.folder.join(PROVIDER))?;
+/// Builds it all, and returns the folder.
+pub fn build() -> Result<PathBuf> {
+    let stage = Stage::in_target()?;
+    fs::create_dir_all(stage.with_simulator())?;
+    link(&workspace::build_provider()?, &stage.folder.join(PROVIDER))?;
+    link(&workspace::build_provider_with_simulator()?, &stage.with_simulator().join(PROVIDER))?;
     link(&workspace::build_uenic()?, &stage.uenic())?;
 
     compile("cc", "fabric", &stage.interface_tests())?.args(["-pthread", "-lfabric"]).run()?;
@@ -48,23 +50,6 @@ pub fn build() -> Result<PathBuf> {
     for_mpich.arg("-isystem").arg(include).arg("-L").arg(&lib);
     for_mpich.args(["-lmpi", "-Xlinker", "-rpath", "-Xlinker"]).arg(lib).run()?;
     Ok(stage.folder)
-}
-
-fn install_mpich(prefix: &Path) -> Result<()> {
-    let (stamp, wanted) = (prefix.join("installed.txt"), CONDA_PACKAGES.join(" "));
-    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
-        return Ok(());
-    }
-    let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(command::find);
-    let installer = installer.context("MPICH comes from conda-forge; put micromamba on PATH")?;
-    eprintln!("Installing {wanted} from conda-forge in {}", prefix.display());
-    if prefix.exists() {
-        fs::remove_dir_all(prefix)?;
-    }
-    let mut create = Command::new(installer);
-    create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(prefix);
-    create.args(CONDA_PACKAGES).run()?;
-    Ok(fs::write(stamp, wanted)?)
 }
 
 pub(super) fn link(original: &Path, link: &Path) -> Result<()> {
@@ -90,6 +75,10 @@ impl Stage {
         Self { folder: folder.into(), user: User::Root }
     }
 
+    fn in_target() -> Result<Self> {
+        Ok(Self::at(&workspace::target_dir()?.join("mpi")))
+    }
+
     /// Gives a user, who may be unable to reach the workspace, copies of all but MPICH in a new `folder`.
     pub fn copy_for(&self, user: u32, folder: &Path) -> Result<Self> {
         fs::create_dir(folder)?;
@@ -109,6 +98,11 @@ impl Stage {
 
     pub fn uenic(&self) -> PathBuf {
         self.folder.join("uenic")
+    }
+
+    /// Holds a provider that has the `sim` device, unlike the one that ships.
+    pub fn with_simulator(&self) -> PathBuf {
+        self.folder.join("with-simulator")
     }
 
     /// The conda environment.

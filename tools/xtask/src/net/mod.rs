@@ -26,10 +26,14 @@ pub const HOST_LIMITS: &str = "in_namespace::";
 const LOSS: f64 = 0.05;
 const TRANSPORTS: [&str; 2] = ["rud", "srd"];
 
+/// Installs the programs that the group runs.
+pub fn set_up() -> Result<()> {
+    namespace::install_tools()?;
+    install::programs(&[("ping", "iputils-ping")])
+}
+
 /// Builds as the caller, so that root owns nothing under `target`, and then tests as root.
 pub fn run() -> Result<()> {
-    namespace::install_tools()?;
-    install::programs(&[("ping", "iputils-ping")])?;
     let uenic = workspace::build_uenic()?;
     let conformance = workspace::build(&["--workspace", "--test", "conformance"])?;
     let hosts = workspace::build(&["--workspace", "--test", "hosts"])?;

@@ -11,7 +11,7 @@ use clap::Parser;
 pub use tools::vexriscv;
 
 use crate::command::Run;
-use crate::{firmware, regs, workspace};
+use crate::{firmware, regs, rv32, workspace};
 
 const PACKAGE: &str = "verilator-tests";
 /// The default build, and others that move each parameter towards its limits.
@@ -30,6 +30,14 @@ pub struct ServeOptions {
     /// Write a waveform to rtl.vcd there, less idle time and the firmware's starts
     #[arg(long)]
     waves: bool,
+}
+
+/// Installs what [`test`] needs.
+pub fn set_up_tests() -> Result<()> {
+    regs::set_up()?;
+    rv32::set_up()?;
+    vexriscv()?;
+    Command::new(tools::verilator()?).arg("--version").run()
 }
 
 /// The `rtl` group.

@@ -4,10 +4,10 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::command::{self, Run};
-use crate::{install, workspace};
+use crate::command::Run;
+use crate::{conda, install, workspace};
 
 const VERILATOR_VERSION: &str = "5.052";
 const CORE_PACKAGE: &str = "pythondata-cpu-vexriscv";
@@ -15,27 +15,19 @@ const CORE_VERSION: &str = "1.0.1.post407";
 
 /// The Verilator that `UENIC_VERILATOR` names, or else conda-forge's, under the target folder.
 pub fn verilator() -> Result<PathBuf> {
-    install::programs(&[("c++", "g++"), ("perl", "perl")])?;
+    install::programs(&[("c++", "g++")])?;
+    // Every Debian has a `perl`, but not the modules that Verilator's script loads.
+    install::unless_works(&["perl", "-MPod::Usage", "-MFindBin", "-e1"], "perl")?;
     if let Some(named) = env::var_os("UENIC_VERILATOR") {
         return Ok(named.into());
     }
     let prefix = workspace::target_dir()?.join(format!("verilator-{VERILATOR_VERSION}"));
-    let verilator = prefix.join("bin/verilator");
-    if !verilator.exists() {
-        ensure!(
-            command::find("micromamba").is_some(),
-            "this needs Verilator {VERILATOR_VERSION}; name it in UENIC_VERILATOR, or install \
-             micromamba, with which this installs it from conda-forge"
-        );
-        eprintln!("Installing Verilator from conda-forge in {}", prefix.display());
-        // Its other dependencies are a compiler and a Python, of over a gigabyte.
-        Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge", "--prefix"])
-            .arg(&prefix)
-            .args([&format!("verilator=={VERILATOR_VERSION}"), "libgcc", "libstdcxx", "libzlib"])
-            .run()?;
-    }
-    Ok(verilator)
+    // Its other dependencies are a compiler and a Python, of over a gigabyte.
+    let packages = [&format!("verilator=={VERILATOR_VERSION}"), "libgcc", "libstdcxx", "libzlib"];
+    conda::install_alone(&prefix, &packages).with_context(|| {
+        format!("this needs Verilator {VERILATOR_VERSION}; UENIC_VERILATOR may name it")
+    })?;
+    Ok(prefix.join("bin/verilator"))
 }
 
 /// The core's Verilog, from its package. Tools must read it as a library, so that

@@ -12,8 +12,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use uenic_regs::local::rom;
 
-use crate::command::{self, Run};
-use crate::{firmware, install, rtl, workspace};
+use crate::command::Run;
+use crate::{conda, firmware, install, rtl, workspace};
 
 /// The ECP5 build must take fewer than this.
 pub const LUT_LIMIT: u64 = 20_000;
@@ -161,19 +161,7 @@ fn yosys() -> Result<PathBuf> {
         return Ok(std::path::absolute(named)?);
     }
     let prefix = workspace::target_dir()?.join(format!("yosys-{YOSYS_VERSION}"));
-    let yosys = prefix.join("bin/yosys");
-    if !yosys.exists() {
-        ensure!(
-            command::find("micromamba").is_some(),
-            "this needs Yosys {YOSYS_VERSION}; give its path in UENIC_YOSYS, or install \
-             micromamba, with which this installs it from conda-forge"
-        );
-        eprintln!("Installing Yosys from conda-forge in {}", prefix.display());
-        Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"])
-            .arg(&prefix)
-            .arg(format!("yosys={YOSYS_VERSION}"))
-            .run()?;
-    }
-    Ok(yosys)
+    conda::install(&prefix, &[&format!("yosys={YOSYS_VERSION}")])
+        .with_context(|| format!("this needs Yosys {YOSYS_VERSION}; UENIC_YOSYS may name it"))?;
+    Ok(prefix.join("bin/yosys"))
 }
