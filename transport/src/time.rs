@@ -1,5 +1,6 @@
 //! Points in time.
 
+use core::hint::cold_path;
 use core::ops::Add;
 
 /// Nanoseconds since a moment that the caller chose. Durations are plain `u64`s named `*_ns`.
@@ -25,8 +26,10 @@ impl Instant {
     pub fn short_ns_since(self, earlier: Self) -> u32 {
         match u32::try_from(self.0.wrapping_sub(earlier.0)) {
             Ok(elapsed_ns) => elapsed_ns,
-            Err(_) if self < earlier => 0,
-            Err(_) => u32::MAX,
+            Err(_) => {
+                cold_path();
+                if self < earlier { 0 } else { u32::MAX }
+            }
         }
     }
 

@@ -169,8 +169,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.set_turn(id, Turn::Waiting);
             self.arm_timer(now, id);
         } else if context.phase == Phase::Open && self.may_stay_idle(id) {
-            self.watch_idleness(id);
             self.set_turn(id, Turn::Idle);
+            self.watch_idleness(id);
             self.timers.cancel(id);
         } else {
             self.close(now, id);
@@ -182,10 +182,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         !self.draining && (self.homeless.is_empty() || !self.is_wanted(id))
     }
 
-    /// Call it before a context becomes idle.
+    /// Call it when a context has become idle.
     #[inline(always)]
     fn watch_idleness(&mut self, id: Id<Context>) {
-        if self.idle.is_empty() {
+        if self.idle.first() == Some(id) {
             self.due = self.due.min(self.contexts[id].heard_at.after(IDLE_CLOSE_NS));
         }
     }
@@ -193,14 +193,12 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     /// The short way to have a context idle.
     #[inline(always)]
     pub(super) fn let_idle(&mut self, id: Id<Context>) {
-        self.watch_idleness(id);
-        let context = &mut self.contexts[id];
-        if context.turn == Turn::Waiting {
-            context.turn = Turn::Idle;
-            self.contexts.push_back_inline(&mut self.idle, id);
+        if self.contexts[id].turn == Turn::Waiting {
+            self.contexts.push_back_inline(&mut self.idle, id).turn = Turn::Idle;
         } else {
             self.set_turn(id, Turn::Idle);
         }
+        self.watch_idleness(id);
         self.timers.cancel_inline(id);
     }
 

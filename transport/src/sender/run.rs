@@ -13,9 +13,8 @@ pub struct Run<'a, T, S: Storage> {
     messages: &'a mut Pool<Message, S>,
     tokens: &'a mut [T],
     queue: &'a mut List<Message>,
-    context: Id<Context>,
-    send: Send,
-    lane: Lane,
+    /// Each message, but for its length.
+    pattern: Message,
     payload_mtu: u32,
 }
 
@@ -23,7 +22,7 @@ impl<T, S: Storage> Run<'_, T, S> {
     /// Whether a message of this length belongs in it.
     #[inline(always)]
     pub fn takes(&self, len_bytes: u32) -> bool {
-        (len_bytes > self.payload_mtu) == (self.lane == Lane::Bulk)
+        (len_bytes > self.payload_mtu) == (self.pattern.lane == Lane::Bulk)
     }
 
     /// Like [`Sender::submit`], for a length that it [takes](Self::takes). Afterwards the caller
@@ -31,8 +30,8 @@ impl<T, S: Storage> Run<'_, T, S> {
     #[inline(always)]
     #[must_use]
     pub fn submit(&mut self, len_bytes: u32, token: T) -> bool {
-        let send = Send { len_bytes, ..self.send };
-        let message = Message::new(&send, self.lane, Place::Queued(self.context));
+        let mut message = self.pattern;
+        message.heading.set_message_bytes(len_bytes);
         let Some(id) = self.messages.insert_into(self.queue, message) else { return false };
         *id.of_mut(self.tokens) = token;
         true
@@ -45,28 +44,27 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
     pub fn start_run(&mut self, now: Instant, send: Send) -> Option<Run<'_, T, S>> {
         let (peer, lane) = (send.peer, self.lane_of(&send));
         let mut id = *peer.of(&self.recent_contexts);
-        let mut context = &mut self.contexts[id];
-        if (context.peer, context.job, context.lane, context.phase)
-            != (peer, send.job, lane, Phase::Open)
-        {
-            cold_path();
-            id = self.change_recent_context(now, peer, (send.job, send.tenant), lane)?;
-            context = &mut self.contexts[id];
-        }
-        context.expect_answer(now);
-        if context.turn == Turn::Idle && context.tenant == self.has_turn {
+        let recent = &self.contexts[id];
+        let is_it = (recent.peer, recent.job, recent.lane, recent.phase)
+            == (peer, send.job, lane, Phase::Open);
+        let context = if is_it && recent.turn == Turn::Idle && recent.tenant == self.has_turn {
+            let context = self.contexts.relink(&mut self.idle, &mut self.ready, id);
             context.turn = Turn::Ready;
-            self.contexts.relink(&mut self.idle, &mut self.ready, id);
-        } else if context.turn != Turn::Ready {
-            self.set_turn(id, Turn::Ready);
-        }
+            context
+        } else {
+            if !is_it {
+                cold_path();
+                id = self.change_recent_context(now, peer, (send.job, send.tenant), lane)?;
+            }
+            self.wake(id);
+            &mut self.contexts[id]
+        };
+        context.expect_answer(now);
         Some(Run {
             messages: &mut self.messages,
             tokens: self.tokens.as_mut_slice(),
-            queue: &mut self.contexts[id].queue,
-            context: id,
-            send,
-            lane,
+            queue: &mut context.queue,
+            pattern: Message::new(&send, lane, Place::Queued(id)),
             payload_mtu: self.settings.payload_mtu.into(),
         })
     }

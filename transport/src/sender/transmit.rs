@@ -11,7 +11,7 @@ use super::{Peer, Sender};
 use crate::config::MIN_PACKET_BYTES;
 use crate::congestion::PACKET_COST_BYTES;
 use crate::receiver::Origin;
-use crate::storage::{Id, Storage};
+use crate::storage::{Id, List, Storage};
 use crate::trace::{Step, Tracer};
 use crate::wire::DATA_OVERHEAD_BYTES;
 use crate::wire::envelope::{HostAddress, LinkAddress};
@@ -222,8 +222,9 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             peer.in_flight_bytes += len_bytes + PACKET_COST_BYTES;
             peer.paths.count(len_bytes + DATA_OVERHEAD_BYTES as u32, tuning, &mut self.watches);
             if offset_bytes == 0 && (PLAIN || message.form != Form::Return) {
-                message.heading.set_message_id(context.next_message_id);
-                context.next_message_id = context.next_message_id.wrapping_add(1);
+                let number = context.next_message_id;
+                message.heading.set_message_id(number);
+                context.next_message_id = number.wrapping_add(1);
             }
             if !PLAIN && message.form.expects_data() {
                 let records = (&*message, &mut self.details[message_id]);
@@ -266,7 +267,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             }
             if last {
                 message.place = Place::Loose;
-                self.messages.unlink_first(&mut context.queue, message_id);
+                if context.queue.last() == Some(message_id) {
+                    context.queue = List::default();
+                } else {
+                    self.messages.unlink_first(&mut context.queue, message_id);
+                }
             }
             if outbox.is_tracing() {
                 cold_path();
@@ -292,8 +297,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         // Otherwise the timer runs already, and finds out for itself that it is early.
         if was_quiet {
-            let timeout_ns = peer.round_trip.timeout_ns_inline(0, tuning);
-            self.wake_by(id, now.after(timeout_ns));
+            let deadline = now.after(peer.round_trip.timeout_ns_inline(0, tuning));
+            self.timers.start(id, deadline);
+            if deadline < self.due {
+                self.due = deadline;
+            }
         }
         self.count_packets(tenant, sent_packets as u16);
         if stalls {

@@ -33,10 +33,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         let is_plain = Ack::is_usual(words[0])
             && Response::read(&[first, job, accepted])
                 .is_ok_and(|(it, _)| it.code == ReturnCode::OK);
-        let ack = &Ack::read_usual(&header);
-        let Some(id) = self.contexts.find(ack.destination_id).filter(|_| is_plain) else {
+        if !is_plain {
             return false;
-        };
+        }
+        let ack = &Ack::read_usual(&header);
+        let Some(id) = self.contexts.find(ack.destination_id) else { return false };
         let context = &mut self.contexts[id];
         let peer = &mut self.peers[context.peer];
         let (first, next) = (context.clear + 1, context.next);
@@ -61,11 +62,10 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
 
         let (end, answered) = (ack.cumulative + 1, ack.answered);
         let (mut psn, mut freed_bytes, mut troubled) = (first, 0, None);
-        while psn != end
-            && let Some((packet_id, packet)) =
-                self.packets.release_first_if(&mut context.in_flight, |packet| {
-                    packet.psn == psn && !packet.was_resent()
-                })
+        while let Some((packet_id, packet)) =
+            self.packets.release_first_if(&mut context.in_flight, |packet| {
+                packet.psn == psn && !packet.was_resent()
+            })
         {
             if packet.is_indexed {
                 cold_path();
@@ -88,19 +88,25 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             psn = psn + 1;
             freed_bytes += packet.window_cost_bytes();
             let (message_id, message) = (packet.message, &mut self.messages[packet.message]);
-            message.unfinished_packets -= 1;
-            if message.unfinished_packets == 0 && message.place == Place::Loose {
+            // The count of a message that ends here is not stored, as its record is freed.
+            if message.unfinished_packets != 1 || message.place != Place::Loose {
+                message.unfinished_packets -= 1;
+            } else {
                 if !message.is_untroubled() {
                     cold_path();
+                    message.unfinished_packets = 0;
                     troubled = Some(message_id);
                     break;
                 }
-                let len_bytes = message.heading.message_bytes();
-                if let Some(share) = message.tenant {
+                let (len_bytes, tenant) = (message.heading.message_bytes(), message.tenant);
+                self.messages.release(message_id);
+                if let Some(share) = tenant {
                     self.shares[share].usage.messages -= 1;
                 }
-                self.messages.release(message_id);
                 outbox.complete(&self.tokens[message_id], len_bytes);
+            }
+            if psn == end {
+                break;
             }
         }
         if psn == first {

@@ -6,7 +6,7 @@ use core::mem::replace;
 use core::num::NonZeroU16;
 use core::ops::{Index, IndexMut};
 
-use super::{Storage, entry, entry_mut};
+use super::{Storage, beyond_table};
 
 /// Names a record of type `T` in its table.
 pub struct Id<T>(NonZeroU16, PhantomData<fn() -> T>);
@@ -37,15 +37,18 @@ impl<T> Id<T> {
     }
 
     /// Its entry in `table`.
+    // Taken as the last of `number` entries, so that the subtraction folds into the fields' offsets.
     #[inline(always)]
     pub fn of<E>(self, table: &[E]) -> &E {
-        entry(table, self.index())
+        let Some([.., entry]) = table.get(..self.number().into()) else { beyond_table() };
+        entry
     }
 
     /// The same, to change.
     #[inline(always)]
     pub fn of_mut<E>(self, table: &mut [E]) -> &mut E {
-        entry_mut(table, self.index())
+        let Some([.., entry]) = table.get_mut(..self.number().into()) else { beyond_table() };
+        entry
     }
 }
 
@@ -253,7 +256,7 @@ impl<T, S: Storage> Pool<T, S> {
     #[inline(always)]
     pub fn find(&self, number: u16) -> Option<Id<T>> {
         let id = Id(NonZeroU16::new(number)?, PhantomData);
-        self.slots.get(id.index())?.is_in_use().then_some(id)
+        (usize::from(number) <= self.slots.len() && id.of(&self.slots).is_in_use()).then_some(id)
     }
 
     /// The first record in use after `previous`. It scans, so it is not for per-packet work.
@@ -296,9 +299,9 @@ impl<T, S: Storage> Pool<T, S> {
         self.push_back_inline(list, id);
     }
 
-    /// The same where a call would cost too much.
+    /// The same where a call would cost too much. Returns the record, which saves finding it again.
     #[inline(always)]
-    pub fn push_back_inline(&mut self, list: &mut List<T>, id: Id<T>) {
+    pub fn push_back_inline(&mut self, list: &mut List<T>, id: Id<T>) -> &mut T {
         let slots = &mut *self.slots;
         let slot = id.of_mut(slots);
         (slot.previous, slot.next) = (list.last, None);
@@ -306,6 +309,7 @@ impl<T, S: Storage> Pool<T, S> {
             Some(previous) => previous.of_mut(slots).next = Some(id),
             None => list.first = Some(id),
         }
+        &mut id.of_mut(slots).record
     }
 
     /// Takes `id` off `list`, whose first it must be.
@@ -320,9 +324,9 @@ impl<T, S: Storage> Pool<T, S> {
         }
     }
 
-    /// Moves `id` from one list to the end of another.
+    /// Moves `id` from one list to the end of another, and returns its record.
     #[inline(always)]
-    pub fn relink(&mut self, from: &mut List<T>, to: &mut List<T>, id: Id<T>) {
+    pub fn relink(&mut self, from: &mut List<T>, to: &mut List<T>, id: Id<T>) -> &mut T {
         let slots = &mut *self.slots;
         let slot = id.of_mut(slots);
         let (previous, next) = (replace(&mut slot.previous, to.last), slot.next.take());
@@ -338,6 +342,7 @@ impl<T, S: Storage> Pool<T, S> {
             Some(previous) => previous.of_mut(slots).next = Some(id),
             None => to.first = Some(id),
         }
+        &mut id.of_mut(slots).record
     }
 
     /// Takes `id` off `list`, which it must be on.

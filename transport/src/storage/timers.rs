@@ -79,13 +79,21 @@ impl<T, S: Storage> Timers<T, S> {
         }
     }
 
+    /// The same for a deadline that will come, and without a call if `id` simply joins the line.
+    #[inline(always)]
+    pub(crate) fn start(&mut self, id: Id<T>, deadline: Instant) {
+        if self.deadline_of(id) != Instant::NEVER || !self.join_line(id, deadline) {
+            self.wake_by(id, deadline);
+        }
+    }
+
     /// Returns whether it did, which it cannot behind a later deadline.
     #[inline(always)]
     fn join_line(&mut self, id: Id<T>, deadline: Instant) -> bool {
         let (timers, previous) = (&mut *self.timers, self.last);
-        match previous.map(|last| last.of_mut(timers)) {
-            Some(last) if deadline < last.deadline => return false,
-            Some(last) => last.next = Some(id),
+        match previous {
+            Some(last) if deadline < last.of(timers).deadline => return false,
+            Some(last) => last.of_mut(timers).next = Some(id),
             None => self.first = Some(id),
         }
         *id.of_mut(timers) = Timer { deadline, position: IN_LINE, previous, next: None };
@@ -210,8 +218,12 @@ mod tests {
                         |id: Id<()>| core::mem::replace(&mut model[id.index()], Instant::NEVER);
                     assert_eq!(timers.pop_due(time).map(take), due);
                 }
-                _ => {
-                    timers.wake_by(id, time);
+                way => {
+                    if way == 2 {
+                        timers.start(id, time)
+                    } else {
+                        timers.wake_by(id, time)
+                    }
                     model[id.index()] = time.min(model[id.index()]);
                 }
             }

@@ -73,6 +73,12 @@ impl Heading {
         self.message_bytes
     }
 
+    /// Changes it.
+    #[inline(always)]
+    pub fn set_message_bytes(&mut self, bytes: u32) {
+        self.message_bytes = bytes;
+    }
+
     /// What it asks for.
     #[inline(always)]
     pub fn opcode(&self) -> Opcode {
