@@ -19,6 +19,7 @@ const WATCHDOG_CAUSE: u32 = 1 << 31 | 7;
 
 /// What can befall a card. The first three do nothing to one on which no firmware runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum CardFault {
     /// The firmware panics. The card leaves a crash record, stops, and raises every vector.
     Crash,
