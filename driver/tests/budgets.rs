@@ -21,9 +21,6 @@ use uenic::{
 const PACKET_BYTES: usize = 4096;
 const PACKET_BUDGET: f64 = 800.0;
 const MESSAGE_BUDGET: f64 = 1200.0;
-/// A sender with no two messages in a row for the same peer misses that budget. This keeps it from
-/// missing by more.
-const SCATTERED_SENDER_LIMIT: f64 = 1300.0;
 const MANY_PEERS: usize = 256;
 /// How far the count with many peers may be from that with one.
 const SPREAD: f64 = 0.1;
@@ -272,7 +269,7 @@ fn a_short_datagram() {
 fn a_short_message_with_an_ack_of_its_own() {
     let receiver = measure(SCATTERED, Side::Receiver, Peers::Many);
     let sender = measure(SCATTERED, Side::Sender, Peers::Many);
-    assert!(receiver <= MESSAGE_BUDGET && sender <= SCATTERED_SENDER_LIMIT, "{receiver} {sender}");
+    assert!(receiver.max(sender) <= MESSAGE_BUDGET, "{receiver} {sender}");
 }
 
 /// They have no budget; `cargo xtask bench firmware` shows their counts.
