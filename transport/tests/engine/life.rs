@@ -1,9 +1,9 @@
 //! Contexts open, close, run out and are lost.
 
 use uenic_transport::sender::Failure;
+use uenic_transport::wire::pds::Header;
 use uenic_transport::wire::ses::ReturnCode;
-use uenic_transport::{Mode, Operation};
-use uenic_transport::{PACKET_LIFETIME_NS, Settings};
+use uenic_transport::{Mode, Operation, PACKET_LIFETIME_NS, Settings};
 
 use crate::pair::{MILLISECOND, MTU, ONE_WAY_NS, Pair, SECOND};
 
@@ -161,7 +161,8 @@ fn a_peer_that_never_has_a_context_free_is_told_apart_from_a_dead_one() {
 #[test]
 fn a_message_that_never_gets_a_context_fails_and_says_so() {
     let mut pair = Pair::with_tables(1, 64);
-    // An ordered message keeps its context for as long as its receiver is not ready.
+    // An ordered message keeps its context while its receiver is not ready, and deaf to the plea to yield.
+    pair.drop_if(|_, packet| packet.to_receiver && matches!(packet.header(), Header::Control(_)));
     pair.operation = Some(Operation { mode: Mode::Rod, ..Operation::default() });
     pair.application.receives_posted = 0;
     pair.send(8);
