@@ -103,6 +103,8 @@ mod pci;
 #[doc(hidden)]
 pub mod policy;
 mod recovery;
+#[cfg(test)]
+mod samples;
 mod security;
 #[cfg(feature = "sim")]
 pub mod sim;

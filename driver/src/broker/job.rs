@@ -100,3 +100,19 @@ impl AsFd for Job {
         self.file.as_fd()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    /// A job's processes hold its descriptor while their broker is replaced by a later one.
+    #[test]
+    fn a_descriptor_of_the_first_release_still_names_its_broker() {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(b"uenic job of the broker in /run/uenic/0000:03:00.0").unwrap();
+        let name = Job::try_from(OwnedFd::from(file)).unwrap().device_name();
+        assert!(name.starts_with("job:") && name.ends_with(":/run/uenic/0000:03:00.0"), "{name}");
+    }
+}

@@ -12,7 +12,7 @@ use crate::device::authority::Kind;
 use crate::policy::{Order, OverLimit};
 use crate::{Error, Info, Port, Table};
 
-/// Rises with any change here, or to a command's layout.
+/// Rises with any change here, or to a command's layout, that a peer of the old version would misread.
 pub(crate) const VERSION: u32 = 2;
 pub(super) const MAX_REQUEST_BYTES: usize = 4 << 10;
 pub(super) const MAX_ORDER_BYTES: usize = 4 << 20;
@@ -121,5 +121,25 @@ impl Denial {
             Self::OverLimit(limit) => Error::OverLimit(limit),
             Self::Other(refusal) => refusal.into_error(device),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::event::RawEvent;
+    use crate::recovery::Parked;
+    use crate::samples::assert_spoken;
+
+    /// Programs that were built with the first release stay in use under later brokers.
+    #[test]
+    fn version_2_is_still_spoken() {
+        const SAMPLE: &str = "broker-protocol-2.txt";
+        assert_spoken::<Hello<Purpose>>(SAMPLE, "hello");
+        assert_spoken::<Grant>(SAMPLE, "grant");
+        assert_spoken::<Request>(SAMPLE, "request");
+        assert_spoken::<Parked>(SAMPLE, "parked");
+        assert_spoken::<Vec<RawEvent>>(SAMPLE, "events");
+        assert_spoken::<Denial>(SAMPLE, "denial");
     }
 }

@@ -186,3 +186,26 @@ impl Refusal {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Info;
+    use crate::manage::Usage;
+    use crate::samples::assert_spoken;
+    use crate::update::Outcome;
+
+    /// Later tools must reach the programs that were built with the first release.
+    #[test]
+    fn version_1_is_still_spoken() {
+        const SAMPLE: &str = "control-protocol-1.txt";
+        assert_spoken::<Hello>(SAMPLE, "hello");
+        assert_spoken::<Welcome>(SAMPLE, "welcome");
+        assert_spoken::<Request>(SAMPLE, "request");
+        assert_spoken::<Info>(SAMPLE, "info");
+        assert_spoken::<Usage>(SAMPLE, "usage");
+        assert_spoken::<Progress>(SAMPLE, "progress");
+        assert_spoken::<Outcome>(SAMPLE, "outcome");
+        assert_spoken::<Refusal>(SAMPLE, "refusal");
+    }
+}

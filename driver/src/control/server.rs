@@ -154,8 +154,12 @@ fn respond(channel: &Channel, answer: Result<Reply, Refusal>) -> Result<(), Brok
 fn converse(seat: &Seat, owner: &Arc<Owner>, pid: u32, start: Instant) -> Result<(), Broken> {
     let channel = &seat.channel;
     let hello = channel.receive(MAX_REQUEST_BYTES, PATIENCE)?;
-    if !matches!(serde_json::from_slice(&hello.json), Ok(Hello { version: VERSION })) {
-        return respond(channel, Err(other_release()));
+    match serde_json::from_slice(&hello.json) {
+        Ok(Hello { version: VERSION }) => {}
+        Ok(Hello { version }) => {
+            return respond(channel, Err(other_release(&format!("protocol {version}"))));
+        }
+        Err(_) => return respond(channel, Err(other_release("this"))),
     }
     let mut visit = Visit::new(Arc::clone(owner), pid);
     let mut answer = Ok(Reply::of(owner.welcome()));
@@ -174,16 +178,16 @@ fn converse(seat: &Seat, owner: &Arc<Owner>, pid: u32, start: Instant) -> Result
         let began = Instant::now();
         answer = match serde_json::from_slice(&request.json) {
             Ok(request) => visit.answer(&request),
-            Err(_) => Err(other_release()),
+            Err(_) => Err(other_release("this")),
         };
         busy = if owner.is_application { began.elapsed() } else { Duration::ZERO };
     }
 }
 
-fn other_release() -> Refusal {
+fn other_release(what: &str) -> Refusal {
     Refusal::Unavailable {
         cause: format!(
-            "its owner, built with uenic {} (control protocol {VERSION}), does not understand this",
+            "its owner, built with uenic {} (control protocol {VERSION}), does not understand {what}",
             env!("CARGO_PKG_VERSION")
         ),
         remedy: "use the tool of that release".into(),

@@ -29,6 +29,7 @@ pub use self::binding::{BindOptions, Binding, UnbindOptions};
 pub use self::doctor::{Check, Verdict};
 use self::kernel::{Kernel, Linux};
 pub(crate) use self::kernel::{locked_bytes, memlock_limit_bytes};
+use crate::device::target::Target;
 use crate::pci::sysfs::{self, PciAddress, SysfsFunction};
 use crate::{CardListing, Result};
 
@@ -55,6 +56,12 @@ pub fn unbind(device: &str, options: &UnbindOptions) -> Result<Binding> {
 /// setting and leaves an owner alone, but opening a card that has none resets it.
 pub fn diagnose(device: &str) -> Result<Vec<Check>> {
     Host::this().diagnose(device)
+}
+
+/// Fails unless `device` is spelled as a device's name is. Nothing is opened.
+pub fn check_name(device: &str) -> Result<()> {
+    // Parsing this one chooses a card, and fails if there are several.
+    if device == "auto" { Ok(()) } else { Target::parse(device).map(drop) }
 }
 
 /// Whether the card is bound again at every boot.

@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::Host;
 use crate::pci::sysfs::{PciAddress, SysfsFunction, VFIO_DRIVER};
@@ -15,6 +16,8 @@ use crate::{Error, Result};
 const NOTES: &str = "run/uenic-bind";
 /// Starts the note's one line. The rule repeats that line, so that it outlasts a reboot.
 const FORMER: &str = "# Former binding: ";
+/// Of the JSON on that line. It rises with any change that an older `unbind` would misread.
+const VERSION: u64 = 1;
 const LONGEST_RECORD_BYTES: u64 = 64 << 10;
 
 /// Which driver has a function, and why.
@@ -43,7 +46,22 @@ impl Attachment {
     }
 
     pub(super) fn to_line(&self) -> String {
-        format!("{FORMER}{}\n", serde_json::json!(self))
+        let mut record = serde_json::json!(self);
+        record["version"] = VERSION.into();
+        format!("{FORMER}{record}\n")
+    }
+
+    /// The error finishes the sentence "the record ...".
+    fn from_json(json: &str) -> Result<Self, String> {
+        let mut record: Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
+        let former = match record.remove("version").and_then(|version| version.as_u64()) {
+            Some(VERSION) => serde_json::from_value(record.into()).ok(),
+            Some(other) => {
+                return Err(format!("has version {other}, and this uenic reads version {VERSION}"));
+            }
+            None => None,
+        };
+        former.filter(Self::is_plausible).ok_or_else(|| "is damaged".into())
     }
 
     /// The names become parts of paths, and arguments of modprobe.
@@ -92,11 +110,10 @@ impl Host<'_> {
             let Some(json) = text.lines().find_map(|line| line.strip_prefix(FORMER)) else {
                 continue;
             };
-            let former = serde_json::from_str(json).ok().filter(Attachment::is_plausible);
-            return former.map(Some).ok_or_else(|| {
+            return Attachment::from_json(json).map(Some).map_err(|fault| {
                 function.unavailable(
-                    format!("the former driver's record in {} is damaged", path.display()),
-                    "nothing was changed; delete that file, and the kernel will choose the driver",
+                    format!("the former driver's record in {} {fault}", path.display()),
+                    "nothing was changed; use the uenic that wrote it, or delete that file, and the kernel will choose the driver",
                 )
             });
         }

@@ -27,7 +27,7 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
-    /// With this JobID, from 1 to 2^24 - 2. Only its creator and root may ask for it.
+    /// With this JobID, from 1 to [`MAX_JOB`]. Only its creator and root may ask for it.
     pub fn new(id: u32) -> Self {
         Self { id, users: Vec::new(), limits: Limits::default(), partition: None, keys: None }
     }

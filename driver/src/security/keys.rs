@@ -11,6 +11,8 @@ use zeroize::Zeroizing;
 
 use crate::{Error, Result};
 
+/// That of a file with no `version` line, too.
+const VERSION: u8 = 1;
 const LONGEST_FILE_BYTES: usize = 4096;
 const BYTE_ORDER_MARK: char = '\u{FEFF}';
 const FORMS: &str = "a key file holds 64 hexadecimal digits, 32 raw bytes, or the lines key0=HEX, key1=HEX and send=0 or 1; `openssl rand -hex 32` makes a key";
@@ -44,7 +46,8 @@ impl JobKeys {
     }
 
     /// From what a key file holds: 64 hexadecimal digits or 32 raw bytes, which are key 0, or lines
-    /// that give `key0=HEX`, `key1=HEX`, and with both `send=0` or `send=1`.
+    /// that give `key0=HEX`, `key1=HEX`, and with both `send=0` or `send=1`. A line
+    /// `version=1` may name this format.
     pub fn parse(contents: impl AsRef<[u8]>) -> Result<Self> {
         parse(contents.as_ref())
             .map_err(|fault| Error::InvalidArgument(format!("{fault}; {FORMS}")))
@@ -95,9 +98,14 @@ fn parse(bytes: &[u8]) -> Result<JobKeys, String> {
 
 fn parse_lines(text: &str) -> Result<KeySet, String> {
     let (mut keys, mut sends_second) = ([None, None], None);
-    for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
-        let line = line.split('#').next().unwrap_or_default().trim();
-        if !line.is_empty() {
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let lines = lines.map(|line| line.split('#').next().unwrap_or_default().trim());
+    // First, since no other line of a newer file need make sense.
+    if let Some(version) = lines.clone().filter_map(version_in).find(|&it| it != VERSION) {
+        return Err(format!("it has version {version}, and this uenic reads version {VERSION}"));
+    }
+    for (line, number) in lines.zip(1..) {
+        if !line.is_empty() && version_in(line).is_none() {
             take_line(line, &mut keys, &mut sends_second)
                 .map_err(|fault| format!("line {number} {fault}"))?;
         }
@@ -111,6 +119,11 @@ fn parse_lines(text: &str) -> Result<KeySet, String> {
         ([first, _], chosen) => chosen.unwrap_or(first.is_none()),
     };
     Ok(KeySet { keys, sends_second })
+}
+
+fn version_in(line: &str) -> Option<u8> {
+    let (name, value) = line.split_once('=')?;
+    value.trim().parse().ok().filter(|_| name.trim().eq_ignore_ascii_case("version"))
 }
 
 fn take_line(

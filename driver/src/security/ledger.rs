@@ -62,4 +62,17 @@ mod tests {
         assert!(record_lease(&path, 1).unwrap_err().to_string().contains("damaged"));
         assert!(record_lease(&path.join("below a file"), 1).is_err());
     }
+
+    #[test]
+    fn a_ledger_of_version_1_is_carried_on_and_a_newer_one_is_refused_by_name() {
+        let (folder, sample) =
+            (tempfile::tempdir().unwrap(), crate::samples::read("leases-1.json"));
+        let path = folder.path().join("ledger");
+        // This gives the file a mode that is believed, whatever the umask.
+        record_lease(&path, 0).unwrap();
+        std::fs::write(&path, &sample).unwrap();
+        assert_eq!(record_lease(&path, 0).unwrap(), 1_800_000_000_000_000_000);
+        std::fs::write(&path, sample.replace(r#""version": 1"#, r#""version": 2"#)).unwrap();
+        assert!(record_lease(&path, 0).unwrap_err().to_string().contains("has version 2"));
+    }
 }

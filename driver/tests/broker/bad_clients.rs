@@ -43,7 +43,7 @@ fn garbage_and_floods_end_the_connection_and_leave_nothing() {
         (noise.clone(), ""),
         (vec![0xFF; 8], ""),
         (frame("GET / HTTP/1.1"), "does not understand this"),
-        (frame(&JOIN.replacen(":2", ":99", 1)), "(protocol 2)"),
+        (frame(&JOIN.replacen(":2", ":99", 1)), "(protocol 2), does not understand protocol 99"),
         (frame(&"[".repeat(4000)), "does not understand this"),
         (joined(&noise), "pid"),
         (joined(&frame(r#"{"map":{"len_bytes":-1}}"#)), "did not understand a request"),

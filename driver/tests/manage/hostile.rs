@@ -70,7 +70,8 @@ impl Owned {
 fn garbage_and_requests_out_of_bounds_are_refused_and_harm_nobody() {
     let owned = Owned::new();
     let refused = ask(&mut owned.connect(), &json!({ "version": 2 }));
-    assert!(refused["Err"].to_string().contains("control protocol 1"), "{refused}");
+    let words = "(control protocol 1), does not understand protocol 2";
+    assert!(refused["Err"].to_string().contains(words), "{refused}");
     let mut random = oorandom::Rand32::new(5);
     for _ in 0..20 {
         let mut socket = owned.greet();

@@ -124,17 +124,19 @@ impl Seat {
 
 fn purpose_of(json: &[u8]) -> Result<Purpose> {
     let version = serde_json::from_slice::<Hello<IgnoredAny>>(json).map(|hello| hello.version);
-    match (version, serde_json::from_slice::<Hello<Purpose>>(json)) {
-        (Ok(VERSION), Ok(hello)) => Ok(hello.purpose),
-        _ => Err(Error::Unavailable {
-            device: String::new(),
-            cause: format!(
-                "the broker, of uenic {} (protocol {VERSION}), does not understand this",
-                env!("CARGO_PKG_VERSION")
-            ),
-            remedy: "use a program that was built with that release".into(),
-        }),
-    }
+    let what = match (version, serde_json::from_slice::<Hello<Purpose>>(json)) {
+        (Ok(VERSION), Ok(hello)) => return Ok(hello.purpose),
+        (Ok(VERSION) | Err(_), _) => "this".into(),
+        (Ok(other), _) => format!("protocol {other}"),
+    };
+    Err(Error::Unavailable {
+        device: String::new(),
+        cause: format!(
+            "the broker, of uenic {} (protocol {VERSION}), does not understand {what}",
+            env!("CARGO_PKG_VERSION")
+        ),
+        remedy: "use a program that was built with that release".into(),
+    })
 }
 
 fn grant(core: &Core, tenant: TenantId, job: u32) -> Result<Reply> {

@@ -151,6 +151,19 @@ fn after_a_reboot_the_rule_remembers_the_former_driver_and_that_is_loaded() {
 }
 
 #[test]
+fn a_record_of_version_1_is_undone_and_a_newer_one_is_refused_by_name() {
+    let (fake, sample) = (bound(), crate::samples::read("binding-1.txt"));
+    fs::remove_dir_all(fake.path("run")).unwrap();
+    fake.write(RULE, &sample.replace(r#""version":1"#, r#""version":2"#));
+    assert_says(fake.unbind(), "has version 2, and this uenic reads version 1");
+    assert!(fake.state.borrow().steps.is_empty());
+
+    fake.write(RULE, &sample);
+    assert_eq!(fake.unbind().unwrap().driver.unwrap(), "pci-stub");
+    assert_eq!(fake.snapshot(), stubbed().snapshot());
+}
+
+#[test]
 fn a_former_driver_that_will_not_have_the_card_needs_force() {
     let fake = bound();
     fake.state.borrow_mut().broken = vec!["pci-stub"];

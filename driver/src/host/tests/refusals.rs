@@ -152,9 +152,13 @@ fn what_the_host_lacks_is_named() {
 
 #[test]
 fn a_damaged_record_is_not_acted_on() {
-    for json in
-        ["{", r#"{"driver":"../../x"}"#, r#"{"driver":"x","module":"-r"}"#, r#"{"drver":"x"}"#]
-    {
+    for json in [
+        "{",
+        r#"{"driver":"x"}"#,
+        r#"{"version":1,"driver":"../../x"}"#,
+        r#"{"version":1,"driver":"x","module":"-r"}"#,
+        r#"{"version":1,"drver":"x"}"#,
+    ] {
         let fake = Fake::with_card(Some("vfio-pci"));
         fake.write("run/uenic-bind/0000:03:00.0", &format!("# Former binding: {json}\n"));
         assert_says(fake.unbind(), "is damaged");

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::super::rules::State;
 use super::super::store::Store;
 use super::*;
+use crate::{JobKeys, samples};
 
 /// Never change it: files like it are on users' disks.
-const VERSION_1: &str = include_str!("state-version-1.json");
+const VERSION_1: &str = include_str!("../../../tests/samples/state-1.json");
 
 impl Host {
     /// Whatever the umask, no other user can write to it.
@@ -43,6 +44,21 @@ fn a_restart_and_a_file_of_version_1_both_give_back_what_was_ordered() {
     other.write("0000:03:00.0.json", VERSION_1);
     assert_eq!(other.start(CARD).everything(), ordered);
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn files_of_version_1_give_back_keys_closed_partitions_and_the_limits_of_every_device() {
+    let host = Host::new();
+    host.write("0000:03:00.0.json", &samples::read("keyed-state-1.json"));
+    host.write("every-device.json", &samples::read("every-device-1.json"));
+    let mut policy = host.start(CARD);
+
+    assert_eq!(policy.job(7).unwrap().keys, JobKeys::parse(samples::read("job-keys-1.txt")).ok());
+    assert!(policy.job(7).unwrap().keys.is_some());
+    assert_eq!(policy.partitions(), &Partitions::Closed);
+    let limits = "hca_handle=1 hca_object=2 endpoints=3 completion_queues=4 regions=5 \
+                  address_handles=6 pinned_bytes=7 dma_mappings=8 contexts=9";
+    assert_eq!(policy.group("/").every_device, limits.parse().unwrap());
 }
 
 #[test]
