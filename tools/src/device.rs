@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 use uenic::manage::Manager;
-use uenic::{Device, Offload, Options, Transport};
+use uenic::{Backend, Device, Info, Offload, Options, Transport};
 
 use crate::station::Service;
 use crate::{Global, output, units};
@@ -20,7 +20,7 @@ enum Switch {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum TransportName {
+pub enum TransportName {
     /// Ultra Ethernet's reliable unordered delivery
     Rud,
     /// Its reliable ordered delivery, on one path
@@ -32,7 +32,7 @@ enum TransportName {
 #[derive(Args)]
 pub struct DeviceArgs {
     /// Run the transport in the card's firmware, or on the host [default: on where possible]
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     offload: Option<Switch>,
     #[command(flatten)]
     pub wire: WireArgs,
@@ -41,7 +41,7 @@ pub struct DeviceArgs {
 #[derive(Args)]
 pub struct WireArgs {
     /// The JobID; both ends need the same [default: that of `job run` or UENIC_JOB, else 1]
-    #[arg(long, value_parser = value_parser!(u32).range(..=i64::from(uenic::MAX_JOB)))]
+    #[arg(long, value_name = "ID", value_parser = units::job_id)]
     job: Option<u32>,
     /// The payload of a full packet: 1K, 2K, 4K or 8K [default: 4K, or the largest that fits]
     #[arg(long, value_name = "SIZE", value_parser = payload_mtu)]
@@ -51,7 +51,7 @@ pub struct WireArgs {
 #[derive(Args)]
 pub struct ServiceArgs {
     /// The transport; both ends need the same
-    #[arg(long, default_value = "rud")]
+    #[arg(long, default_value = "rud", ignore_case = true)]
     transport: TransportName,
     /// The longest silence to bear, such as 5 or 200ms [default: 10s until the peer has answered,
     /// then 60s; for a first peer to call, no limit]
@@ -98,6 +98,24 @@ impl DeviceArgs {
             Some(Switch::Off) => Offload::Off,
         })
     }
+
+    /// Opens the device that `-d` names. Says what `auto` chose, and if a card has lost its offload.
+    pub fn open(&self, global: &Global, timeout: Option<Duration>) -> Result<Device> {
+        let device = Device::open_with(&global.device, &with_deadlines(self.options(), timeout))?;
+        let Info { name, backend, fallback_reason, .. } = device.info();
+        let is_auto = global.device == "auto";
+        let expects_offload = backend != Backend::Udp && !matches!(self.offload, Some(Switch::Off));
+        match fallback_reason {
+            Some(reason) if is_auto || expects_offload => {
+                output::note(format_args!("using {name} with the software fallback: {reason}"));
+            }
+            None if is_auto => {
+                output::note(format_args!("using {name}, the one card that is bound to vfio-pci"));
+            }
+            _ => {}
+        }
+        Ok(device)
+    }
 }
 
 impl ServiceArgs {
@@ -116,7 +134,7 @@ impl ServiceArgs {
     }
 }
 
-pub fn with_deadlines(options: Options, timeout: Option<Duration>) -> Options {
+fn with_deadlines(options: Options, timeout: Option<Duration>) -> Options {
     match timeout {
         Some(timeout) => options.unreachable_after(timeout).unresponsive_after(timeout),
         None => options,
@@ -125,22 +143,8 @@ pub fn with_deadlines(options: Options, timeout: Option<Duration>) -> Options {
 
 impl TrafficArgs {
     pub fn open(&self, global: &Global) -> Result<(Device, Service)> {
-        let options = self.service.with_deadlines(self.device.options());
-        Ok((open(global, &options)?, self.service.service()))
+        Ok((self.device.open(global, self.service.timeout)?, self.service.service()))
     }
-}
-
-/// Opens the device that `-d` names, and says what `auto` chose.
-pub fn open(global: &Global, options: &Options) -> Result<Device> {
-    let device = Device::open_with(&global.device, options)?;
-    if global.device == "auto" {
-        let info = device.info();
-        output::note(match info.fallback_reason {
-            Some(reason) => format!("using {} with the software fallback: {reason}", info.name),
-            None => format!("using {}, the one card that is bound to vfio-pci", info.name),
-        });
-    }
-    Ok(device)
 }
 
 /// Reaches the device that `-d` names, through its owner if it has one, and says what `auto` chose.

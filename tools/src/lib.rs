@@ -1,4 +1,5 @@
-//! The `uenic` command. It is a library only so that the fuzz targets can reach its parsers.
+//! The `uenic` command. This library is no API, and any release may change it: it exists so that the
+//! tests and the fuzz targets can reach the parsers.
 
 mod decode;
 mod device;
@@ -8,6 +9,7 @@ mod firmware;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod host;
+mod input;
 mod inspect;
 mod interrupt;
 mod manage;
@@ -23,7 +25,7 @@ mod units;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 const EXIT_BAD_USAGE: u8 = 2;
 
@@ -109,6 +111,11 @@ fn run(Cli { global, command }: Cli) -> Result<()> {
         Command::Manage(command) => manage::run(&global, &command),
         Command::Sharing(command) => sharing::run(&global, &command),
     }
+}
+
+/// Every command, with its options.
+pub fn definition() -> clap::Command {
+    Cli::command()
 }
 
 /// Runs the command line.

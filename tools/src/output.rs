@@ -32,11 +32,20 @@ impl Global {
         self.render(json, lines).iter().try_for_each(print)
     }
 
-    /// Like [`report`](Self::report), for when standard output carries a file.
-    pub fn report_aside(&self, json: &Value, lines: &[String]) {
+    /// Like [`report`](Self::report), but on standard error if standard output carries a file.
+    pub fn report_beside(
+        &self,
+        is_stdout_taken: bool,
+        json: &Value,
+        lines: &[String],
+    ) -> Result<()> {
+        if !is_stdout_taken {
+            return self.report(json, lines);
+        }
         for line in self.render(json, lines) {
             let _ = writeln!(io::stderr(), "{line}");
         }
+        Ok(())
     }
 
     /// Asks `question` on standard error, and fails unless the answer is yes or `-y` was given.

@@ -1,9 +1,9 @@
-//! How sizes, probabilities, durations and addresses are spelled on the command line.
+//! How sizes, probabilities, durations, jobs and addresses are spelled on the command line.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use uenic::Address;
+use uenic::{Address, MAX_JOB};
 
 /// Far enough away to mean never, and near enough that sums of durations cannot overflow.
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -66,6 +66,12 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
         Duration::ZERO => Err("it must be longer than zero".into()),
         duration => Ok(duration),
     }
+}
+
+/// A JobID, in decimal.
+pub fn job_id(text: &str) -> Result<u32, String> {
+    let id = text.parse().ok().filter(|&id| id <= MAX_JOB);
+    id.ok_or_else(|| format!("a JobID is a number of at most {MAX_JOB}"))
 }
 
 /// `IP` or `IP:PORT`.

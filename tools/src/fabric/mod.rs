@@ -14,7 +14,7 @@ use uenic::{Address, Device, Failure};
 use uenic_firmware_iface::management::MAX_PARTITION;
 
 use self::targets::Target;
-use crate::device::{self, DeviceArgs};
+use crate::device::DeviceArgs;
 use crate::{Global, interrupt, output, units};
 
 /// The counters in a sweep's table. JSON has all.
@@ -70,7 +70,7 @@ type Outcomes = BTreeMap<SocketAddr, Result<Reading, QueryError>>;
 
 impl Asking {
     fn open(&self, global: &Global) -> Result<Device> {
-        device::open(global, &self.device.options())
+        self.device.open(global, None)
     }
 
     fn read(&self, device: &Device, targets: &[Target]) -> Result<Outcomes> {

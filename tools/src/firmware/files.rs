@@ -1,26 +1,23 @@
 //! Reading small files, and making new ones.
 
-use std::fs::{File, Permissions};
-use std::io::{self, Read, Write};
+use std::fs::Permissions;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+
+use crate::input;
 
 /// Room for an ELF file with its debug information.
 const LARGEST_BYTES: u64 = 64 << 20;
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_BYTES + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("could not read {}", path.display()))?;
-    ensure!(
-        bytes.len() as u64 <= LARGEST_BYTES,
-        "{} is too large to be an image, a program or a key; nothing was written",
-        path.display()
-    );
-    Ok(bytes)
+    input::read(
+        path,
+        LARGEST_BYTES,
+        "too large to be an image, a program or a key; nothing was written",
+    )
 }
 
 /// Makes a file that appears whole, and never in place of another.

@@ -157,9 +157,5 @@ fn protect<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Res
 fn save(global: &Global, out: &Path, image: &[u8]) -> Result<()> {
     let fields = fields(&ImageInfo::parse(image)?);
     let lines = output::lines_of(&fields, "");
-    if output::write_file(out, image)? {
-        global.report_aside(&fields, &lines);
-        return Ok(());
-    }
-    global.report(&fields, &lines)
+    global.report_beside(output::write_file(out, image)?, &fields, &lines)
 }

@@ -15,7 +15,7 @@ pub struct BindArgs {
     #[arg(long)]
     persist: bool,
     /// Let this user, by name or id, open the card
-    #[arg(long, value_parser = user_id)]
+    #[arg(long, value_name = "NAME", value_parser = user_id)]
     user: Option<u32>,
     /// Take a device that is no uenic card. One that carries routes or is in use is still refused
     #[arg(long)]

@@ -11,6 +11,7 @@ const COLUMNS: [&str; 5] = ["address", "driver", "iommu_group", "numa_node", "pe
 
 /// Cards on the bus are never opened, since that would reset them.
 pub fn run(global: &Global) -> Result<()> {
+    host::check_name(&global.device)?;
     let cards: Vec<Value> = uenic::cards()?.iter().map(describe).collect();
     let named = describe_named(&global.device)?;
     let mut lines = Vec::new();

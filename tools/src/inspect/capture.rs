@@ -70,11 +70,7 @@ pub fn run(global: &Global, args: &CaptureArgs) -> Result<()> {
     if dropped > 0 && snap_bytes == WHOLE_FRAMES {
         output::note("frames came faster than they could be read; --snap 128 keeps up with more");
     }
-    if is_piped {
-        global.report_aside(&summary, &lines);
-        return Ok(());
-    }
-    global.report(&summary, &lines)
+    global.report_beside(is_piped, &summary, &lines)
 }
 
 /// Writes whole blocks at once, so that the file can be read at any time.

@@ -19,7 +19,7 @@ pub struct Until {
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Stop after this long, such as 5 or 200ms
-    #[arg(long, value_name = "S", value_parser = units::positive_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::positive_duration)]
     seconds: Option<Duration>,
 }
 

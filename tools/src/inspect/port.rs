@@ -41,10 +41,10 @@ pub struct Changes {
     #[arg(long, value_name = "N", value_parser = vlan)]
     vlan: Option<OrNone<u16>>,
     /// The Ethernet address, such as 02:00:00:00:00:07
-    #[arg(long, value_name = "M", value_parser = mac)]
+    #[arg(long, value_name = "MAC", value_parser = mac)]
     mac: Option<[u8; 6]>,
     /// The longest IP packet that the link carries
-    #[arg(long, value_name = "N", value_parser = link_mtu)]
+    #[arg(long, value_name = "SIZE", value_parser = link_mtu)]
     mtu: Option<u16>,
 }
 

@@ -17,7 +17,7 @@ pub struct StatsArgs {
     #[arg(long)]
     watch: bool,
     /// The time between samples
-    #[arg(long, value_name = "TIME", requires = "watch", default_value = "1")]
+    #[arg(short, long, value_name = "TIME", requires = "watch", default_value = "1s")]
     #[arg(value_parser = units::positive_duration)]
     interval: Duration,
     /// Stop after this many samples

@@ -1,11 +1,12 @@
 //! The crash record, in words.
 
 use serde_json::{Value, json};
+use uenic::update::hex;
 use uenic_firmware_iface::retained::{Crash, CrashKind};
 
 use super::dump::Dump;
 use super::symbols::{Frame, Symbols};
-use super::{hex, uptime};
+use super::uptime;
 use crate::output;
 
 /// Returns it as JSON, and as lines.

@@ -1,7 +1,5 @@
 //! The file that `health dump` writes: one JSON object, with the raw state and its decoding.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -10,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use uenic::manage::{Health, Manager};
+use uenic::update::hex;
 use uenic_firmware_iface::retained;
 
-use super::{health, hex, log, registers};
-use crate::output;
+use super::{health, log, registers};
+use crate::{input, output};
 
 const FORMAT: &str = "uenic-health-dump";
 /// Rises when a reader of the old format would go wrong.
@@ -34,7 +33,7 @@ pub struct Dump {
 }
 
 pub fn program_digest(program: &[u8]) -> String {
-    hex(&Sha256::digest(program))
+    hex(&Sha256::digest(program).into())
 }
 
 impl Dump {
@@ -69,11 +68,8 @@ impl Dump {
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        let (name, mut text) = (path.display(), Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(LARGEST_DUMP_BYTES).read_to_end(&mut text))
-            .with_context(|| format!("could not read {name}"))?;
-        Self::parse(&text, &name.to_string())
+        let text = input::read(path, LARGEST_DUMP_BYTES, "too large, so not a whole dump")?;
+        Self::parse(&text, &path.display().to_string())
     }
 
     pub fn parse(text: &[u8], name: &str) -> Result<Self> {

@@ -6,12 +6,13 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use uenic::manage::{FirmwareState, Health, Manager};
+use uenic::update::hex;
 use uenic_firmware_iface::image::{BootReason, BootReport, Choice, Slot};
 use uenic_regs::{Readable, Registers, boot, control};
 
 use super::dump::Dump;
 use super::symbols::Symbols;
-use super::{crash, hex, log};
+use super::{crash, log};
 use crate::{Global, device, output};
 
 #[derive(Args)]
@@ -19,7 +20,7 @@ pub struct HealthArgs {
     #[command(subcommand)]
     command: Option<HealthCommand>,
     /// The firmware's ELF file, to name the function that crashed and its callers
-    #[arg(long, global = true)]
+    #[arg(long, value_name = "FILE", global = true)]
     elf: Option<PathBuf>,
 }
 
@@ -48,8 +49,7 @@ pub fn run(global: &Global, args: &HealthArgs) -> Result<()> {
     let (report, lines) = show(&dump, symbols.as_ref(), with_log);
     if let Some(HealthCommand::Dump { file }) = &args.command {
         if dump.save(file, &report)? {
-            global.report_aside(&report, &lines);
-            return Ok(());
+            return global.report_beside(true, &report, &lines);
         }
         output::note(format_args!("the dump is in {}", file.display()));
     }

@@ -69,10 +69,6 @@ fn reset(global: &Global, force: bool) -> Result<()> {
     global.report(&json!({ "device": name, "reset": true }), &[line])
 }
 
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// A time since power-on, in seconds.
 fn uptime(time_ns: u64) -> String {
     format!("{}.{:06}", time_ns / 1_000_000_000, time_ns % 1_000_000_000 / 1_000)

@@ -45,6 +45,7 @@ enum Mode {
 #[derive(Args)]
 pub struct PerfArgs {
     /// What to measure; a listener follows its client
+    #[arg(ignore_case = true)]
     mode: Mode,
     /// Where `uenic perf MODE --listen` runs: IP or IP:PORT
     #[arg(value_name = "IP", value_parser = units::peer, required_unless_present = "listen")]
@@ -53,10 +54,10 @@ pub struct PerfArgs {
     #[arg(long, conflicts_with = "peer")]
     listen: bool,
     /// The bytes in a message, up to 64M [default: 8; for bw 256K, or by SRD the payload MTU]
-    #[arg(short, long, value_name = "N", value_parser = units::size_up_to::<LARGEST_MESSAGE_BYTES>)]
+    #[arg(short, long, value_name = "SIZE", value_parser = units::size_up_to::<LARGEST_MESSAGE_BYTES>)]
     size: Option<usize>,
     /// For how long to measure
-    #[arg(long, value_name = "S", default_value = "2", value_parser = units::positive_duration)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = units::positive_duration)]
     seconds: Duration,
     #[command(flatten)]
     traffic: TrafficArgs,

@@ -34,7 +34,7 @@ pub struct PingArgs {
     #[arg(value_parser = value_parser!(u64).range(1..))]
     count: u64,
     /// The bytes in each, up to 1M; by SRD, up to the payload MTU
-    #[arg(short, long, value_name = "N", default_value = "64")]
+    #[arg(short, long, value_name = "SIZE", default_value = "64")]
     #[arg(value_parser = units::size_up_to::<LARGEST_MESSAGE_BYTES>)]
     size: usize,
     /// The pause between an echo and the next message

@@ -3,10 +3,10 @@
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::{Args, Subcommand};
 use rustix::io::{FdFlags, fcntl_setfd};
 use serde_json::json;
@@ -15,7 +15,7 @@ use uenic::broker::Job;
 use uenic::policy::{Admin, JobReport, JobSpec, Limits, Resource};
 
 use crate::host::user_id;
-use crate::{BadUsage, Global, output};
+use crate::{BadUsage, Global, output, units};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -26,6 +26,7 @@ pub enum Command {
     /// Replace the keys of an encrypted job, also under traffic
     Rekey {
         /// Its JobID
+        #[arg(value_parser = units::job_id)]
         id: u32,
         /// Its new keys
         #[arg(long, value_name = "FILE")]
@@ -34,11 +35,13 @@ pub enum Command {
     /// Stop a job's traffic and free all that it holds
     Destroy {
         /// Its JobID
+        #[arg(value_parser = units::job_id)]
         id: u32,
     },
     /// Become a command that inherits the job's descriptor, and has that as its default device
     Run {
         /// Its JobID
+        #[arg(value_parser = units::job_id)]
         id: u32,
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
@@ -48,7 +51,8 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct CreateArgs {
-    /// Its JobID, from 1 to 16777214; peers need the same
+    /// Its JobID, other than 0; peers need the same
+    #[arg(value_parser = units::job_id)]
     id: u32,
     /// 'KEY=N …', for all of its processes together; `limit set --help` has the keys
     #[arg(long, value_name = "LIMITS")]
@@ -73,10 +77,15 @@ impl CreateArgs {
             job = job.partition(name);
         }
         if let Some(file) = &self.key_file {
-            job = job.keys(JobKeys::read(file)?);
+            job = job.keys(read_keys(file)?);
         }
         Ok(job.limits(limits))
     }
+}
+
+/// A bad file is a failure, where the library's error would count as bad usage.
+fn read_keys(file: &Path) -> Result<JobKeys> {
+    JobKeys::read(file).map_err(|error| anyhow!("{error}"))
 }
 
 pub fn run(global: &Global, command: &Command) -> Result<()> {
@@ -88,7 +97,8 @@ pub fn run(global: &Global, command: &Command) -> Result<()> {
             (args.id, "created")
         }
         Command::Rekey { id, key_file } => {
-            admin()?.rekey_job(*id, JobKeys::read(key_file)?)?;
+            let keys = read_keys(key_file)?;
+            admin()?.rekey_job(*id, keys)?;
             (*id, "rekeyed")
         }
         &Command::Destroy { id } => {

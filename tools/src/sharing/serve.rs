@@ -13,7 +13,7 @@ use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use uenic::broker::Broker;
 use uenic::policy::Settings;
 
-use crate::device::{self, DeviceArgs, with_deadlines};
+use crate::device::DeviceArgs;
 use crate::{Global, interrupt, output, units};
 
 #[derive(Args)]
@@ -68,7 +68,7 @@ pub fn run(global: &Global, args: &ServeArgs) -> Result<()> {
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })
         .context("could not raise the limit on open files")?;
 
-    let device = device::open(global, &with_deadlines(args.device.options(), args.timeout))?;
+    let device = args.device.open(global, args.timeout)?;
     let name = device.info().name;
     let broker = Broker::start(device, &args.dir, &args.settings())?;
     if let Some(warning) = broker.warning() {

@@ -36,7 +36,7 @@ pub struct CopyArgs {
     /// The copy, which appears only once it is whole; or - for standard output
     dst: PathBuf,
     /// Which ends run the transport in the card's firmware, and not on the host
-    #[arg(long, default_value = "on")]
+    #[arg(long, default_value = "on", ignore_case = true)]
     offload: Offloaded,
     /// Write every frame, as the cards sent it, to this pcap file
     #[arg(long, value_name = "FILE")]
@@ -83,11 +83,7 @@ pub fn run(global: &Global, args: &CopyArgs) -> Result<()> {
         image_trace.map_or(Ok(()), ImageTrace::finish).and(fabric.finish().map_err(Into::into));
     let report = copied?;
     recorded?;
-    if uses_stdout {
-        global.report_aside(&report.json(), &report.lines());
-        return Ok(());
-    }
-    global.report(&report.json(), &report.lines())
+    global.report_beside(uses_stdout, &report.json(), &report.lines())
 }
 
 fn copy(

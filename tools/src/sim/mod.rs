@@ -6,15 +6,13 @@ mod report;
 pub mod run;
 mod serve;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
 use uenic::sim::{Fabric, FabricBuilder, Faults, PacketKind};
 
-use crate::{Global, units};
+use crate::{Global, input, units};
 
 #[derive(Subcommand)]
 pub enum SimCommand {
@@ -95,16 +93,11 @@ impl CardArgs {
 fn read_binary(path: &Path) -> Result<Vec<u8>> {
     /// The whole flash.
     const MAX_BYTES: u64 = 1 << 20;
-    let mut bytes = Vec::new();
-    let len_bytes = File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("could not read {}", path.display()))?;
-    ensure!(
-        len_bytes as u64 <= MAX_BYTES,
-        "{} is larger than a card's flash; use what `cargo xtask firmware` builds",
-        path.display()
-    );
-    Ok(bytes)
+    input::read(
+        path,
+        MAX_BYTES,
+        "larger than a card's flash; use what `cargo xtask firmware` builds",
+    )
 }
 
 fn scripted_drop(text: &str) -> Result<(PacketKind, u64), String> {

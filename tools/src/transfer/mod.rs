@@ -147,9 +147,5 @@ pub fn recv(global: &Global, args: &RecvArgs) -> Result<()> {
     let bytes = receiver.bytes();
     let from = receiver.dialogue.peer().map(|peer| format!(" from {peer}")).unwrap_or_default();
     let (json, lines) = (json!({ "bytes": bytes }), [format!("received {bytes} bytes{from}")]);
-    if uses_stdout {
-        global.report_aside(&json, &lines);
-        return Ok(());
-    }
-    global.report(&json, &lines)
+    global.report_beside(uses_stdout, &json, &lines)
 }

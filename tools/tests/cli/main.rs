@@ -2,6 +2,7 @@
 
 mod busy_update;
 mod decode;
+mod every_command;
 mod fabric;
 mod firmware;
 mod harness;

@@ -185,6 +185,20 @@ fn a_write_that_cannot_be_undone_asks_first() {
     }
 }
 
+/// Never change the sample: dumps like it are in users' bug reports.
+#[test]
+fn a_dump_of_version_1_is_shown_as_it_was_when_it_was_taken() {
+    let (folder, sample) = (Folder::new(), include_str!("../samples/health-dump-1.json"));
+    folder.write("dump.json", sample);
+    let (shown, taken) = (
+        folder.run("health show dump.json --json").json(),
+        serde_json::from_str::<Value>(sample).unwrap(),
+    );
+    assert_eq!(shown["firmware"], taken["report"]["firmware"]);
+    assert_eq!(shown["events"], taken["events"]);
+    assert_eq!(event_names(&shown)[..2], ["booting", "launched"]);
+}
+
 #[test]
 fn a_dump_is_shown_again_without_its_device_and_a_damaged_one_is_refused() {
     let folder = Folder::new();

@@ -50,6 +50,30 @@ fn an_unreadable_source_is_named_with_its_controls_escaped() {
 }
 
 #[test]
+fn a_key_file_that_holds_no_key_is_a_failure_like_any_bad_file() {
+    let folder = Folder::new();
+    folder.write("keys", "secret");
+    for args in ["job create 7 --key-file keys", "job rekey 7 --key-file keys"] {
+        folder.run(args).fails("keys: line 1");
+    }
+}
+
+#[test]
+fn a_card_that_is_named_says_so_if_it_opens_without_its_offload_unasked() {
+    let folder = Folder::new();
+    let notes = |options: &str| {
+        let ping = folder.run(&format!("ping 192.0.2.1 -c 1 -d sim:card {options}"));
+        ping.succeeds();
+        ping.stderr
+    };
+    assert_eq!([notes(""), notes("--offload off")], ["", ""]);
+    folder.run("fw activate --slot recovery -d sim:card").succeeds();
+    let note =
+        "using sim:card with the software fallback: the card was opened on its recovery image";
+    assert!(notes("").contains(note));
+}
+
+#[test]
 fn options_of_every_command_go_before_or_after_it_and_beat_the_environment() {
     let folder = Folder::new();
     for args in ["--json -y -d sim port show", "port --json show -y -d sim"] {

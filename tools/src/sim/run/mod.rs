@@ -9,10 +9,9 @@ use anyhow::{Result, anyhow};
 use matrix::Matrix;
 pub use options::RunArgs;
 use report::RunReport;
-use uenic::Error::InvalidArgument;
 use uenic::sim::cluster::{Cluster, ClusterError};
 
-use crate::{Global, interrupt, output};
+use crate::{BadUsage, Global, interrupt, output};
 
 /// About a twentieth of a second's work.
 const STEPS_BETWEEN_LOOKS: u64 = 50_000;
@@ -37,7 +36,7 @@ pub fn run(global: &Global, args: &RunArgs) -> Result<()> {
         ClusterError::Flow { .. } | ClusterError::Traffic(_) if args.matrix.is_some() => {
             explain(error)
         }
-        _ => InvalidArgument(error.to_string()).into(),
+        _ => BadUsage(error.to_string()).into(),
     })?;
 
     let progress = output::progress_bar(Some(bytes));
@@ -54,9 +53,5 @@ pub fn run(global: &Global, args: &RunArgs) -> Result<()> {
         Some(path) => output::write_file(path, plot::draw(&report, &args.title())?.as_bytes())?,
         None => false,
     };
-    if plots_to_stdout {
-        global.report_aside(&report.json(), &report.lines());
-        return Ok(());
-    }
-    global.report(&report.json(), &report.lines())
+    global.report_beside(plots_to_stdout, &report.json(), &report.lines())
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, ValueEnum};
-use uenic::Error::InvalidArgument;
 use uenic::sim::cluster::{
     Algorithm, ClusterSpec, LinkFault, PathSelection, Service, Topology, Traffic, Uplink,
 };
 
-use crate::units;
+use crate::device::TransportName;
+use crate::{BadUsage, units};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("traffic").required(true).args(["matrix", "pattern"])))]
@@ -22,7 +22,8 @@ pub struct RunArgs {
     #[arg(long, value_parser = pattern)]
     pattern: Option<Pattern>,
     /// The bytes of each of a pattern's flows; for all-reduce, of the whole vector
-    #[arg(long, default_value = "2000000", value_parser = units::size, conflicts_with = "matrix")]
+    #[arg(short, long, value_name = "SIZE", default_value = "2000000")]
+    #[arg(value_parser = units::size, conflicts_with = "matrix")]
     size: usize,
     /// leaf-spine:LEAVES,HOSTS_PER_LEAF,SPINES or fat-tree:K, with up to 8,192 hosts
     #[arg(long, default_value = "leaf-spine:16,8,8", value_parser = topology)]
@@ -63,7 +64,7 @@ struct LinkArgs {
 struct HostArgs {
     /// What flows are sent by
     #[arg(long, value_enum, default_value = "rud", ignore_case = true)]
-    transport: Transport,
+    transport: TransportName,
     /// Congestion control
     #[arg(long, value_enum, default_value = "nscc", ignore_case = true)]
     cc: Control,
@@ -110,25 +111,26 @@ enum Pattern {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Transport {
-    Rud,
-    Rod,
-    Srd,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
 enum Control {
+    /// The sender keeps a window, by delay and ECN
     Nscc,
+    /// The receiver gives credit
     Rccc,
+    /// A fixed window
     None,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Paths {
+    /// Reuse good paths, and avoid bad ones
     Mixed,
+    /// Reuse the paths whose packets came back unmarked
     Reps,
+    /// Take the paths in turn, but skip the congested
     Bitmap,
+    /// Take the paths in turn
     Oblivious,
+    /// One path for each flow
     Single,
 }
 
@@ -201,8 +203,7 @@ fn silent_link(text: &str) -> Result<(Uplink, LinkFault), String> {
 }
 
 fn at_most(count: u32, most: u32, option: &str, what: &str) -> Result<u32> {
-    let error =
-        || InvalidArgument(format!("{option} is {count}, but the fabric has {most} {what}"));
+    let error = || BadUsage(format!("{option} is {count}, but the fabric has {most} {what}"));
     if count <= most { Ok(count) } else { Err(error().into()) }
 }
 
@@ -219,7 +220,7 @@ impl RunArgs {
             Some(Pattern::AllToAll) => Traffic::all_to_all(hosts, bytes),
             Some(Pattern::AllReduce) => Traffic::all_reduce(hosts, bytes),
         };
-        Ok(traffic.map_err(|error| InvalidArgument(error.to_string()))?)
+        Ok(traffic.map_err(|error| BadUsage(error.to_string()))?)
     }
 
     pub(super) fn spec(&self, failures: &[Uplink]) -> Result<ClusterSpec> {
@@ -229,9 +230,9 @@ impl RunArgs {
         spec.queue_bytes = links.queue.map(|bytes| u32::try_from(bytes).unwrap_or(u32::MAX));
         (spec.trims, spec.loss, spec.seed) = (!links.no_trim, faults.loss, self.seed);
         spec.service = match hosts.transport {
-            Transport::Rud => Service::Rud,
-            Transport::Rod => Service::Rod,
-            Transport::Srd => Service::Srd,
+            TransportName::Rud => Service::Rud,
+            TransportName::Rod => Service::Rod,
+            TransportName::Srd => Service::Srd,
         };
         spec.algorithm = match hosts.cc {
             Control::Nscc => Algorithm::Nscc,

@@ -50,7 +50,7 @@ fn a_wrong_job_is_not_made() {
     let node = Node::new(&folder, "");
     for (args, code, why) in [
         ("0", 2, "1 to 16777214"),
-        ("16777215", 2, "1 to 16777214"),
+        ("16777215", 2, "at most 16777214"),
         ("3 --limit hca_handel=2", 2, r#"line 1: "hca_handel" is not a key"#),
         ("3 --user no-such-user", 2, "no such user"),
         ("3 --partition storage", 1, r#"there is no partition "storage""#),
