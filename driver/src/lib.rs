@@ -85,6 +85,7 @@ mod endpoint;
 mod error;
 mod failure;
 mod fallback;
+mod files;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -120,6 +121,8 @@ pub use device::hindrance::Hindrance;
 pub use device::info::{Backend, HostCounters, Info};
 pub use device::options::{MAX_JOB, Offload, Options};
 pub use device::port::Port;
+#[doc(hidden)]
+pub use device::port::{LARGEST_PAYLOAD_MTU, PAYLOAD_MTUS};
 pub use endpoint::Endpoint;
 pub use endpoint::address::Address;
 pub use endpoint::address_handle::AddressHandle;

@@ -2,56 +2,32 @@
 //! the device holds goes on working.
 #![cfg(feature = "sim")]
 
-use std::fmt::Debug;
+mod loner;
+
 use std::time::Duration;
 
 use uenic::broker::Broker;
 use uenic::policy::{Admin, JobSpec, Partitions, Settings};
 use uenic::sim::Fabric;
 use uenic::{
-    Buffer, CompletionQueue, Device, Endpoint, EndpointConfig, Event, Failure, Matching, Options,
+    Buffer, Device, Endpoint, EndpointConfig, Event, Failure, Matching, Options,
     Request, Transport,
 };
 use uenic_firmware::Profile;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+use self::loner::{Node, PATIENCE, assert_refused};
+
 const FALLBACK: &str = "udp:127.0.0.1:0";
 
 fn rud() -> EndpointConfig {
     EndpointConfig::new(Transport::Rud).depth(2, 2)
 }
 
-#[track_caller]
-fn assert_refused<T: Debug>(outcome: uenic::Result<T>, words: &str) {
-    let error = outcome.unwrap_err().to_string();
-    assert!(error.contains(words), "{error}");
-}
-
 /// An endpoint with a receive that must outlast a refusal.
-struct Holder {
-    endpoint: Endpoint,
-    queue: CompletionQueue,
-    device: Device,
-}
-
-impl Holder {
-    fn on(device: Device) -> Self {
-        let queue = device.completion_queue(4).unwrap();
-        let mut endpoint = device.endpoint(&queue, &rud()).unwrap();
-        endpoint.receive(device.buffer(8).unwrap(), 0).unwrap();
-        Self { endpoint, queue, device }
-    }
-
-    #[track_caller]
-    fn assert_unharmed(mut self) {
-        let itself = self.device.address_handle(self.endpoint.address()).unwrap();
-        self.endpoint.post(Request::send(&itself, b"gradient"), 1).unwrap();
-        for _ in 0..2 {
-            let completion = self.queue.wait(PATIENCE).unwrap().next().unwrap();
-            assert_eq!(completion.result, Ok(()));
-            assert!(completion.id == 1 || completion.buffer[..] == *b"gradient");
-        }
-    }
+fn holder_on(device: Device) -> Node {
+    let mut holder = Node::new(device);
+    holder.post_receive();
+    holder
 }
 
 #[test]
@@ -131,10 +107,10 @@ fn tables_that_cannot_be_had_are_refused_when_the_device_is_opened() {
         assert_refused(open(Options::default().contexts(count)), "2 to 16384 contexts");
     }
     for count in [2, 16_384] {
-        let holder =
-            Holder::on(open(Options::default().contexts(count).job(uenic::MAX_JOB)).unwrap());
+        let mut holder =
+            holder_on(open(Options::default().contexts(count).job(uenic::MAX_JOB)).unwrap());
         assert_eq!(holder.device.info().max_contexts, count);
-        holder.assert_unharmed();
+        holder.fill_receive();
     }
     assert_refused(open(Options::default().job(uenic::MAX_JOB + 1)), "at most 16777214");
     assert_refused(open(Options::default().payload_mtu(16_384)), "8192");
@@ -143,7 +119,7 @@ fn tables_that_cannot_be_had_are_refused_when_the_device_is_opened() {
 
 #[test]
 fn each_number_of_an_endpoint_may_be_its_largest_and_no_more() {
-    let holder = Holder::on(Device::open(FALLBACK).unwrap());
+    let mut holder = holder_on(Device::open(FALLBACK).unwrap());
     let eager = |bytes| rud().matching(Matching::default().overflow_buffers(1).eager_limit(bytes));
     type Config<'a> = &'a dyn Fn(usize) -> EndpointConfig;
     let cases: [(Config<'_>, usize, &str); 6] = [
@@ -160,12 +136,12 @@ fn each_number_of_an_endpoint_may_be_its_largest_and_no_more() {
     }
     holder.device.completion_queue(65_536).unwrap();
     assert_refused(holder.device.completion_queue(65_537), "completion queue holds 1 to 65536");
-    holder.assert_unharmed();
+    holder.fill_receive();
 }
 
 #[test]
 fn a_completion_queue_takes_only_so_many_matching_endpoints() {
-    let holder = Holder::on(Device::open(FALLBACK).unwrap());
+    let mut holder = holder_on(Device::open(FALLBACK).unwrap());
     // This depth leaves the least room beside the application's own operations.
     let queue = holder.device.completion_queue(1024).unwrap();
     let make = || holder.device.endpoint(&queue, &rud().matching(Matching::default()));
@@ -174,12 +150,12 @@ fn a_completion_queue_takes_only_so_many_matching_endpoints() {
     assert_refused(make(), "no room for another matching endpoint");
     endpoints.remove(0);
     make().unwrap();
-    holder.assert_unharmed();
+    holder.fill_receive();
 }
 
 #[test]
 fn four_gib_are_refused_and_the_buffer_comes_back() {
-    let mut holder = Holder::on(Device::open(FALLBACK).unwrap());
+    let mut holder = holder_on(Device::open(FALLBACK).unwrap());
     let to = holder.device.address_handle(holder.endpoint.address()).unwrap();
     // Its pages are never touched.
     let mut buffer = holder.device.buffer(1 << 32).unwrap();
@@ -195,13 +171,13 @@ fn four_gib_are_refused_and_the_buffer_comes_back() {
         buffer = refusal.buffer;
     }
     assert_eq!(buffer.len(), 1 << 32);
-    holder.assert_unharmed();
+    holder.fill_receive();
 }
 
 #[test]
 fn events_that_were_not_read_in_time_are_counted() {
     let fabric = Fabric::builder().cards(1).build().unwrap();
-    let mut holder = Holder::on(fabric.open(0).unwrap());
+    let mut holder = holder_on(fabric.open(0).unwrap());
     for _ in 0..70 {
         holder.endpoint.drain().unwrap();
         fabric.run_for(Duration::from_millis(1));
@@ -209,7 +185,7 @@ fn events_that_were_not_read_in_time_are_counted() {
     }
     let events = holder.device.events(PATIENCE).unwrap();
     assert_eq!((events[0], events.len()), (Event::Lost(6), 1 + 64));
-    holder.assert_unharmed();
+    holder.fill_receive();
 }
 
 #[test]
@@ -228,12 +204,12 @@ fn a_broker_refuses_the_job_and_the_rule_that_its_card_has_no_room_for() {
         admin.load_partitions(file.parse::<Partitions>().unwrap().table())
     };
     load(2).unwrap();
-    let mut holder = Holder::on(Device::open(&broker.name()).unwrap());
+    let mut holder = holder_on(Device::open(&broker.name()).unwrap());
     assert_refused(load(33), "but the device holds 32");
     let outsider = uenic::Address::new([192, 0, 2, 3]);
     let outsider = holder.device.address_handle(outsider).unwrap();
     holder.endpoint.post(Request::send(&outsider, b"gradient"), 2).unwrap();
     let barred = holder.queue.wait(PATIENCE).unwrap().next().unwrap();
     assert_eq!(barred.result, Err(Failure::Partitioned));
-    holder.assert_unharmed();
+    holder.fill_receive();
 }

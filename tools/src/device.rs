@@ -5,13 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 use uenic::manage::Manager;
-use uenic::{Backend, Device, Info, Offload, Options, Transport};
+use uenic::{Backend, Device, Info, Offload, Options, PAYLOAD_MTUS, Transport};
 
 use crate::station::Service;
 use crate::{Global, output, units};
-
-pub const LARGEST_PAYLOAD_MTU: usize = 8192;
-const PAYLOAD_MTUS: [usize; 4] = [1024, 2048, 4096, LARGEST_PAYLOAD_MTU];
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Switch {

@@ -12,7 +12,6 @@ use crate::naming::SERVICE_KEY;
 
 /// An endpoint's two depths together are those of the driver's deepest completion queue.
 pub(crate) const MAX_DEPTH: usize = 32_768;
-pub(crate) const LARGEST_PAYLOAD_MTU: usize = 8192;
 const DEFAULT_DEPTH: usize = 8192;
 /// As long as the driver gives a peer that has never answered.
 const DEFAULT_SERVICE_WAIT: Duration = Duration::from_secs(10);
@@ -143,7 +142,7 @@ pub(crate) fn device_options(job: Option<u32>) -> Result<Options> {
 }
 
 pub(crate) fn payload_mtu() -> Result<Option<usize>> {
-    MTU.number(1024..=LARGEST_PAYLOAD_MTU)
+    MTU.number(1024..=uenic::LARGEST_PAYLOAD_MTU)
 }
 
 pub(crate) fn matching() -> Result<Matching> {

@@ -7,12 +7,12 @@ use std::sync::{Arc, Weak};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use parking_lot::Mutex;
-use uenic::{Address, Device, Info};
+use uenic::{LARGEST_PAYLOAD_MTU, Address, Device, Info};
 
 use crate::error::Result;
 use crate::library::trace;
 use crate::naming::{Name, STANDARD_PORT};
-use crate::settings::{self, LARGEST_PAYLOAD_MTU, complain};
+use crate::settings::{self, complain};
 
 /// The devices that have one address, and that this process's domains of one job therefore share.
 static SHARED: Mutex<Vec<Opened>> = Mutex::new(Vec::new());

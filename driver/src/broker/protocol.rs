@@ -76,7 +76,7 @@ pub(super) enum Request {
     },
     /// What waits on this completion queue. The value is null, or a [`Parked`](crate::recovery::Parked).
     Parked([u8; 4]),
-    /// The value is a list of [`RawEvent`](crate::device::event::RawEvent)s.
+    /// The value is a list of [`RawEvent`](crate::device::event_ring::RawEvent)s.
     Events,
 }
 
@@ -127,7 +127,7 @@ impl Denial {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::device::event::RawEvent;
+    use crate::device::event_ring::RawEvent;
     use crate::recovery::Parked;
     use crate::samples::assert_spoken;
 

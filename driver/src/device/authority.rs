@@ -5,7 +5,7 @@ use uenic_firmware_iface::admin::{Limits, Opcode};
 use uenic_firmware_iface::{Doorbell, Handle};
 
 use crate::device::admin::{Answer, REPORT_BYTES};
-use crate::device::event::RawEvent;
+use crate::device::event_ring::RawEvent;
 use crate::recovery::{Ownership, Parked};
 use crate::{HostCounters, Result};
 

@@ -3,6 +3,7 @@
 pub(crate) mod admin;
 pub(crate) mod authority;
 pub(crate) mod event;
+pub(crate) mod event_ring;
 pub(crate) mod fork;
 pub(crate) mod handles;
 pub(crate) mod hindrance;

@@ -10,7 +10,12 @@ use uenic_regs::{Bus, Readable, Registers, control, identity, ipv6, port};
 
 use crate::{Error, Result};
 
-const PAYLOAD_MTUS: [usize; 4] = [1024, 2048, 4096, 8192];
+/// The payloads that a full packet can have.
+#[doc(hidden)]
+pub const PAYLOAD_MTUS: [usize; 4] = [1024, 2048, 4096, LARGEST_PAYLOAD_MTU];
+/// The last of them.
+#[doc(hidden)]
+pub const LARGEST_PAYLOAD_MTU: usize = 8192;
 const DEFAULT_PAYLOAD_MTU: usize = 4096;
 const SMALLEST_IPV4_MTU: u16 = (PAYLOAD_MTUS[0] + data_overhead_bytes(false)) as u16;
 /// RFC 8200 allows no less.

@@ -1,7 +1,7 @@
 //! What `bind` leaves on disk: a note of the former driver, and the udev rule for later boots.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::Host;
 use crate::pci::sysfs::{PciAddress, SysfsFunction, VFIO_DRIVER};
-use crate::{Error, Result};
+use crate::{Error, Result, files};
 
 /// Emptied at boot, as the bindings are.
 const NOTES: &str = "run/uenic-bind";
@@ -162,27 +162,12 @@ pub(super) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// Gives a file these contents, or with `None` removes it. A crash leaves the old or the new.
 pub(super) fn replace(path: &Path, contents: Option<&[u8]>) -> Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    // udev reads only names that end in `.rules`.
-    let draft = path.with_added_extension("new");
-    let change = || {
-        match contents {
-            Some(bytes) => {
-                fs::create_dir_all(folder)?;
-                let mut options = OpenOptions::new();
-                let mut file =
-                    options.write(true).create(true).truncate(true).mode(0o644).open(&draft)?;
-                file.write_all(bytes)?;
-                file.sync_all()?;
-                fs::rename(&draft, path)?;
-            }
-            None => fs::remove_file(path)?,
+    let (verb, outcome) = match contents {
+        Some(bytes) => {
+            let made = fs::create_dir_all(files::folder_of(path));
+            ("write", made.and_then(|()| files::replace(path, bytes, 0o644)))
         }
-        File::open(folder)?.sync_all()
+        None => ("remove", files::remove(path)),
     };
-    change().map_err(|error| {
-        let _ = fs::remove_file(&draft);
-        let verb = if contents.is_some() { "write" } else { "remove" };
-        Error::os(format!("{verb} {}", path.display()))(error)
-    })
+    outcome.map_err(Error::os(format!("{verb} {}", path.display())))
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Limits;
+use crate::control::place::ROOT;
 use crate::{Error, JobKeys, MAX_JOB, Result};
 
-pub(super) const ROOT: u32 = 0;
 /// The broker's own, in the default partition, for managers. It is never listed, made or destroyed.
 pub(crate) const BROKERS_JOB: u32 = 0;
 const IDS: RangeInclusive<u32> = 1..=MAX_JOB;

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::jobs::{BROKERS_JOB, ROOT, Registry, no_such_job};
+use super::jobs::{BROKERS_JOB, Registry, no_such_job};
 use super::ledger::Ledger;
 use super::store::Store;
 use super::{
     ClientId, Credentials, Group, JobSpec, Limits, Members, Partitions, Resource, Violations,
 };
+use crate::control::place::{ROOT, own_uid};
 use crate::{Error, Result};
 
 const EVERY_DEVICE_FILE: &str = "every-device.json";
@@ -154,7 +155,7 @@ impl Policy {
     /// Whether the user may ask for the job. Whoever has its descriptor need not ask.
     pub(crate) fn may_use(&self, job: u32, uid: u32) -> Result<()> {
         let is_admitted = match job {
-            BROKERS_JOB => uid == ROOT || uid == rustix::process::geteuid().as_raw(),
+            BROKERS_JOB => uid == ROOT || uid == own_uid(),
             _ => self.job(job)?.admits(uid),
         };
         if is_admitted {

@@ -1,15 +1,15 @@
 //! The files that outlast a broker: JSON with a version, replaced atomically.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::jobs::ROOT;
-use crate::{Error, Result};
+use crate::control::place::{ROOT, own_uid};
+use crate::{Error, Result, files};
 
 /// Rises with any change that an older broker would misread.
 const VERSION: u64 = 1;
@@ -31,10 +31,6 @@ struct Contents<T> {
 pub(crate) struct Store(pub(crate) PathBuf);
 
 impl Store {
-    fn folder(&self) -> &Path {
-        self.0.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-    }
-
     fn unusable(&self, cause: String, remedy: &str) -> Error {
         Error::Unavailable { device: self.0.display().to_string(), cause, remedy: remedy.into() }
     }
@@ -48,7 +44,7 @@ impl Store {
     pub(crate) fn lock(&self) -> Result<File> {
         let path = self.0.with_added_extension("lock");
         let open = || {
-            fs::create_dir_all(self.folder())?;
+            fs::create_dir_all(files::folder_of(&self.0))?;
             OpenOptions::new().append(true).create(true).mode(0o600).open(&path)
         };
         let file = open().map_err(Error::os(format!("make {}", path.display())))?;
@@ -79,7 +75,7 @@ impl Store {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(T::default()),
             read => read.map_err(Error::os(format!("read {}", self.0.display())))?,
         };
-        let is_ours = [ROOT, rustix::process::geteuid().as_raw()].contains(&file.uid());
+        let is_ours = [ROOT, own_uid()].contains(&file.uid());
         if !is_ours || file.mode() & WRITABLE_BY_GROUP_OR_OTHERS != 0 {
             let remedy = "check what it holds, then chown it to the broker's user, with mode 0600";
             return Err(self.unusable("another user can write to this file".into(), remedy));
@@ -105,22 +101,7 @@ impl Store {
 
     /// A crash leaves the old contents or the new. The caller holds the [lock](Self::lock).
     pub(crate) fn save(&self, state: &impl Serialize) -> Result<()> {
-        let draft = self.0.with_added_extension("new");
-        let replace = || {
-            let bytes = encode(state)?;
-            // It may hold keys, so it is never a file, or a link, that was there before.
-            let _ = fs::remove_file(&draft);
-            let mut file =
-                OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-            file.write_all(&bytes)?;
-            file.sync_all()?;
-            fs::rename(&draft, &self.0)?;
-            File::open(self.folder())?.sync_all()
-        };
-        replace().map_err(|error: io::Error| {
-            let _ = fs::remove_file(&draft);
-            Error::os(format!("write {}", self.0.display()))(error)
-        })
+ encode(state).and_then(|bytes| files::replace(&self.0, &bytes, 0o600)).map_err(Error::os(format!("write {}", self.0.display())))
     }
 }
 

@@ -19,7 +19,7 @@ use super::{Parked, Restart};
 use crate::completion::signal;
 use crate::device::admin::{AdminQueue, Answer, REPORT_BYTES};
 use crate::device::authority::{Authority, Kind};
-use crate::device::event::{EventRing, RawEvent};
+use crate::device::event_ring::{EventRing, RawEvent};
 use crate::device::handles::Handles;
 use crate::nic::Nic;
 use crate::security::Keyring;

@@ -3,6 +3,8 @@
 
 mod bad_clients;
 mod jobs;
+#[path = "../loner/mod.rs"]
+mod loner;
 mod tenants;
 
 use std::time::{Duration, Instant};
@@ -11,9 +13,9 @@ use tempfile::TempDir;
 use uenic::broker::Broker;
 use uenic::policy::{Admin, JobSpec, Settings};
 use uenic::sim::Fabric;
-use uenic::{Completion, CompletionQueue, Device, Endpoint, EndpointConfig, Options, Transport};
+use uenic::{Device, Options};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+use self::loner::{Node, PATIENCE, assert_refused};
 
 /// Card 0 of two has a broker, with jobs 1 and 2.
 struct Host {
@@ -53,31 +55,11 @@ impl Host {
     }
 }
 
-struct Node {
-    endpoint: Endpoint,
-    queue: CompletionQueue,
-    device: Device,
-}
-
 impl Node {
-    fn new(device: Device) -> Self {
-        let queue = device.completion_queue(64).unwrap();
-        let endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
-        Self { endpoint, queue, device }
-    }
-
-    #[track_caller]
-    fn next(&mut self) -> Completion {
-        self.queue.wait(PATIENCE).unwrap().next().expect("nothing completed")
-    }
-
-    /// Needs the broker's commands, doorbells and interrupts.
     #[track_caller]
     fn send_to_itself(&mut self) {
-        let itself = self.device.address_handle(self.endpoint.address()).unwrap();
-        self.endpoint.receive(self.device.buffer(8).unwrap(), 0).unwrap();
-        self.endpoint.send(&itself, self.device.buffer(8).unwrap(), 0).unwrap();
-        assert_eq!([self.next().result, self.next().result], [Ok(()); 2]);
+        self.post_receive();
+        self.fill_receive();
     }
 }
 
@@ -88,10 +70,4 @@ fn until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(1));
     }
-}
-
-#[track_caller]
-fn assert_refused<T>(outcome: uenic::Result<T>, cause: &str) {
-    let error = outcome.err().expect("it was not refused").to_string();
-    assert!(error.contains(cause), "{error}");
 }

@@ -1,6 +1,7 @@
 //! What a frame holds: its packets' headers, and the verdict on their CRCs.
 
 use serde::Serialize;
+use uenic::PAYLOAD_MTUS;
 
 use super::capture::Frame;
 use super::datagram::{Datagram, Route, TRAILER_BYTES};
@@ -8,7 +9,7 @@ use super::fields::Fault;
 use super::headers::{Headers, is_encrypted};
 use super::{Fabric, cut_short};
 
-const PAYLOAD_MTUS: [usize; 4] = [1024, 2048, 4096, 8192];
+
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 use serde_json::json;
-use uenic::{AddressHandle, Buffer, Operation, Transport};
+use uenic::{LARGEST_PAYLOAD_MTU, AddressHandle, Buffer, Operation, Transport};
 
-use crate::device::{LARGEST_PAYLOAD_MTU, TrafficArgs};
+use crate::device::TrafficArgs;
 use crate::interrupt::{self, CHECK_PERIOD};
 use crate::station::{DEVICE_HEAD_START, Station, post_receives, send_failed};
 use crate::{Global, dialogue, output, units};

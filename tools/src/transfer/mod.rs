@@ -19,14 +19,14 @@ use anyhow::{Result, bail};
 use clap::Args;
 use crc_fast::{CrcAlgorithm, Digest};
 use serde_json::json;
-use uenic::Transport;
+use uenic::{LARGEST_PAYLOAD_MTU, Transport};
 
 pub use self::destination::{Destination, is_same_file};
 pub use self::receiver::Receiver;
 pub use self::sender::Sender;
 pub use self::sink::Sink;
 pub use self::source::Source;
-use crate::device::{LARGEST_PAYLOAD_MTU, TrafficArgs};
+use crate::device::TrafficArgs;
 use crate::interrupt::{self, CHECK_PERIOD};
 use crate::{Global, dialogue, output, units};
 

@@ -18,7 +18,7 @@ use super::relay::Relay;
 use super::seat::Seat;
 use super::tenancy::{Tenancy, TenantId};
 use crate::device::authority::Kind;
-use crate::device::event::RawEvent;
+use crate::device::event_ring::RawEvent;
 use crate::device::options::DEFAULT_JOB;
 use crate::device::shared::Shared;
 use crate::policy::{BROKERS_JOB, Credentials, Order, Partitions, Policy, Resource, Settings};

@@ -9,7 +9,7 @@ use uenic_firmware_iface::{Doorbell, Handle};
 use super::relay::Line;
 use super::seat::Seat;
 use crate::device::authority::Kind;
-use crate::device::event::RawEvent;
+use crate::device::event_ring::RawEvent;
 use crate::dma::Mapping;
 use crate::policy::ClientId;
 use crate::{Error, Result};

@@ -9,7 +9,7 @@ use super::Tenant;
 use crate::broker::protocol::Request;
 use crate::device::admin::{Answer, REPORT_BYTES};
 use crate::device::authority::{Authority, Kind};
-use crate::device::event::RawEvent;
+use crate::device::event_ring::RawEvent;
 use crate::recovery::{LONGEST_SILENCE, Parked, Pulse};
 use crate::{Error, HostCounters, Result};
 

@@ -15,7 +15,7 @@ use crate::control::{Admission, Owner};
 use crate::device::admin::Answer;
 use crate::device::authority::Authority;
 pub(crate) use crate::device::authority::Kind;
-use crate::device::event::{EndpointNames, RawEvent};
+use crate::device::event_ring::{EndpointNames, RawEvent};
 use crate::device::fork::Origin;
 use crate::memory::shadow::Shadows;
 use crate::nic::Nic;
