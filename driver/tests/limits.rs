@@ -10,8 +10,7 @@ use uenic::broker::Broker;
 use uenic::policy::{Admin, JobSpec, Partitions, Settings};
 use uenic::sim::Fabric;
 use uenic::{
-    Buffer, Device, Endpoint, EndpointConfig, Event, Failure, Matching, Options,
-    Request, Transport,
+    Buffer, Device, Endpoint, EndpointConfig, Event, Failure, Matching, Options, Request, Transport,
 };
 use uenic_firmware::Profile;
 

@@ -28,10 +28,18 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 const EXIT_BAD_USAGE: u8 = 2;
+const EXAMPLES: &str = "\
+Examples:
+  uenic sim copy FILE COPY --loss 10%   Move a file through two simulated cards
+  uenic recv COPY                       Wait for a file on one host,
+  uenic send FILE 192.0.2.2             and send it there from another
+  uenic doctor                          Check this host and its card
+
+The exit status is 0 on success, 1 on failure and 2 on bad usage.";
 
 /// Reliable messaging by Ultra Ethernet and SRD, on a SmartNIC, a simulator or plain UDP.
 #[derive(Parser)]
-#[command(name = "uenic", version)]
+#[command(name = "uenic", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
     global: Global,

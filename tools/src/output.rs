@@ -189,9 +189,9 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
-/// Rows beneath their header, with each column as wide as it needs.
+/// Rows beneath their header, which is in capitals, with each column as wide as it needs.
 pub fn table(header: &[&str], rows: &[Vec<String>]) -> Vec<String> {
-    let header: Vec<String> = header.iter().map(|&name| name.into()).collect();
+    let header: Vec<String> = header.iter().map(|name| name.to_uppercase()).collect();
     let rows = || [&header].into_iter().chain(rows);
     let width =
         |column| rows().filter_map(|row| row.get(column)).map(|c: &String| c.chars().count()).max();

@@ -77,9 +77,15 @@ pub fn job_id(text: &str) -> Result<u32, String> {
 /// `IP` or `IP:PORT`.
 pub fn peer(text: &str) -> Result<SocketAddr, String> {
     let on_standard_port = |ip: IpAddr| SocketAddr::new(ip, Address::new(ip).port);
-    text.parse()
-        .or_else(|_| text.parse().map(on_standard_port))
-        .map_err(|_| "write the peer as IP or IP:PORT, such as 192.0.2.2".into())
+    // A list of peers may come from a file with CRLF.
+    let text = text.trim();
+    match text.parse().or_else(|_| text.parse().map(on_standard_port)) {
+        Ok(peer) if peer.port() == 0 => {
+            Err("no peer has port 0; give the one that it listens on".into())
+        }
+        Ok(peer) => Ok(peer),
+        Err(_) => Err("write the peer as IP or IP:PORT, such as 192.0.2.2".into()),
+    }
 }
 
 #[cfg(test)]

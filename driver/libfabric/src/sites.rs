@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use parking_lot::Mutex;
-use uenic::{LARGEST_PAYLOAD_MTU, Address, Device, Info};
+use uenic::{Address, Device, Info, LARGEST_PAYLOAD_MTU};
 
 use crate::error::Result;
 use crate::library::trace;

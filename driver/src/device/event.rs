@@ -28,4 +28,3 @@ pub enum Event {
     /// So many events were overwritten before they were read. The device keeps 64.
     Lost(u32),
 }
-

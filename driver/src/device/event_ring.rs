@@ -9,10 +9,10 @@ use uenic_firmware_iface::Handle;
 use uenic_firmware_iface::admin::EVENTS_OFFSET;
 use uenic_firmware_iface::event::{self, DEPTH, EventKind};
 
-use crate::{Address, Event};
 use crate::dma::RingMemory;
 use crate::endpoint::address::ip_from_octets;
 use crate::recovery::Restart;
+use crate::{Address, Event};
 
 /// An event as the firmware wrote it.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -49,8 +49,9 @@ impl FromStr for Group {
         match text.split_once(':') {
             Some((kind, uid)) if kind.eq_ignore_ascii_case("user") => id(uid).map(Self::User),
             Some((kind, job)) if kind.eq_ignore_ascii_case("job") => id(job).map(Self::Job),
-            _ if text.is_empty() || text.contains(':') && !text.contains('/') => {
-                Err(wrong("write a cgroup's path, user:NAME or job:ID"))
+            // A bare word may as well be meant as a user or a job, and its limit would never bind.
+            _ if !text.contains('/') => {
+                Err(wrong("write a cgroup's path as /PATH, or user:NAME or job:ID"))
             }
             _ => {
                 let path = components(text);

@@ -101,7 +101,9 @@ impl Store {
 
     /// A crash leaves the old contents or the new. The caller holds the [lock](Self::lock).
     pub(crate) fn save(&self, state: &impl Serialize) -> Result<()> {
- encode(state).and_then(|bytes| files::replace(&self.0, &bytes, 0o600)).map_err(Error::os(format!("write {}", self.0.display())))
+        encode(state)
+            .and_then(|bytes| files::replace(&self.0, &bytes, 0o600))
+            .map_err(Error::os(format!("write {}", self.0.display())))
     }
 }
 

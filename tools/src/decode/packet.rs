@@ -9,8 +9,6 @@ use super::fields::Fault;
 use super::headers::{Headers, is_encrypted};
 use super::{Fabric, cut_short};
 
-
-
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Crc {

@@ -27,7 +27,8 @@ impl Target {
         if let Ok(peer) = units::peer(text) {
             return Ok(Self::One(SocketAddr::new(peer.ip().to_canonical(), peer.port())));
         }
-        let subnet = text.parse().map_err(|_| "write IP, IP:PORT, or a subnet as 192.0.2.0/24")?;
+        let subnet =
+            text.trim().parse().map_err(|_| "write IP, IP:PORT, or a subnet as 192.0.2.0/24")?;
         match host_bits(&subnet) {
             ..=MOST_BITS => Ok(Self::Subnet(subnet)),
             _ => Err(format!("a subnet to sweep has at most {} addresses", 1 << MOST_BITS)),

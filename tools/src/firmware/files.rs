@@ -1,6 +1,6 @@
 //! Reading small files, and making new ones.
 
-use std::fs::Permissions;
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -23,13 +23,13 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 /// Makes a file that appears whole, and never in place of another.
 pub fn create(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let create = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
+        let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
         let mut draft = tempfile::Builder::new()
             .prefix(".uenic-")
             .permissions(Permissions::from_mode(mode))
             .tempfile_in(folder)
             // Its own message names the temporary file.
-            .map_err(|error| error.kind())?;
+            .map_err(|error| fs::read_dir(folder).err().unwrap_or(error.kind().into()))?;
         draft.write_all(bytes)?;
         draft.as_file().sync_all()?;
         draft.persist_noclobber(path)?;

@@ -53,8 +53,6 @@ fn describe_named(device: &str) -> Result<Option<Value>> {
 }
 
 fn table(columns: &[&str], objects: &[Value]) -> Vec<String> {
-    let header: Vec<_> = columns.iter().map(|name| name.to_uppercase()).collect();
     let row = |object: &Value| columns.iter().map(|&key| output::plain(&object[key])).collect();
-    let header: Vec<_> = header.iter().map(String::as_str).collect();
-    output::table(&header, &objects.iter().map(row).collect::<Vec<_>>())
+    output::table(columns, &objects.iter().map(row).collect::<Vec<_>>())
 }

@@ -33,7 +33,7 @@ const WHOLE_FRAMES: usize = 1 << 18;
 pub struct CaptureArgs {
     /// Where to write, or - for standard output
     file: PathBuf,
-    /// Keep only this much of each frame; 128 holds every header [default: all of it]
+    /// Keep only this much of each frame; 160 holds every header [default: all of it]
     #[arg(short, long, value_name = "SIZE", value_parser = units::size_up_to::<WHOLE_FRAMES>)]
     snap: Option<usize>,
     #[command(flatten)]

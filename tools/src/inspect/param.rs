@@ -21,7 +21,8 @@ pub enum ParamCommand {
     Set {
         /// As `param list` names it
         name: Parameter,
-        /// A number in the unit that the name gives, a size or time such as 256K or 80us, or `default`
+        /// A number in the unit that the name gives, a size or time such as 256K or 80us, a
+        /// choice such as rccc or reps, or `default`
         #[arg(allow_negative_numbers = true)]
         value: String,
         #[command(flatten)]
@@ -52,10 +53,22 @@ pub fn run(global: &Global, command: &ParamCommand) -> Result<()> {
     }
 }
 
+/// The names of its values from 0 on, as `sim run` spells them.
+fn choices(parameter: Parameter) -> &'static [&'static str] {
+    match parameter {
+        Parameter::CongestionControl => &["none", "nscc", "rccc"],
+        Parameter::PathSelection => &["oblivious", "bitmap", "reps", "mixed"],
+        _ => &[],
+    }
+}
+
 /// `None` for the default.
 fn parse(parameter: Parameter, text: &str) -> Result<Option<u32>, String> {
     if text.eq_ignore_ascii_case("default") {
         return Ok(None);
+    }
+    if let Some(choice) = choices(parameter).iter().position(|it| text.eq_ignore_ascii_case(it)) {
+        return Ok(Some(choice as u32));
     }
     // Without a unit, `units::duration` would take a fraction for seconds.
     let time = |unit_ns: u128| {
@@ -75,6 +88,7 @@ fn parse(parameter: Parameter, text: &str) -> Result<Option<u32>, String> {
         _ => (None, "a whole number"),
     };
     let number = text.parse().ok().or(with_unit).ok_or_else(|| {
+        let examples = [&[examples], choices(parameter)].concat().join(", ");
         format!("{text:?} is no value for {parameter}; write {examples}, or default")
     })?;
     u32::try_from(number).map(Some).map_err(|_| {

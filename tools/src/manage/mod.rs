@@ -32,7 +32,7 @@ pub enum Command {
     Selftest,
     /// Restart a card's firmware
     Reset {
-        /// Even if an application owns the card; its device then fails
+        /// Even if an application owns the card; it recovers as from a crash
         #[arg(long)]
         force: bool,
     },

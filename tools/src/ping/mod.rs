@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 use serde_json::json;
-use uenic::{LARGEST_PAYLOAD_MTU, AddressHandle, Buffer, Operation, Transport};
+use uenic::{AddressHandle, Buffer, LARGEST_PAYLOAD_MTU, Operation, Transport};
 
 use crate::device::TrafficArgs;
 use crate::interrupt::{self, CHECK_PERIOD};

@@ -124,7 +124,7 @@ fn list(global: &Global, admin: &Admin) -> Result<()> {
             if job.limits.is_empty() { "-".into() } else { job.limits.to_string() },
         ]
     };
-    let header = ["JOB", "USERS", "PARTITION", "KEYED", "OPEN", "VIOLATIONS_TX/RX", "LIMITS"];
+    let header = ["JOB", "USERS", "PARTITION", "KEYED", "HCA_HANDLE", "VIOLATIONS_TX/RX", "LIMITS"];
     let mut lines = output::table(&header, &Vec::from_iter(report.jobs.iter().map(row)));
     let resting = report.resting.iter();
     lines.extend(resting.clone().map(|(id, seconds)| format!("id {id} rests for {seconds} s")));

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Subcommand;
 use serde_json::{Value, json};
 use uenic::policy::{Admin, Partition, Partitions};
@@ -27,10 +27,10 @@ pub enum Command {
 
 pub fn run(global: &Global, command: &Command) -> Result<()> {
     let partitions = match command {
-        Command::Check { file } => read(file)?,
+        Command::Check { file } => parse(file, &read(file)?)?,
         Command::Load { file } => {
             let partitions =
-                read(file).map_err(|error| anyhow!("{error:#}; nothing was changed"))?;
+                read_rules(file).map_err(|error| anyhow!("{error:#}; nothing was changed"))?;
             Admin::open(&global.device)?.load_partitions(partitions.table())?;
             partitions
         }
@@ -50,10 +50,23 @@ pub fn run(global: &Global, command: &Command) -> Result<()> {
     global.report(&json!({ "state": state, "partitions": table }), &lines)
 }
 
-fn read(file: &Path) -> Result<Partitions> {
-    let text = Partitions::read_text(file);
-    let text = text.with_context(|| format!("could not read {}", file.display()))?;
+fn read(file: &Path) -> Result<String> {
+    Partitions::read_text(file).with_context(|| format!("could not read {}", file.display()))
+}
+
+fn parse(file: &Path, text: &str) -> Result<Partitions> {
     text.parse().with_context(|| file.display().to_string())
+}
+
+/// An empty file is more often a failed copy than an order to cut every job off.
+fn read_rules(file: &Path) -> Result<Partitions> {
+    let text = read(file)?;
+    ensure!(
+        !text.trim().is_empty(),
+        "{} is empty, which would cut every job off; if that is meant, write `Default=0x7fff : ALL=limited ;`",
+        file.display()
+    );
+    parse(file, &text)
 }
 
 fn to_json(partition: &Partition) -> Value {

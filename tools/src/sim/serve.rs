@@ -15,7 +15,7 @@ use crate::{Global, interrupt, output};
 pub struct ServeArgs {
     /// Where card0.sock, card1.sock and so on appear; made if missing
     dir: PathBuf,
-    /// How many cards; card k starts with address 192.0.2.(k+1)
+    /// How many cards, from 1 to 254; card k starts with address 192.0.2.(k+1)
     #[arg(long, value_name = "N", default_value_t = 2)]
     #[arg(value_parser = value_parser!(u8).range(1..=254))]
     cards: u8,

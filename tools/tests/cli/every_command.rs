@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, Command};
-use uenic::broker::Group;
 use uenic::update::Version;
 
 use crate::harness::{Finished, Folder};
@@ -147,14 +146,10 @@ fn an_unknown_option_or_a_missing_argument_is_bad_usage() {
 #[test]
 fn a_wrong_address_number_or_choice_is_bad_usage_and_is_named() {
     let folder = Folder::new();
-    // Any word can be a file, a name or a cgroup's path.
-    let free = [
-        TypeId::of::<PathBuf>(),
-        TypeId::of::<String>(),
-        TypeId::of::<OsString>(),
-        TypeId::of::<Group>(),
-    ];
-    let is_free = |arg: &Arg| free.iter().any(|&it| arg.get_value_parser().type_id() == it);
+    // Any word can be a file or a name.
+    let is_free = |arg: &Arg| {
+        parses_to::<PathBuf>(arg) || parses_to::<String>(arg) || parses_to::<OsString>(arg)
+    };
     for node in runnable() {
         for arg in node.valued_args().filter(|arg| !is_free(arg)) {
             let refused = node.run_with(&folder, arg.get_id().as_str(), "192.0.2.256");
@@ -175,7 +170,7 @@ fn a_missing_file_is_a_failure_and_is_named() {
                 ("serve", "partitions") => continue,
                 // These make their folders, which they cannot below a file.
                 (_, "dir" | "state") => ("in/below/file", "Not a directory"),
-                _ => ("missing/file", "missing/file"),
+                _ => ("missing/file", "No such file or directory"),
             };
             let failed = node.run_with(&folder, id, path);
             failed.fails(path);

@@ -15,6 +15,9 @@ fn bad_usage_exits_2_says_why_and_makes_no_file() {
         ("info --job 16777215", "--job"),
         ("send in", "<IP>"),
         ("send in example", "IP or IP:PORT"),
+        ("send in 192.0.2.2:0", "no peer has port 0"),
+        ("limit set alice * regions=1", "as /PATH, or user:NAME"),
+        ("param set path_selection best", "oblivious, bitmap, reps, mixed"),
         ("recv out --transport tcp", "rud, rod, srd"),
         ("recv out --timeout 0", "longer than zero"),
         ("recv out --timeout soon", "200ms"),
@@ -55,6 +58,21 @@ fn a_key_file_that_holds_no_key_is_a_failure_like_any_bad_file() {
     folder.write("keys", "secret");
     for args in ["job create 7 --key-file keys", "job rekey 7 --key-file keys"] {
         folder.run(args).fails("keys: line 1");
+    }
+}
+
+#[test]
+fn an_empty_partition_file_is_not_loaded() {
+    let folder = Folder::new();
+    folder.write("partitions", "\n");
+    folder.run("partition load partitions").fails("partitions is empty, which would cut");
+}
+
+#[test]
+fn a_parameter_takes_the_names_that_sim_run_does() {
+    let folder = Folder::new();
+    for (setting, value) in [("congestion_control RCCC", 2), ("path_selection bitmap", 1)] {
+        assert_eq!(folder.run(&format!("param set {setting} --json")).json()["value"], value);
     }
 }
 

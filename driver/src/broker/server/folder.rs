@@ -50,7 +50,7 @@ impl Folder {
         }
         let mut options = File::options();
         let options = options.write(true).create(true).truncate(false).mode(0o600);
-        let lock = options.open(path.join(LOCK_FILE)).map_err(failed("write in"))?;
+        let lock = options.open(path.join(LOCK_FILE)).map_err(failed("make a lock file under"))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::InUse {
                 device,
