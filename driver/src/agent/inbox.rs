@@ -266,7 +266,7 @@ impl Agent {
         let (token, start) = ((note.match_bits() >> 32) as u32, Word(note.match_bits() as u32));
         let (sender, mut released) =
             (Address { key: start.mask(token), ..note.source() }, Vec::new());
-        self.inbox().senders.order_of(&sender).enter_epoch(start, &mut released);
+        self.inbox().senders.order_of(&sender).hear_of(start, &mut released);
         self.match_released(pending, released);
         self.review(&sender);
     }

@@ -16,6 +16,8 @@ const SEQUENCE_BITS: u32 = 20;
 const SEQUENCES: u32 = 1 << SEQUENCE_BITS;
 const EPOCHS: u32 = 1 << 11;
 const LEADS: u32 = 1 << 31;
+/// A send that has failed may arrive all the same, and so many epochs late.
+const STRAGGLING_EPOCHS: u32 = 16;
 /// With more peers than this, a sender forgets the idle ones.
 const REMEMBERED_PEERS: usize = 1 << 16;
 
@@ -83,7 +85,7 @@ impl Numbering {
         if self.streams.len() >= self.forget_at {
             self.streams.retain(|_, stream| stream.in_flight > 0);
             self.forget_at = REMEMBERED_PEERS.max(2 * self.streams.len());
-            self.first_epoch += 1;
+            self.first_epoch = (self.first_epoch + EPOCHS / 4 + 1) % EPOCHS;
         }
         // Endpoints that follow each other in one place share its tokens, so theirs start apart.
         let first = Word::new(self.first_epoch.wrapping_add(peer.key), 0);
@@ -136,7 +138,8 @@ pub(crate) struct Reorder<T> {
     /// The position of the expected message. Unlike sequences, positions do not wrap.
     position: u64,
     held: BTreeMap<u64, T>,
-    /// The epoch of the last message that led. None is still to come from an earlier one.
+    /// Once a message has led, the oldest epoch that may still be heard of. An earlier one is that of
+    /// a sender that has restarted with the same key.
     floor: Option<u32>,
     /// An ended epoch in which a message has led.
     suspect: Option<u32>,
@@ -166,10 +169,18 @@ impl<T> Reorder<T> {
         Turn::Now
     }
 
+    /// Takes the sender's word that an epoch has started. That may come after the epoch has ended.
+    pub(crate) fn hear_of(&mut self, start: Word, released: &mut Vec<T>) {
+        let ahead = |expected: Word| start.epoch().wrapping_sub(expected.epoch()) % EPOCHS;
+        if self.expected.is_none_or(|expected| ahead(expected) < EPOCHS / 2) {
+            self.enter_epoch(start, released);
+        }
+    }
+
     /// Moves to the word's epoch, and returns what is expected there; `None` if it has ended.
-    pub(crate) fn enter_epoch(&mut self, word: Word, released: &mut Vec<T>) -> Option<Word> {
-        let epoch = word.epoch();
-        if let Some(current) = self.expected.map(Word::epoch) {
+    fn enter_epoch(&mut self, word: Word, released: &mut Vec<T>) -> Option<Word> {
+        let (epoch, current) = (word.epoch(), self.expected.map(Word::epoch));
+        if let Some(current) = current {
             let behind = |epoch: u32| current.wrapping_sub(epoch) % EPOCHS;
             let has_ended = (1..=self.floor.map_or(EPOCHS / 2, behind)).contains(&behind(epoch));
             // Only one message that leads can straggle. A second is from a sender that has
@@ -178,12 +189,14 @@ impl<T> Reorder<T> {
                 return None;
             }
         }
-        if self.expected.map(Word::epoch) != Some(epoch) {
+        if current != Some(epoch) {
             released.extend(std::mem::take(&mut self.held).into_values());
             self.expected = Some(Word::new(epoch, 0));
         }
         if word.leads() {
-            (self.floor, self.suspect) = (Some(epoch), None);
+            let known = epoch.wrapping_sub(self.floor.or(current).unwrap_or(epoch)) % EPOCHS;
+            let floor = epoch.wrapping_sub(known.min(STRAGGLING_EPOCHS)) % EPOCHS;
+            (self.floor, self.suspect) = (Some(floor), None);
         }
         self.expected
     }

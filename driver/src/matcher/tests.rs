@@ -94,7 +94,7 @@ impl Stream {
 
     fn fail(&mut self, word: Word) {
         if let Some(start) = self.sender.settle(&host(1), word, false) {
-            self.receiver.enter_epoch(start, &mut self.matched);
+            self.receiver.hear_of(start, &mut self.matched);
         }
     }
 
@@ -215,6 +215,37 @@ fn a_sender_that_restarts_in_any_other_epoch_is_heard_in_order() {
         stream.reversed(10..15);
         assert!(stream.matched.into_iter().eq(0..15), "{seed}");
     }
+}
+
+#[test]
+fn late_word_of_an_epoch_that_has_ended_does_not_disturb_the_next() {
+    let mut stream = Stream::new(3);
+    let [first, second] = [(); 2].map(|()| stream.send());
+    let ended = stream.sender.settle(&host(1), first, false).unwrap();
+    let third = stream.send();
+    [second, third].into_iter().for_each(|word| stream.fail(word));
+    let words = [(); 3].map(|()| stream.send());
+
+    stream.deliver(words[0], 0);
+    stream.deliver(words[2], 2);
+    stream.receiver.hear_of(ended, &mut stream.matched);
+    stream.deliver(words[1], 1);
+    assert_eq!(stream.matched, [0, 1, 2]);
+}
+
+#[test]
+fn a_failed_send_that_arrives_late_does_not_disturb_the_next_epoch() {
+    let mut stream = Stream::new(3);
+    stream.reversed(0..2);
+    let failed = stream.send();
+    stream.fail(failed);
+    let words = [(); 3].map(|()| stream.send());
+
+    stream.deliver(words[0], 2);
+    stream.deliver(words[2], 4);
+    stream.arrive(failed, 99);
+    stream.deliver(words[1], 3);
+    assert_eq!(stream.matched, [0, 1, 2, 99, 3, 4]);
 }
 
 #[test]
