@@ -7,7 +7,7 @@ use std::time::Duration;
 use uenic::sim::{CardFault, Fabric, FabricBuilder, PacketKind, Strike, When};
 use uenic::{
     Access, AddressHandle, Completion, CompletionQueue, Device, Endpoint, EndpointConfig, Error,
-    Failure, Offload, Options, Request, Transport,
+    Event, Failure, Offload, Options, Request, Transport,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -35,9 +35,13 @@ struct Pair {
 
 impl Pair {
     fn of(builder: FabricBuilder) -> Self {
+        Self::with_receiver(builder, Offload::Auto)
+    }
+
+    fn with_receiver(builder: FabricBuilder, offload: Offload) -> Self {
         let fabric = builder.build().unwrap();
-        let [sender, receiver] = [0, 1].map(|card| {
-            let device = fabric.open(card).unwrap();
+        let [sender, receiver] = [(0, Offload::Auto), (1, offload)].map(|(card, offload)| {
+            let device = fabric.open_with(card, &Options::default().offload(offload)).unwrap();
             let queue = device.completion_queue(8).unwrap();
             let endpoint = device.endpoint(&queue, &EndpointConfig::new(Transport::Rud)).unwrap();
             Side { device, queue, endpoint }
@@ -247,4 +251,20 @@ fn ordered_flows_whose_receivers_are_not_ready_take_turns_with_others() {
         received.sort_by_key(|&[flow, _]| flow);
         assert_eq!(received, [[0, 1], [0, 2], [1, 1], [1, 2]]);
     }
+}
+
+#[test]
+fn a_context_that_a_card_opened_in_its_hosts_place_is_not_taken_for_one_of_the_hosts() {
+    let mut pair = Pair::with_receiver(Fabric::builder(), Offload::Off);
+    pair.transfer();
+    pair.fabric.strike(1, CardFault::Reset, When::Now);
+    // The sender's context closes, and the card gives up waiting for its driver.
+    pair.fabric.run_for(2 * SECOND);
+    pair.post();
+    assert_eq!(pair.sender.next().result, Err(Failure::EndpointGone));
+    assert_eq!(pair.receiver.device.events(SECOND).unwrap(), [Event::Recovered]);
+
+    let start = pair.fabric.now();
+    pair.transfer();
+    assert!(pair.fabric.now() < start + SECOND);
 }

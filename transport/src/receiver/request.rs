@@ -15,7 +15,7 @@ use crate::{Action, Instant, Psn};
 /// A packet's nominal size is its UDP length plus 40.
 pub(crate) const NOMINAL_OVERHEAD_BYTES: u32 = (DATA_OVERHEAD_BYTES - net::IPV4_BYTES + 40) as u32;
 /// An ACK names its packet by a 16-bit offset from the cumulative PSN.
-const FURTHEST_ANSWER: i32 = i16::MAX as i32;
+const FURTHEST_ANSWER: u32 = i16::MAX as u32;
 
 /// Where a PSN stands in its context.
 pub(super) enum Standing {
@@ -191,14 +191,17 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         inbox: &mut impl Inbox<B>,
     ) -> Result<Option<Standing>, Rejection> {
         let (context, psn) = (&self.contexts[id], sequence.psn);
+        if (psn - context.window.cumulative).unsigned_abs() > FURTHEST_ANSWER {
+            // It is of another context with the same two ids, as when a card has answered in its
+            // host's place. If it is only a very late copy, its source ignores this.
+            let mismatch = NackCode::CONTEXT_MISMATCH.into();
+            return self.turn_away(origin, sequence, mismatch, inbox).map(|()| None);
+        }
         let code = if context.ordered != sequence.ordered {
             NackCode::MODE_MISMATCH
         } else if context.window.is_beyond(psn) {
             NackCode::OUTSIDE_WINDOW
         } else if context.window.has(psn) {
-            if !(-FURTHEST_ANSWER..).contains(&(psn - context.window.cumulative)) {
-                return Err(Rejection::Stale);
-            }
             self.counters.rx_duplicate += 1;
             // A copy that the network made needs no answer, nor does one whose source has it.
             let wants_answer =
