@@ -36,11 +36,19 @@ pub enum SpecError {
     )]
     Rom(usize),
     /// Its boot ROM would refuse the image, for this reason.
-    #[error("the boot ROM would refuse the image, as {0}; `cargo xtask firmware` builds one")]
+    #[error("the boot ROM would refuse the image, as {0}; {remedy}", remedy = remedy_for(*.0))]
     Image(Refusal),
     /// The size of its small tables.
     #[error("small tables cannot have {0} contexts; ask for 2 to 64")]
     Contexts(u16),
+}
+
+fn remedy_for(refusal: Refusal) -> &'static str {
+    match refusal {
+        Refusal::TooLittleMemory => "give the card more memory",
+        Refusal::NewerFormat => "use a newer release of uenic",
+        _ => "`cargo xtask firmware` builds one",
+    }
 }
 
 /// A card's memory size, boot ROM, flash and write-once storage. Clones share the flash's sectors.

@@ -88,7 +88,6 @@ fn kind_of(fault: CardFault) -> Kind {
         CardFault::DmaFault => Kind::IommuFault,
         CardFault::Reset => Kind::Reset,
         CardFault::Removal => Kind::Removal,
-        #[allow(unreachable_patterns)]
         other => unreachable!("the campaign never strikes with {other:?}"),
     }
 }
