@@ -10,7 +10,7 @@ use crate::command::Run;
 use crate::suite::Summary;
 use crate::{install, rv32, workspace};
 
-/// Installs what [`test`] needs.
+/// Installs what [`test()`] needs.
 pub fn set_up_tests() -> Result<()> {
     install::rust_components()?;
     install::python_tools()?;

@@ -32,7 +32,7 @@ pub struct ServeOptions {
     waves: bool,
 }
 
-/// Installs what [`test`] needs.
+/// Installs what [`test()`] needs.
 pub fn set_up_tests() -> Result<()> {
     regs::set_up()?;
     rv32::set_up()?;
