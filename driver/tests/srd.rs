@@ -173,7 +173,9 @@ impl Pair {
                     .copy_from_slice(&[&[0x50, 0, 4, 0], &psn.to_be_bytes()[..], &[0, 0]].concat());
             }),
             "33" => {
-                // Ordered flows keep their contexts for as long as their receivers are not ready.
+                // Ordered flows keep their contexts while their receivers are not ready, and deaf to
+                // the plea to yield.
+                self.fabric.drop_if(|packet| packet.kind() == PacketKind::Control);
                 let rod = EndpointConfig::new(Transport::Rod);
                 let targets =
                     [(); 60].map(|()| self.b.device.endpoint(&self.b.queue, &rod).unwrap());
