@@ -47,7 +47,6 @@ fn tabulate<'a>(
         objects.push(fields);
         rows.push(row);
     }
-    let keys: Vec<_> = keys.iter().map(|key| key.key().to_uppercase()).collect();
-    let header: Vec<_> = headings.iter().copied().chain(keys.iter().map(String::as_str)).collect();
+    let header: Vec<_> = headings.iter().copied().chain(keys.iter().map(|key| key.key())).collect();
     (objects, output::table(&header, &rows))
 }

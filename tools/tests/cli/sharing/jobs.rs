@@ -89,7 +89,7 @@ fn the_manuals_slurm_scripts_make_and_destroy_a_job_on_every_card() {
     let folder = Folder::new();
     let nodes = [Node::new(&folder, ""), Node::new(&folder, "")];
     let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/sharing.md"));
-    let manual = manual.unwrap().replace("/usr/local/bin/uenic", BINARY).replace("/run/uenic/", "");
+    let manual = manual.unwrap().replace("/usr/bin/uenic", BINARY).replace("/run/uenic/", "");
     let run = |name: &str| {
         let script = manual.split("```").find(|block| block.contains(&format!("# uenic-{name}:")));
         let mut shell = Command::new("sh");
