@@ -254,7 +254,7 @@ fn ordered_flows_whose_receivers_are_not_ready_take_turns_with_others() {
 }
 
 #[test]
-fn a_context_that_a_card_opened_in_its_hosts_place_is_not_taken_for_one_of_the_hosts() {
+fn a_card_that_answers_in_its_hosts_place_leaves_no_context_for_later_messages_to_fail_on() {
     let mut pair = Pair::with_receiver(Fabric::builder(), Offload::Off);
     pair.transfer();
     pair.fabric.strike(1, CardFault::Reset, When::Now);
@@ -262,9 +262,9 @@ fn a_context_that_a_card_opened_in_its_hosts_place_is_not_taken_for_one_of_the_h
     pair.fabric.run_for(2 * SECOND);
     pair.post();
     assert_eq!(pair.sender.next().result, Err(Failure::EndpointGone));
+    pair.fabric.run_for(MILLISECOND);
     assert_eq!(pair.receiver.device.events(SECOND).unwrap(), [Event::Recovered]);
 
-    let start = pair.fabric.now();
-    pair.transfer();
-    assert!(pair.fabric.now() < start + SECOND);
+    (0..2).for_each(|_| pair.post());
+    assert_eq!([pair.sender.next().result, pair.sender.next().result], [Ok(()); 2]);
 }

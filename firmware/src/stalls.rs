@@ -41,6 +41,9 @@ impl<S: Storage> Firmware<S> {
             }
         }
         self.sender.set_deadlines(&settings);
-        self.receiver.configure(&settings);
+        // Without a driver, it is to keep no context open.
+        if self.admin.is_some() {
+            self.receiver.configure(&settings);
+        }
     }
 }

@@ -115,10 +115,14 @@ pub struct Receiver<B: 'static, S: Storage> {
 impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     /// A receiver with the default [`Settings`].
     pub fn new(storage: &mut S, capacity: &Capacity, tuning: &Tuning) -> Self {
-        Self::in_doubt(storage, capacity, tuning, Default::default())
+        let mut receiver = Self::in_doubt(storage, capacity, tuning, Default::default());
+        receiver.configure(&Settings::default());
+        receiver
     }
 
-    /// The same, but from the start it does [`hold`](Self::hold) and [`suspect`](Self::suspect).
+    /// The same, but from the start it does [`hold`](Self::hold) and [`suspect`](Self::suspect). Until it
+    /// is [configured](Self::configure) it asks each context to close at once: nobody has claimed it,
+    /// so it may be replaced without a word.
     pub fn in_doubt(
         storage: &mut S,
         capacity: &Capacity,
@@ -129,7 +133,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         let responses = capacity.responses.saturating_add(capacity.contexts);
         Self {
             tuning: *tuning,
-            patience_ns: Settings::default().unresponsive_after_ns,
+            patience_ns: 0,
             payload_mtu: Settings::default().payload_mtu,
             contexts: Pool::new(storage, capacity.contexts),
             context_index: Index::new(storage, capacity.contexts),

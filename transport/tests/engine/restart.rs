@@ -4,7 +4,7 @@ use oorandom::Rand32;
 use uenic_transport::receiver::SUSPICION_NS;
 use uenic_transport::sender::Failure;
 use uenic_transport::wire::pds::{Header, NackCode};
-use uenic_transport::{Mode, Operation, PACKET_LIFETIME_NS};
+use uenic_transport::{Mode, Operation, PACKET_LIFETIME_NS, Psn};
 
 use crate::pair::{MILLISECOND, MTU, ONE_WAY_NS, Pair, SECOND};
 
@@ -210,5 +210,22 @@ fn nothing_is_delivered_twice_whenever_the_target_is_lost_and_however_late_copie
         assert_eq!(pair.outcomes.get(&fresh), Some(&Ok(MTU)), "seed {seed}");
         pair.settle();
         assert!(mode == Mode::Rud || pair.application.delivered.is_sorted(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_context_is_not_taken_for_another_that_has_the_same_two_ids() {
+    for distance in [1 << 20, -(1 << 20)] {
+        let [mut pair, mut other] = [1 << 24, (1 << 24) + distance].map(|start: i32| {
+            let mut pair = keyed(Mode::Rud);
+            pair.sender.start_next_context_at(Psn(start as u32));
+            pair.send(8);
+            pair.run_for(MILLISECOND);
+            pair
+        });
+        std::mem::swap(&mut pair.receiver, &mut other.receiver);
+        pair.send(8);
+        pair.run_for(MILLISECOND);
+        assert_eq!((&pair.application.delivered[..], &pair.failures()[..]), (&[0, 1][..], &[][..]));
     }
 }
