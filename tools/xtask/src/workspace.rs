@@ -50,13 +50,10 @@ pub fn cargo() -> Command {
 
 /// Runs `cargo build` with arguments that select one binary, example or test; returns its path.
 pub fn build(arguments: &[&str]) -> Result<PathBuf> {
-    build_with(cargo(), arguments)
-}
-
-/// The same with a [`cargo`] that has been given an environment.
-pub fn build_with(mut cargo: Command, arguments: &[&str]) -> Result<PathBuf> {
-    let messages =
-        cargo.args(["build", "--message-format=json-render-diagnostics"]).args(arguments).read()?;
+    let messages = cargo()
+        .args(["build", "--message-format=json-render-diagnostics"])
+        .args(arguments)
+        .read()?;
     let mut executables: Vec<Value> = messages
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())

@@ -8,7 +8,7 @@ mod machine;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -24,7 +24,6 @@ pub const HOST_LIMITS: &str = "in_guest::";
 const ONLY_VARIABLE: &str = "UENIC_GUEST_CHECKS";
 
 const SCRIPTS: &str = "tools/xtask/src/guest";
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// Many times what a run takes on a busy host.
 const LIMIT: Duration = Duration::from_secs(1800);
 /// How a guest starts each line of its report.
@@ -43,8 +42,10 @@ pub fn set_up() -> Result<()> {
 
 /// Boots the guest, and fails with its console if any of its checks does.
 pub fn run() -> Result<()> {
-    let (machine, target_dir) = (Machine::set_up()?, workspace::target_dir()?);
-    let [uenic, tests] = build_static_programs(&target_dir)?;
+    let machine = Machine::set_up()?;
+    // These run on the C library that came with the guest's udev.
+    let uenic = workspace::build_uenic()?;
+    let tests = workspace::build(&["--workspace", "--test", "hosts"])?;
     let image = firmware::build(&firmware::Options::plain())?.join("uenic.img");
     let scratch = tempfile::TempDir::with_prefix("uenic-guest-")?;
     let scratch = scratch.path();
@@ -74,16 +75,6 @@ fn check_guest(mut qemu: Command, uenic: &Path, scratch: &Path) -> Result<()> {
             bail!("a check in the guest failed; its console:\n{console}")
         }
     }
-}
-
-/// The guest has no C library. One build makes the command and the tests, so they share their crates.
-fn build_static_programs(target_dir: &Path) -> Result<[PathBuf; 2]> {
-    let mut cargo = workspace::cargo();
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
-    let packages = ["--package", "uenic-tools", "--package", "uenic", "--target", TARGET];
-    let programs = ["--bin", "uenic", "--test", "hosts"];
-    let tests = workspace::build_with(cargo, &[&packages[..], &programs].concat())?;
-    Ok([target_dir.join(TARGET).join("debug/uenic"), tests])
 }
 
 /// Writes `initramfs.cpio` in `scratch`.
