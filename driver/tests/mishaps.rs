@@ -268,3 +268,28 @@ fn a_card_that_answers_in_its_hosts_place_leaves_no_context_for_later_messages_t
     (0..2).for_each(|_| pair.post());
     assert_eq!([pair.sender.next().result, pair.sender.next().result], [Ok(()); 2]);
 }
+
+#[test]
+fn a_late_answer_to_a_probe_of_an_unopened_context_does_not_abort_a_read() {
+    let mut pair = Pair::of(Fabric::builder());
+    let window = pair.receiver.device.window(1000, Access::new().read().write()).unwrap();
+    let (seen, nacks) = mpsc::channel();
+    pair.fabric.drop_if(move |packet| {
+        if packet.kind() == PacketKind::Nack {
+            seen.send(packet.frame().to_vec()).unwrap();
+        }
+        packet.kind() == PacketKind::Data
+    });
+    let [from, into] = [(); 2].map(|()| pair.sender.device.buffer(1000).unwrap());
+    pair.sender.endpoint.post(Request::write(&pair.peer, from, window.key(), 0), 0).unwrap();
+    pair.sender.endpoint.post(Request::read(&pair.peer, into, window.key(), 0), 1).unwrap();
+    pair.fabric.run_for(10 * MILLISECOND);
+
+    // The write passes, and the read's short request does not.
+    pair.fabric.drop_if(|packet| packet.kind() == PacketKind::Data && packet.frame().len() < 1000);
+    assert_eq!(pair.sender.next().result, Ok(()));
+    pair.fabric.inject(&nacks.try_recv().unwrap());
+    pair.fabric.run_for(MILLISECOND);
+    pair.fabric.drop_if(|_| false);
+    assert_eq!(pair.sender.next().result, Ok(()));
+}

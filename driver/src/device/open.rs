@@ -105,7 +105,9 @@ impl Device {
             }
             _ => Arc::new(Movable::for_frames(card)),
         };
-        let device = Self::start(nic, identity(None), options, card_seed)?;
+        let mut of_card = options.clone();
+        of_card.keeps_peers_on_hold = options.offload == Offload::Off || card.runs_recovery_image();
+        let device = Self::start(nic, identity(None), &of_card, card_seed)?;
 
         let offers = |service| device.shared.limits.offers(service);
         let lack = || match (&failure, card.runs_recovery_image()) {

@@ -46,7 +46,7 @@ pub struct Options {
     contexts: usize,
     pub(crate) unreachable_after: Duration,
     pub(crate) unresponsive_after: Duration,
-    /// The card only passes frames for endpoints that peers know, so it must not deny those.
+    /// The card only passes frames, so it must not answer for the endpoints that are on the host.
     pub(crate) keeps_peers_on_hold: bool,
 }
 

@@ -38,10 +38,13 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.free_context(now, id);
             return Ok(());
         }
+        // These two answer a SYN, and so a probe from before the context was open.
+        let is_of_syn = matches!(nack.code, NackCode::INVALID_SYN | NackCode::RESTARTED);
         if context.has_probed
             && context.awaited_bytes > 0
             && psn == context.clear
             && nack.code.is_fatal()
+            && !is_of_syn
         {
             self.lose_context(now, id, nack);
             return Ok(());
@@ -71,6 +74,14 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 if matches!(code, NackCode::UNKNOWN_CONTEXT | NackCode::CONTEXT_MISMATCH) {
                     self.move_undelivered(now, id, nack);
                 }
+                self.lose_context(now, id, nack);
+                return Ok(());
+            }
+            // Too late for a straggler, so it lacks packets that were answered: a successor of the
+            // target has opened the context anew, by a late SYN.
+            NackCode::OUT_OF_ORDER
+                if psn == context.clear + 1 && now > context.heard_at.after_lifetime() =>
+            {
                 self.lose_context(now, id, nack);
                 return Ok(());
             }

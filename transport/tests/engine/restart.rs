@@ -229,3 +229,18 @@ fn a_context_is_not_taken_for_another_that_has_the_same_two_ids() {
         assert_eq!((&pair.application.delivered[..], &pair.failures()[..]), (&[0, 1][..], &[][..]));
     }
 }
+
+#[test]
+fn a_context_that_a_successor_has_opened_by_a_late_syn_is_given_up() {
+    let mut pair = keyed(Mode::Rod);
+    // The first is answered, and the second comes when another target has taken its place.
+    pair.network = Box::new(|nth, _| vec![if nth == 1 { 2 * ONE_WAY_NS } else { ONE_WAY_NS }]);
+    (0..2).for_each(|_| _ = pair.send(8));
+    pair.run_for(3 * ONE_WAY_NS / 2);
+    pair.restart_receiver(16);
+    pair.run_for(SECOND);
+    assert_eq!(pair.failures(), [(1, Failure::ContextLost)]);
+    pair.send(8);
+    pair.run_for(MILLISECOND);
+    assert_eq!(pair.application.delivered, [0, 2]);
+}
