@@ -132,10 +132,6 @@ impl Messages {
         !(self.long.is_empty() && self.postponed.is_empty())
     }
 
-    pub(super) fn is_in_epoch(&self, peer: &Address, word: Word) -> bool {
-        self.numbering.is_in_epoch(peer, word)
-    }
-
     pub(super) fn clear(&mut self) {
         self.queued.clear();
         self.long.clear();

@@ -9,7 +9,6 @@ use super::steps::{Step, Work};
 use super::{Agent, Report, TICKS_PER_PROBE};
 use crate::completion::pending::Pending;
 use crate::device::shared::{Kind, Shared};
-use crate::matcher::Word;
 use crate::{Address, AddressHandle, Error, Failure, Result};
 
 pub(super) const MOST_NOTES: usize = 16;
@@ -217,12 +216,6 @@ impl Agent {
             && !self.is_closing
             && let Some(mut letter) = self.peers.waiting_notes.pop_front()
         {
-            // Late, it would take the receiver back to an epoch that has ended.
-            let start = Word(letter.body as u32);
-            if letter.note == Some(Note::NewEpoch) && !self.messages.is_in_epoch(&letter.to, start)
-            {
-                continue;
-            }
             let handle = match self.peers.handle_for(letter.to) {
                 Ok(handle) => handle,
                 // One that is outstanding will give its handle back.

@@ -57,6 +57,8 @@ impl Word {
 struct Stream {
     next: Word,
     in_flight: u32,
+    /// The peer has not been told that the last epoch has ended, as no hole was known in it.
+    is_untold: bool,
 }
 
 /// The sender's side.
@@ -89,7 +91,7 @@ impl Numbering {
         }
         // Endpoints that follow each other in one place share its tokens, so theirs start apart.
         let first = Word::new(self.first_epoch.wrapping_add(peer.key), 0);
-        let fresh = Stream { next: first, in_flight: 0 };
+        let fresh = Stream { next: first, in_flight: 0, is_untold: false };
         let stream = self.streams.entry((peer.place(), peer.key)).or_insert(fresh);
         let leads = stream.in_flight == 0;
         let word = match stream.next {
@@ -104,23 +106,22 @@ impl Numbering {
         Some(Word(word.0 | if leads { LEADS } else { 0 }))
     }
 
-    /// Whether messages to `peer` are still numbered in the word's epoch.
-    pub(crate) fn is_in_epoch(&self, peer: &Address, word: Word) -> bool {
-        let stream = self.streams.get(&(peer.place(), peer.key));
-        stream.is_some_and(|stream| stream.next.epoch() == word.epoch())
-    }
-
     /// The message has reached the peer, or has failed. Returns the start of a new epoch if the
     /// peer may be holding later messages, and should be told.
     pub(crate) fn settle(&mut self, peer: &Address, word: Word, has_arrived: bool) -> Option<Word> {
         let stream = self.streams.get_mut(&(peer.place(), peer.key))?;
         stream.in_flight -= 1;
-        if has_arrived || word.epoch() != stream.next.epoch() {
+        if has_arrived {
             return None;
         }
-        let was_last = word.after(1) == stream.next;
-        stream.next = Word::new(word.epoch() + 1, 0);
-        (!was_last).then_some(stream.next)
+        let must_tell = if word.epoch() == stream.next.epoch() {
+            stream.is_untold = word.after(1) == stream.next;
+            stream.next = Word::new(word.epoch() + 1, 0);
+            !stream.is_untold
+        } else {
+            std::mem::take(&mut stream.is_untold)
+        };
+        must_tell.then_some(Word::new(stream.next.epoch(), 0))
     }
 }
 

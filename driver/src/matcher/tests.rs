@@ -249,6 +249,17 @@ fn a_failed_send_that_arrives_late_does_not_disturb_the_next_epoch() {
 }
 
 #[test]
+fn a_held_message_is_released_in_whichever_order_those_around_it_fail() {
+    for failing in [[0, 2], [2, 0]] {
+        let mut stream = Stream::new(3);
+        let words = [(); 3].map(|()| stream.send());
+        stream.deliver(words[1], 1);
+        failing.into_iter().for_each(|nth| stream.fail(words[nth]));
+        assert_eq!(stream.matched, [1], "{failing:?}");
+    }
+}
+
+#[test]
 fn a_full_window_or_a_token_in_use_makes_a_message_wait_until_others_have_arrived() {
     let (mut numbering, peer) = (Numbering::new(0, 2), host(1));
     let first = numbering.next(&peer, |_| true).unwrap();
