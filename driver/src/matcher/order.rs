@@ -16,7 +16,7 @@ const SEQUENCE_BITS: u32 = 20;
 const SEQUENCES: u32 = 1 << SEQUENCE_BITS;
 const EPOCHS: u32 = 1 << 11;
 const LEADS: u32 = 1 << 31;
-/// A send that has failed may arrive all the same, and so many epochs late.
+/// A note, or a send that has failed, may arrive so many epochs late.
 const STRAGGLING_EPOCHS: u32 = 16;
 /// With more peers than this, a sender forgets the idle ones.
 const REMEMBERED_PEERS: usize = 1 << 16;
@@ -172,8 +172,8 @@ impl<T> Reorder<T> {
 
     /// Takes the sender's word that an epoch has started. That may come after the epoch has ended.
     pub(crate) fn hear_of(&mut self, start: Word, released: &mut Vec<T>) {
-        let ahead = |expected: Word| start.epoch().wrapping_sub(expected.epoch()) % EPOCHS;
-        if self.expected.is_none_or(|expected| ahead(expected) < EPOCHS / 2) {
+        let behind = |expected: Word| expected.epoch().wrapping_sub(start.epoch()) % EPOCHS;
+        if self.expected.is_none_or(|expected| behind(expected) > STRAGGLING_EPOCHS) {
             self.enter_epoch(start, released);
         }
     }

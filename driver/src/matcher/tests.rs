@@ -260,6 +260,17 @@ fn a_held_message_is_released_in_whichever_order_those_around_it_fail() {
 }
 
 #[test]
+fn a_restarted_sender_whose_first_send_fails_is_not_waited_for() {
+    let mut stream = Stream::new(1000);
+    stream.reversed(0..2);
+    stream.sender = Numbering::new(500, 64);
+    let [failed, second] = [(); 2].map(|()| stream.send());
+    stream.fail(failed);
+    stream.deliver(second, 2);
+    assert_eq!(stream.matched, [0, 1, 2]);
+}
+
+#[test]
 fn a_full_window_or_a_token_in_use_makes_a_message_wait_until_others_have_arrived() {
     let (mut numbering, peer) = (Numbering::new(0, 2), host(1));
     let first = numbering.next(&peer, |_| true).unwrap();
