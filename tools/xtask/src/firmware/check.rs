@@ -30,7 +30,8 @@ pub fn test() -> Result<()> {
     summary.run("firmware: the tests that need it", || {
         workspace::cargo()
             .args(["test", "--workspace", "--tests", "--no-fail-fast", "--", "--ignored"])
-            .args(["--skip", crate::net::IPV6_CONFORMANCE])
+            // Other groups set these up, and run them.
+            .args(["--skip", crate::net::IPV6_CONFORMANCE, "--skip", crate::mpi::BINDINGS])
             .args(["--skip", crate::net::HOST_LIMITS, "--skip", crate::guest::HOST_LIMITS])
             .env("UENIC_FIRMWARE_DIR", &folder)
             .env("UENIC_IMGTOOL", install::python_tools()?.join("imgtool"))

@@ -26,6 +26,9 @@ use crate::workspace;
 /// The hidden subcommand that calls [`run_as_root`].
 pub const AS_ROOT: &str = "mpi-as-root";
 
+/// The test that needs libfabric's headers.
+pub const BINDINGS: &str = "matches_the_headers";
+
 const LOSS: f64 = 0.01;
 const EVERYTHING: &[&str] =
     &["point-to-point", "probes", "collectives", "one-sided", "dynamic-window"];
