@@ -185,6 +185,8 @@ pub trait Datapath {
     /// How many frames are taken, or sent, before the firmware looks at the clock and at its other
     /// work again.
     const BATCH: u32 = 256;
+    /// The same for taking frames, if that is fewer.
+    const RECEIVE_BATCH: u32 = Self::BATCH;
 
     /// [`can_transmit`](Self::can_transmit) speaks for two frames. Where the firmware takes time, it
     /// can then ask before it sends one, and need not wait to be asked for the next.

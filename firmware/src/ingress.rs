@@ -72,7 +72,7 @@ pub(crate) fn envelope_of(head: &HeadWords, is_ipv6: bool) -> (Envelope, &[u32])
 impl<S: Storage> Firmware<S> {
     #[inline(always)]
     pub(crate) fn receive<D: Datapath>(&mut self, now: Instant, datapath: &mut D) -> Pause {
-        let (mut buffer, mut turns) = ([0; _], D::BATCH);
+        let (mut buffer, mut turns) = ([0; _], D::RECEIVE_BATCH);
         loop {
             let Some((frame, head)) = datapath.peek_words(&mut buffer) else {
                 return Pause::Drained;

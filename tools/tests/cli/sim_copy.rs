@@ -231,3 +231,20 @@ fn a_copy_on_the_image_counts_its_instructions_and_their_time() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs the RISC-V image; run by cargo xtask test firmware"]
+fn an_image_that_never_rests_keeps_its_budget_for_each_packet() {
+    let directory = std::env::var("UENIC_FIRMWARE_DIR").expect("UENIC_FIRMWARE_DIR is not set");
+    for transport in ["rud", "srd"] {
+        let folder = Folder::with_input(16 << 20);
+        fs::copy(format!("{directory}/uenic.img"), folder.path("uenic.img")).unwrap();
+        let command =
+            format!("sim copy in out --json --firmware uenic.img --transport {transport}");
+        let report = folder.run(&command).json();
+        for side in ["sender", "receiver"] {
+            let instructions = count(&report, side, "firmware_instructions");
+            assert!(instructions <= 800 * count(&report, "sender", "tx_data_pkts"), "{report}");
+        }
+    }
+}
