@@ -185,8 +185,9 @@ pub trait Datapath {
     /// How many frames are taken, or sent, before the firmware looks at the clock and at its other
     /// work again.
     const BATCH: u32 = 256;
-    /// The same for taking frames, if that is fewer.
-    const RECEIVE_BATCH: u32 = Self::BATCH;
+    /// Whether the long way costs more than a further poll, which may bring the receives that a frame
+    /// lacks for the short way.
+    const SHUNS_LONG_WAY: bool = false;
 
     /// [`can_transmit`](Self::can_transmit) speaks for two frames. Where the firmware takes time, it
     /// can then ask before it sends one, and need not wait to be asked for the next.

@@ -189,6 +189,13 @@ impl<S: Storage> Firmware<S> {
         })
     }
 
+    /// Whether the oldest fetch is from a receive queue.
+    #[inline(never)]
+    pub(crate) fn is_fetching_receives(&self) -> bool {
+        let oldest = self.station.fetches.first().filter(|fetch| fetch.purpose().is_none());
+        oldest.is_some_and(|it| matches!(Doorbell::from_number(it.doorbell), Doorbell::Receive(_)))
+    }
+
     /// Has the fetches that are under way for a destroyed object come to nothing.
     #[inline(never)]
     pub(crate) fn forget_fetches(&mut self, queue: Doorbell) {

@@ -72,7 +72,7 @@ pub(crate) fn envelope_of(head: &HeadWords, is_ipv6: bool) -> (Envelope, &[u32])
 impl<S: Storage> Firmware<S> {
     #[inline(always)]
     pub(crate) fn receive<D: Datapath>(&mut self, now: Instant, datapath: &mut D) -> Pause {
-        let (mut buffer, mut turns) = ([0; _], D::RECEIVE_BATCH);
+        let (mut buffer, mut turns) = ([0; _], D::BATCH);
         loop {
             let Some((frame, head)) = datapath.peek_words(&mut buffer) else {
                 return Pause::Drained;
@@ -81,6 +81,8 @@ impl<S: Storage> Firmware<S> {
             if may_be_usual && self.handle_usual(now, head, datapath) {
                 count(&mut self.station.counters.rx_pkts, 1);
                 count(&mut self.station.counters.rx_bytes, frame.len_bytes());
+            } else if D::SHUNS_LONG_WAY && turns < D::BATCH && self.is_fetching_receives() {
+                return Pause::OutOfTurns;
             } else if !self.handle_any(now, head, frame, datapath) {
                 return Pause::AwaitingHost;
             }

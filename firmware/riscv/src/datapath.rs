@@ -51,9 +51,7 @@ fn write_head(head: &(impl Headers + ?Sized), egress: Egress) -> u32 {
 impl Datapath for Hardware {
     /// About 20 µs of work.
     const BATCH: u32 = 16;
-    /// Well under half of an endpoint's fetched receives. Or a busy receiver would run out of them
-    /// before it had collected the next, and take a frame the long way twice in every batch.
-    const RECEIVE_BATCH: u32 = 8;
+    const SHUNS_LONG_WAY: bool = true;
     const TAKES_TWO_FRAMES: bool = true;
     /// Well within the 2.1 s that the alarm can count.
     const LONGEST_SLEEP_NS: u64 = 1_000_000_000;
