@@ -173,7 +173,8 @@ pub fn bad_frames_are_counted_and_disturb_nothing(setup: Setup) {
     Traffic::new(&rig, &a, 500 / SCALE, 16).exchange_while(&rig, &mut a, &mut b, || {
         // Answers to the forgeries are left out: replayed, they would be genuine.
         history.extend(frames.try_iter().filter(|frame| frame[IP + 19] < 200));
-        for _ in 0..4 {
+        // With less traffic there are fewer turns, in which each end must still meet every kind.
+        for _ in 0..3 + SCALE {
             let frame = &history[random.rand_range(0..history.len() as u64) as usize];
             rig.fabric().inject(&spoil(frame, &mut random));
             injected += 1;
@@ -183,9 +184,9 @@ pub fn bad_frames_are_counted_and_disturb_nothing(setup: Setup) {
     let ends = [a.counters(), b.counters()];
     assert!(ends[0].rx_drops + ends[1].rx_drops > injected / 2, "{injected} made {ends:?}");
     for end in ends {
-        assert!(
-            end.rx_malformed > 0 && end.rx_bad_crc > 0 && end.rx_foreign > 0 && end.rx_stale > 0
-        );
+        let kinds = [end.rx_malformed, end.rx_bad_crc, end.rx_foreign, end.rx_stale];
+        println!("malformed, bad CRC, foreign and stale, of {injected}: {kinds:?}");
+        assert!(!kinds.contains(&0));
         assert_eq!((end.recv_wrs, end.send_errors), (500 / SCALE, 0));
     }
 }
