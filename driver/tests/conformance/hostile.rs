@@ -138,7 +138,7 @@ fn spoil(frame: &[u8], random: &mut Rand64) -> Vec<u8> {
     let mut below = |limit: usize| random.rand_range(0..limit as u64) as usize;
     let forgery = Forgery::of(frame);
     let len = forgery.0.len();
-    match below(6) {
+    match below(7) {
         // A stale copy.
         0 => frame.to_vec(),
         1 => frame[..below(len)].to_vec(),
@@ -149,6 +149,8 @@ fn spoil(frame: &[u8], random: &mut Rand64) -> Vec<u8> {
             frame[IP + 12 + below(len - IP - 12)] ^= 1 << below(8);
             frame
         }
+        // Another port's.
+        5 => forgery.with(|frame| frame[UDP + 3] ^= 1).sealed(),
         _ => {
             let scramble = |frame: &mut Vec<u8>| {
                 (frame[11], frame[IP + 15]) = (0xEE, 200 + below(4) as u8);
@@ -173,8 +175,7 @@ pub fn bad_frames_are_counted_and_disturb_nothing(setup: Setup) {
     Traffic::new(&rig, &a, 500 / SCALE, 16).exchange_while(&rig, &mut a, &mut b, || {
         // Answers to the forgeries are left out: replayed, they would be genuine.
         history.extend(frames.try_iter().filter(|frame| frame[IP + 19] < 200));
-        // With less traffic there are fewer turns, in which each end must still meet every kind.
-        for _ in 0..3 + SCALE {
+        for _ in 0..4 {
             let frame = &history[random.rand_range(0..history.len() as u64) as usize];
             rig.fabric().inject(&spoil(frame, &mut random));
             injected += 1;
@@ -185,8 +186,7 @@ pub fn bad_frames_are_counted_and_disturb_nothing(setup: Setup) {
     assert!(ends[0].rx_drops + ends[1].rx_drops > injected / 2, "{injected} made {ends:?}");
     for end in ends {
         let kinds = [end.rx_malformed, end.rx_bad_crc, end.rx_foreign, end.rx_stale];
-        println!("malformed, bad CRC, foreign and stale, of {injected}: {kinds:?}");
-        assert!(!kinds.contains(&0));
+        assert!(!kinds.contains(&0), "{injected} made {kinds:?}");
         assert_eq!((end.recv_wrs, end.send_errors), (500 / SCALE, 0));
     }
 }
