@@ -54,6 +54,11 @@ impl Word {
     }
 }
 
+/// How far one epoch lies before another, around the wrap.
+fn epochs_between(earlier: u32, later: u32) -> u32 {
+    later.wrapping_sub(earlier) % EPOCHS
+}
+
 struct Stream {
     next: Word,
     in_flight: u32,
@@ -87,6 +92,7 @@ impl Numbering {
         if self.streams.len() >= self.forget_at {
             self.streams.retain(|_, stream| stream.in_flight > 0);
             self.forget_at = REMEMBERED_PEERS.max(2 * self.streams.len());
+            // Far on, or a receiver would take a forgotten stream's next messages for stragglers.
             self.first_epoch = (self.first_epoch + EPOCHS / 4 + 1) % EPOCHS;
         }
         // Endpoints that follow each other in one place share its tokens, so theirs start apart.
@@ -172,7 +178,7 @@ impl<T> Reorder<T> {
 
     /// Takes the sender's word that an epoch has started. That may come after the epoch has ended.
     pub(crate) fn hear_of(&mut self, start: Word, released: &mut Vec<T>) {
-        let behind = |expected: Word| expected.epoch().wrapping_sub(start.epoch()) % EPOCHS;
+        let behind = |expected: Word| epochs_between(start.epoch(), expected.epoch());
         if self.expected.is_none_or(|expected| behind(expected) > STRAGGLING_EPOCHS) {
             self.enter_epoch(start, released);
         }
@@ -182,7 +188,7 @@ impl<T> Reorder<T> {
     fn enter_epoch(&mut self, word: Word, released: &mut Vec<T>) -> Option<Word> {
         let (epoch, current) = (word.epoch(), self.expected.map(Word::epoch));
         if let Some(current) = current {
-            let behind = |epoch: u32| current.wrapping_sub(epoch) % EPOCHS;
+            let behind = |epoch: u32| epochs_between(epoch, current);
             let has_ended = (1..=self.floor.map_or(EPOCHS / 2, behind)).contains(&behind(epoch));
             // Only one message that leads can straggle. A second is from a sender that has
             // restarted with the same key.
@@ -195,7 +201,7 @@ impl<T> Reorder<T> {
             self.expected = Some(Word::new(epoch, 0));
         }
         if word.leads() {
-            let known = epoch.wrapping_sub(self.floor.or(current).unwrap_or(epoch)) % EPOCHS;
+            let known = epochs_between(self.floor.or(current).unwrap_or(epoch), epoch);
             let floor = epoch.wrapping_sub(known.min(STRAGGLING_EPOCHS)) % EPOCHS;
             (self.floor, self.suspect) = (Some(floor), None);
         }
