@@ -35,30 +35,23 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         }
         let route =
             Route { to: peer.address, mac: peer.mac, entropy: peer.paths.current(&self.tuning) };
-        if context.owed.probe() {
-            context.owed.set_probe(false);
-            return self.send_probe(id, route, outbox);
-        }
-        if !context.owed.is_nothing() {
-            if let Some(control) = self.owed_control(now, id) {
-                self.counters.tx_control += 1;
-                let entropy = self.contexts[id].ordered_path.unwrap_or(route.entropy);
-                let header = Header::Control(control);
-                outbox.send(Route { entropy, ..route }, &header, Semantic::Nothing, None);
-            }
-            return;
-        }
         let context = &self.contexts[id];
         // A target with no context to spare is asked with one packet, not a whole window.
         let is_knocking = context.target_id.is_none() && context.refusal_rounds > 0;
         let may_send =
             now >= context.paused_until && (!is_knocking || context.in_flight.is_empty());
+        let resend = self.next_resend(context).filter(|_| may_send);
+        // Ahead of its resend, a probe would take a queue's last place from it, round after round.
+        let is_resend_first = context.owed.probe() && resend.is_some();
+        if !context.owed.is_nothing() && !is_resend_first {
+            return self.send_owed(now, id, route, outbox);
+        }
         let may_add = may_send && context.lost.is_empty();
         if context.lane == Lane::Datagrams {
             if !self.send_datagram(now, id, route, outbox) {
                 self.rest(now, id);
             }
-        } else if let Some(lost) = self.next_resend(context).filter(|_| may_send) {
+        } else if let Some(lost) = resend {
             self.index_packets(id);
             self.prepare_resend(now, lost, outbox);
             self.depart(now, lost, route, outbox);
@@ -165,6 +158,24 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
             self.pass_turn(packet.context);
         }
         self.arm_timer(now, packet.context);
+    }
+
+    fn send_owed(
+        &mut self,
+        now: Instant,
+        id: Id<Context>,
+        route: Route,
+        outbox: &mut impl Outbox<T>,
+    ) {
+        if self.contexts[id].owed.probe() {
+            self.contexts[id].owed.set_probe(false);
+            self.send_probe(id, route, outbox);
+        } else if let Some(control) = self.owed_control(now, id) {
+            self.counters.tx_control += 1;
+            let entropy = self.contexts[id].ordered_path.unwrap_or(route.entropy);
+            let header = Header::Control(control);
+            outbox.send(Route { entropy, ..route }, &header, Semantic::Nothing, None);
+        }
     }
 
     /// A clear comes before the ACK Requests, whose answers then carry a newer cumulative PSN.

@@ -49,3 +49,23 @@ fn nor_is_a_queue_that_drops_all_data_for_a_while_and_lets_probes_pass() {
     pair.settle();
     assert_eq!(pair.failures(), []);
 }
+
+/// A socket whose buffer is smaller than a packet is such a queue.
+#[test]
+fn nor_is_a_queue_with_one_place_which_a_probe_could_take_from_the_resend() {
+    for mode in [Mode::Rud, Mode::Rod] {
+        let mut pair = Pair::new();
+        pair.operation = Some(Operation { mode, ..Operation::default() });
+        pair.drop_if(|_, _| true);
+        pair.send(4 * MTU);
+        pair.run_for(50 * MILLISECOND);
+        assert!(pair.sender.counters().tx_control > 0);
+        // The receiver's answer shows that it has emptied the queue.
+        let mut is_taken = false;
+        pair.drop_if(move |_, packet| {
+            std::mem::replace(&mut is_taken, packet.to_receiver) && packet.to_receiver
+        });
+        pair.run_for(SECOND);
+        assert_eq!(Vec::from_iter(pair.outcomes.values().copied()), [Ok(4 * MTU)], "{mode:?}");
+    }
+}
