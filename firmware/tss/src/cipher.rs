@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use aes::Aes256;
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use cmac::{Cmac, KeyInit, Mac};
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use uenic_firmware::wire::tss::{Header, ICV_BYTES};
 use zeroize::Zeroizing;
 
