@@ -2,7 +2,7 @@
 
 use super::acks::{Answer, default_response};
 use super::context::Context;
-use super::request::Standing;
+use super::request::{FURTHEST_ANSWER, Standing};
 use super::restart::{Flow, Opener};
 use super::{Inbox, Origin, Receiver, Rejection};
 use crate::config::WINDOW_PSNS;
@@ -111,9 +111,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
     ) -> Result<(), Rejection> {
         let (context, sequence) = (&self.contexts[id], &control.sequence);
         let origin = context.origin;
-        if (sequence.psn - context.window.cumulative).unsigned_abs()
-            > i16::MAX.unsigned_abs().into()
-        {
+        if (sequence.psn - context.window.cumulative).unsigned_abs() > FURTHEST_ANSWER {
             return Err(Rejection::Stale);
         }
         if context.window.is_beyond(sequence.psn) || !context.window.has(sequence.psn) {

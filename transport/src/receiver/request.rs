@@ -15,7 +15,7 @@ use crate::{Action, Instant, Psn};
 /// A packet's nominal size is its UDP length plus 40.
 pub(crate) const NOMINAL_OVERHEAD_BYTES: u32 = (DATA_OVERHEAD_BYTES - net::IPV4_BYTES + 40) as u32;
 /// An ACK names its packet by a 16-bit offset from the cumulative PSN.
-const FURTHEST_ANSWER: u32 = i16::MAX as u32;
+pub(super) const FURTHEST_ANSWER: u32 = i16::MAX as u32;
 
 /// Where a PSN stands in its context.
 pub(super) enum Standing {
