@@ -184,9 +184,12 @@ impl<S: Storage> Firmware<S> {
     #[inline(never)]
     fn messages_of(&self, share: Id<Share>) -> usize {
         let promised = self.station.fetches.iter().filter(|fetch| fetch.tenant == Some(share));
-        promised.fold(self.sender.usage(share).messages.into(), |sum, it| {
-            sum + usize::from(it.reserved)
-        })
+        let mut held = self.sender.usage(share).messages;
+        // Each endpoint may take one beyond the job's allowance, which would favour a job of many.
+        if self.sender.has_messages_beside(share) {
+            held += self.station.jobs.of(Some(share)).endpoints;
+        }
+        promised.fold(held.into(), |sum, it| sum + usize::from(it.reserved))
     }
 
     /// Whether the oldest fetch is from a receive queue.

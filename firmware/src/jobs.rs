@@ -43,7 +43,7 @@ pub(crate) struct Job {
     /// `None` while its place is free.
     id: Option<u32>,
     pub(crate) partition: u16,
-    endpoints: u16,
+    pub(crate) endpoints: u16,
     /// When it will have made up for the time that its frames [held others up](crate::patience).
     pub(crate) paid_up_at: Instant,
     /// By [`Direction`](crate::partitions::Direction).

@@ -37,7 +37,7 @@ fn start(rig: &mut Rig, job: u32, load: Load) -> usize {
     pair.0
 }
 
-fn assert_even(build: Build, cases: &[(&str, Load, Load)], least_gbps: f64, tolerance: f64) {
+fn assert_even(build: Build, cases: &[(&str, Load, Load)], least_gbps: f64) {
     let mut uneven = Vec::new();
     for &(name, few, many) in cases {
         let mut rig = Rig::new(build);
@@ -50,7 +50,7 @@ fn assert_even(build: Build, cases: &[(&str, Load, Load)], least_gbps: f64, tole
         let part = few / (few + many);
         println!("share: {:.1} {:.1} {name}", 100.0 * part, few + many);
         assert!(rig.processes.iter().all(|process| process.statuses.is_empty()));
-        if (2.0 * part - 1.0).abs() > tolerance || few + many < least_gbps {
+        if (2.0 * part - 1.0).abs() > TOLERANCE || few + many < least_gbps {
             uneven.push((name, few, many));
         }
     }
@@ -72,7 +72,7 @@ fn two_jobs_split_the_link_evenly_however_many_queues_each_opens() {
         ("1 RUD queue against 8 that are read", ONE, of(8, &[(Rod, Read, 64 << 10)])),
         ("1 RUD queue against 8 read by RUDI", ONE, of(8, &[(Rudi, Read, 64 << 10)])),
     ];
-    assert_even(Build::Native, &cases, 90.0, TOLERANCE);
+    assert_even(Build::Native, &cases, 90.0);
 }
 
 #[test]
@@ -82,12 +82,10 @@ fn so_they_do_on_the_image() {
     let cases = [
         ("256 KiB image: 1 RUD queue against 7", ONE, of(7, &[BULK])),
         ("256 KiB image: 1 RUD queue against 7 of ROD", ONE, of(7, &[ORDERED])),
+        // Here its few messages are what runs out.
+        ("256 KiB image: 1 SRD queue against 7", of(1, &[DATAGRAMS]), of(7, &[DATAGRAMS])),
     ];
-    assert_even(Build::NearImage(256), &cases, 5.0, TOLERANCE);
-    // Here its few messages are what runs out, and the split varies with the timing of their ACKs.
-    let cases =
-        [("256 KiB image: 1 SRD queue against 7", of(1, &[DATAGRAMS]), of(7, &[DATAGRAMS]))];
-    assert_even(Build::NearImage(256), &cases, 5.0, 0.15);
+    assert_even(Build::NearImage(256), &cases, 5.0);
     let cases = [("512 KiB image: 1 RUD queue against 15 mixed", ONE, of(15, MIXED))];
-    assert_even(Build::NearImage(512), &cases, 5.0, TOLERANCE);
+    assert_even(Build::NearImage(512), &cases, 5.0);
 }

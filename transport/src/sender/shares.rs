@@ -74,6 +74,11 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
         &self.shares[share].usage
     }
 
+    /// Whether any message is not this job's.
+    pub fn has_messages_beside(&self, share: Id<Share>) -> bool {
+        self.messages.used_count() > self.shares[share].usage.messages.into()
+    }
+
     /// Whether a job has cancelled messages that still wait for their peer.
     pub fn has_cancelled(&self, share: Id<Share>) -> bool {
         self.shares[share].cancelled > 0
