@@ -170,6 +170,29 @@ fn dead_peers_that_hold_every_context_keep_a_live_one_out_only_for_a_time() {
 }
 
 #[test]
+fn a_short_outage_costs_no_idle_peer_its_place_in_a_full_table() {
+    let (fabric, shared, mut peers) = crowd(CONTEXTS + 1);
+    let mut newcomer = peers.pop().unwrap();
+    let handles: Vec<_> = peers.iter().map(|peer| peer.handle_for(&shared)).collect();
+    for (peer, to_shared) in peers.iter_mut().zip(&handles) {
+        peer.write(to_shared, &shared, 8, 0);
+        assert_eq!(peer.result(), Ok(()));
+    }
+    // After a second they would close their contexts themselves.
+    fabric.run_for(SECOND * 9 / 10);
+
+    let to_shared = newcomer.handle_for(&shared);
+    fabric.split(&Vec::from_iter(1..=CONTEXTS), SECOND * 3 / 2);
+    newcomer.write(&to_shared, &shared, 8, 0);
+    for (peer, to_shared) in peers.iter_mut().zip(&handles) {
+        peer.write(to_shared, &shared, 8, 1);
+    }
+    for host in peers.iter_mut().chain([&mut newcomer]) {
+        assert_eq!(host.result(), Ok(()));
+    }
+}
+
+#[test]
 fn a_flood_of_syns_fills_only_its_share_and_established_peers_go_on() {
     let (fabric, shared, mut peers) = crowd(2);
     let [established, flooder] = &mut peers[..] else { unreachable!() };

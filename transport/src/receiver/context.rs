@@ -26,8 +26,11 @@ use crate::{Instant, PACKET_LIFETIME_NS, Psn, TARGET_ID_FLAG};
 
 pub(super) type RequestWindow = Window<{ WINDOW_PSNS as usize / 32 }>;
 
-/// How often an initiator is asked, at the least, before its context goes to another.
-const EVICTION_REQUESTS: u8 = 6;
+/// How often an initiator is asked, at the least, before its context goes to another. That takes over
+/// two seconds on a card, so a short outage fails none of its messages. Silence alone may be idleness.
+const EVICTION_REQUESTS: u8 = 15;
+/// How long it must have been silent by then.
+const EVICTION_SILENCE_NS: u64 = 2_000_000_000;
 /// How long an initiator has to act on the first request to close.
 const CLOSE_GRACE_NS: u64 = 1_000_000_000;
 /// How often a draining target asks an initiator that already has all its ACKs.
@@ -292,7 +295,7 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
             let owes_nothing = !context.window.highest.is_after(context.clear);
             let is_evicted = context.is_unwanted
                 && context.close_requests >= EVICTION_REQUESTS
-                && now >= context.heard_at + CLOSE_GRACE_NS;
+                && now >= context.heard_at + EVICTION_SILENCE_NS;
             if now >= ask_from + CLOSE_GRACE_NS
                 || is_evicted
                 || self.draining && owes_nothing && context.close_requests >= COURTESY_REQUESTS
