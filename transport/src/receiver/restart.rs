@@ -166,16 +166,24 @@ impl<B: Copy + Default, S: Storage> Receiver<B, S> {
         nack: &Nack,
         inbox: &mut impl Inbox<B>,
     ) -> bool {
+        // With no payload, it is about a read's data.
+        if nack.code != NackCode::UNKNOWN_CONTEXT
+            || nack.destination_id & TARGET_ID_FLAG == 0
+            || nack.payload == 0
+        {
+            return false;
+        }
         let id = self.contexts.find(nack.destination_id ^ TARGET_ID_FLAG).filter(|&id| {
             let context = &self.contexts[id];
-            (nack.code, nack.psn) == (NackCode::UNKNOWN_CONTEXT, context.window.cumulative)
+            (nack.payload, nack.psn) == (context.initiator_id.into(), context.window.cumulative)
                 && !context.retired
                 && context.origin.peer == from
         });
-        let Some(id) = id else { return false };
-        // It does not show that the SYNs have ended: a card that has lost its raw queue says this
-        // for a transport that lives on in its host.
-        self.retire(now, id, inbox);
+        if let Some(id) = id {
+            // It does not show that the SYNs have ended: a card that has lost its raw queue says
+            // this for a transport that lives on in its host.
+            self.retire(now, id, inbox);
+        }
         true
     }
 }

@@ -137,7 +137,8 @@ impl<T: Copy + Default, S: Storage> Sender<T, S> {
                 psn: ack.cumulative,
                 source_id: 0,
                 destination_id: ack.source_id,
-                payload: 0,
+                // The target may have given its id to another context by the time this arrives.
+                payload: ack.destination_id.into(),
             };
             outbox.reply(origin, &Header::Nack(nack), Semantic::Nothing);
         }

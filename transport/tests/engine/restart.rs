@@ -3,7 +3,7 @@
 use oorandom::Rand32;
 use uenic_transport::receiver::SUSPICION_NS;
 use uenic_transport::sender::Failure;
-use uenic_transport::wire::pds::{Header, NackCode};
+use uenic_transport::wire::pds::{Header, Nack, NackCode};
 use uenic_transport::{Mode, Operation, PACKET_LIFETIME_NS, Psn};
 
 use crate::pair::{MILLISECOND, MTU, ONE_WAY_NS, Pair, SECOND};
@@ -171,6 +171,44 @@ fn a_syn_is_not_delivered_again_after_another_has_disowned_its_context() {
     pair.run_for(SECOND);
     assert_eq!(pair.application.delivered, [0]);
     assert_eq!(pair.failures(), [(0, Failure::ContextLost)]);
+}
+
+#[test]
+fn a_late_disowning_spares_the_context_that_has_its_id_now_even_if_their_psns_coincide() {
+    let mut pair = Pair::with_tables(1, 512);
+    let start = Psn(1000);
+    pair.sender.start_next_context_at(start);
+    pair.send(8);
+    pair.run_for(MILLISECOND);
+    pair.sender = Pair::new().sender;
+    pair.receiver.quiesce(pair.now);
+    pair.run_for(MILLISECOND);
+    assert_eq!(pair.receiver.open_contexts(), (0, None));
+    let Ok((Header::Nack(late), _)) = Header::parse(&pair.sent.last().unwrap().bytes) else {
+        panic!("the context was not disowned")
+    };
+
+    // A message of another job takes the initiator's first id, and is lost.
+    pair.restart_receiver(1);
+    pair.drop_if(|_, _| true);
+    pair.template.job += 1;
+    pair.send(8);
+    pair.run_for(1);
+    pair.drop_if(|_, _| false);
+    pair.template.job += 1;
+    pair.sender.start_next_context_at(start);
+    pair.send(8);
+    pair.run_for(2 * ONE_WAY_NS);
+    assert_eq!(pair.application.delivered, [0, 2]);
+
+    // Were it left to the sender, that would take it for a NACK of a read's data.
+    for psn in [late.psn, late.psn + 1] {
+        let nack = Nack { psn, ..late };
+        assert!(pair.receiver.handle_disowning(pair.now, pair.near, &nack, &mut pair.application));
+        assert_eq!(pair.receiver.open_contexts().0, 1);
+    }
+    let of_data = Nack { payload: 0, ..late };
+    assert!(!pair.receiver.handle_disowning(pair.now, pair.near, &of_data, &mut pair.application));
 }
 
 #[test]
