@@ -47,7 +47,7 @@ install_package() {
     succeeds zcat /usr/share/man/man1/uenic.1.gz
     printed '^\.TH uenic 1'
     succeeds bash -c '. /usr/share/bash-completion/completions/uenic && complete -p uenic'
-    succeeds grep '^ring .*ISC' /usr/share/doc/uenic/copyright
+    succeeds grep '^aws-lc-sys .*ISC' /usr/share/doc/uenic/copyright
     passed "libfabric finds the provider; the man page, completions and copyright are there"
 }
 
